@@ -1,0 +1,23 @@
+cmake_minimum_required(VERSION 3.22)
+project(glovebox VERSION 0.1.0 LANGUAGES C)
+
+set(GLOVEBOX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+option(GLOVEBOX_TESTS "Build the C tests" ON)
+
+include(cmake/Flags.cmake)
+include(cmake/Modules.cmake)
+
+# Lowest layer first. A directory may include only from those before it.
+set(layers base confine process ports workspace wire egress images db artifacts config
+           guest anchor keeper proxy execd worker cli)
+foreach(layer IN LISTS layers)
+    if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
+        add_subdirectory(src/${layer})
+    endif()
+endforeach()
+gb_public_library()
+
+if(GLOVEBOX_TESTS)
+    enable_testing()
+    add_subdirectory(tests)
+endif()

@@ -1,0 +1,48 @@
+/* The egress policy: which hosts a sandbox, or the worker on a tenant's behalf, may reach. */
+#ifndef GLOVEBOX_EGRESS_H
+#define GLOVEBOX_EGRESS_H
+
+#include <glovebox/error.h>
+
+#define GB_HOST_SIZE 256
+
+typedef enum gb_egress_mode {
+    GB_EGRESS_DENY,
+    GB_EGRESS_ALLOWLIST,
+} gb_egress_mode;
+
+/* One host and one port. The host is a name, or "*." and a name to stand for one label. */
+typedef struct gb_destination {
+    char host[GB_HOST_SIZE];
+    uint16_t port;
+} gb_destination;
+
+typedef struct gb_destination_list {
+    const gb_destination *items;
+    size_t count;
+} gb_destination_list;
+
+/* All zero denies everything. */
+typedef struct gb_egress_policy {
+    gb_egress_mode mode;
+    gb_destination_list destinations;         /* opened by GB_GRANT_NETWORK */
+    gb_destination_list package_destinations; /* opened by GB_GRANT_PACKAGES */
+} gb_egress_policy;
+
+/* Bits that say which of a policy's lists one call may use. */
+typedef enum gb_grant {
+    GB_GRANT_NETWORK = 1,
+    GB_GRANT_PACKAGES = 2,
+} gb_grant;
+
+/* What became of one attempt to connect. */
+typedef struct gb_egress_decision {
+    char host[GB_HOST_SIZE]; /* printable ASCII */
+    uint16_t port;
+    char address[46]; /* dialled, or the one that was refused; empty if none was resolved */
+    bool allowed;
+    char reason[32]; /* such as "allowlisted" or "private_address" */
+    int64_t at_ms;   /* since the Unix epoch */
+} gb_egress_decision;
+
+#endif

@@ -1,0 +1,1 @@
+gb_module(base PUBLIC_API PACKAGES jansson libcrypto)

@@ -1,0 +1,45 @@
+/* What the two daemons share at start-up. Both are started as root, as
+ *
+ *   PROGRAM [--config FILE] [--set KEY=VALUE]... [--ready-fd N]
+ *
+ * and stop cleanly on SIGTERM or SIGINT. state_dir is root's, with mode 0711, and holds
+ *
+ *   execd/    root's, mode 0711, with the executor's lock and socket
+ *   worker/   the worker's, mode 0700, with its lock, database and artifacts */
+#ifndef GB_CONFIG_DAEMON_H
+#define GB_CONFIG_DAEMON_H
+
+#include "config/config.h"
+
+#include <sys/types.h>
+
+#define GB_EXECD_DIRECTORY "execd"
+#define GB_EXECD_SOCKET "execd.sock"
+#define GB_WORKER_DIRECTORY "worker"
+
+typedef struct gb_daemon {
+    gb_config *config;
+    gb_strings overrides;
+    int ready;   /* or -1 */
+    int signals; /* a signalfd for SIGTERM, SIGINT and SIGHUP, which are blocked */
+    int lock;
+} gb_daemon;
+
+/* Reads the arguments and the file, takes over the signals, ignores SIGPIPE and raises the limit on
+ * open files. Call it before starting a thread. */
+bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err);
+
+/* Makes state_dir and the daemon's directory in it, locks that against a second daemon, and gives
+ * its descriptor. */
+bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t group, mode_t mode,
+                     int *directory, gb_error *err);
+
+/* Tells whoever started the daemon that it serves. */
+void gb_daemon_ready(gb_daemon *daemon);
+
+/* Waits for the next of the three signals, and returns it. */
+int gb_daemon_next_signal(const gb_daemon *daemon);
+
+void gb_daemon_release(gb_daemon *daemon);
+
+#endif

@@ -1,0 +1,61 @@
+/* How a part of the product declares its keys: a table, and a check across them. */
+#ifndef GB_CONFIG_KEY_H
+#define GB_CONFIG_KEY_H
+
+#include "config/config.h"
+#include "config/node.h"
+
+#define GB_KIB 1024ULL
+#define GB_MIB (1024 * GB_KIB)
+#define GB_GIB (1024 * GB_MIB)
+#define GB_TIB (1024 * GB_GIB)
+
+/* The kind of value, and the type of its field. */
+typedef enum gb_key_kind {
+    GB_KEY_NUMBER,  /* uint64_t */
+    GB_KEY_SIZE,    /* uint64_t, from 2GiB, 512 MiB, 2G or plain bytes */
+    GB_KEY_BOOL,    /* bool */
+    GB_KEY_CHOICE,  /* an enum, whose values index `choices` */
+    GB_KEY_TEXT,    /* char *, NULL when unset */
+    GB_KEY_PATH,    /* char *, made absolute against the file's directory, NULL when unset */
+    GB_KEY_STRINGS, /* gb_strings, from a list or one scalar */
+    GB_KEY_CUSTOM,  /* whatever `parse` makes of it; all zero when unset */
+} gb_key_kind;
+
+typedef struct gb_key {
+    const char *name; /* dotted, such as "sandbox.limits.pids_max" */
+    gb_key_kind kind;
+    size_t offset;       /* in gb_config */
+    const char *initial; /* the default, as a user would write it */
+    uint64_t minimum, maximum;
+    const char *const *choices; /* ends in NULL */
+    /* Fails through gb_config_fail. */
+    bool (*parse)(const gb_config *config, const gb_node *node, void *field, gb_error *err);
+    void (*release)(void *field);
+} gb_key;
+
+#define GB_FIELD(member) .offset = offsetof(gb_config, member)
+
+typedef struct gb_section {
+    const gb_key *keys;
+    size_t count;
+    bool (*check)(gb_config *config, gb_error *err); /* may be NULL; runs once all keys are read */
+} gb_section;
+
+extern const gb_section gb_service_section, gb_sandbox_section, gb_worker_section,
+    gb_storage_section, gb_egress_section;
+
+/* Fails with GB_CONFIGURATION and "FILE:LINE: message". Line 0 is left out. Returns false. */
+bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const char *format, ...)
+    __attribute__((format(printf, 4, 5)));
+
+/* The line that set a key, or 0 if the file did not. */
+size_t gb_config_line(const gb_config *config, const char *name);
+
+/* For `parse`: reads a mapping into `object` by a table of its own, with the usual defaults and
+ * messages. Offsets are then within `object`, which starts all zero. */
+bool gb_config_read_mapping(const gb_config *config, const gb_node *node, const gb_key *keys,
+                            size_t count, void *object, gb_error *err);
+void gb_config_release_fields(const gb_key *keys, size_t count, void *object);
+
+#endif

@@ -1,0 +1,39 @@
+/* The keys under `sandbox`. */
+#ifndef GB_CONFIG_SECTIONS_SANDBOX_H
+#define GB_CONFIG_SECTIONS_SANDBOX_H
+
+#include <glovebox/execution.h>
+
+typedef enum gb_mechanism_kind {
+    GB_MECHANISM_GVISOR,
+    GB_MECHANISM_MICROVM,
+    GB_MECHANISM_DOCKER,
+    GB_MECHANISM_FAKE,
+} gb_mechanism_kind;
+
+extern const char *const gb_mechanism_names[]; /* ends in NULL */
+
+typedef enum gb_accelerator {
+    GB_ACCELERATOR_KVM,
+    GB_ACCELERATOR_EMULATOR,
+} gb_accelerator;
+
+typedef struct gb_sandbox_config {
+    gb_mechanism_kind mechanism;
+    gb_accelerator accelerator;
+    char *image;
+    char *image_dir;
+    gb_limits limits;
+    gb_limits ceilings;
+    uint64_t hard_cap_seconds;
+    uint64_t start_budget_seconds;
+    uint64_t files_changed_max;
+    uint64_t reaper_interval_seconds;
+    uint64_t destroy_failures_before_alert;
+    uint64_t pool;
+    uint64_t max_sandboxes;
+    uint64_t first_host_id; /* of the 1048576 user and group ids that sandboxes take */
+    char *environment_passthrough_file;
+} gb_sandbox_config;
+
+#endif

@@ -1,0 +1,30 @@
+/* Keys of the instance as a whole. */
+#ifndef GB_CONFIG_SECTIONS_SERVICE_H
+#define GB_CONFIG_SECTIONS_SERVICE_H
+
+#include "base/strings.h"
+
+#include <sys/types.h>
+
+#define GB_DEFAULT_LISTEN "unix:/run/glovebox/api.sock"
+
+typedef enum gb_deployment_mode {
+    GB_DEVELOPMENT,
+    GB_PRODUCTION,
+} gb_deployment_mode;
+
+typedef enum gb_auth_mode {
+    GB_AUTH_DEV,
+    GB_AUTH_TOKEN,
+} gb_auth_mode;
+
+typedef struct gb_service_config {
+    gb_deployment_mode deployment_mode;
+    gb_auth_mode auth_mode;
+    char *state_dir;
+    char *worker_user; /* an account's name or a number; never root */
+    uid_t worker_uid;  /* looked up from worker_user */
+    gid_t worker_gid;
+} gb_service_config;
+
+#endif

@@ -1,0 +1,1 @@
+gb_module(confine USES base PACKAGES libseccomp)

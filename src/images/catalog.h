@@ -1,0 +1,22 @@
+/* The installed images. The directory is root's and anyone may read it. An image is the EROFS file
+ * sha256-HEX.erofs, named by its own digest, and a name is a symbolic link to one. */
+#ifndef GB_IMAGES_CATALOG_H
+#define GB_IMAGES_CATALOG_H
+
+#include <glovebox/error.h>
+
+#define GB_IMAGE_DIGEST_SIZE (7 + GB_SHA256_SIZE) /* "sha256:" and the hex digits */
+
+/* What every image holds for the sandbox's user, who is called "sandbox", as the host is. */
+#define GB_SANDBOX_UID 1000
+#define GB_SANDBOX_HOSTNAME "sandbox"
+
+/* The digest that a name stands for now. GB_EXECUTION_REJECTED, with the command that builds it,
+ * if there is no such image. */
+bool gb_image_resolve(int directory, const char *name, char digest[GB_IMAGE_DIGEST_SIZE],
+                      gb_error *err);
+
+/* Opens an image to read, without hashing it. GB_EXECUTION_REJECTED for an unknown digest. */
+bool gb_image_open(int directory, const char *digest, int *fd, gb_error *err);
+
+#endif

@@ -1,0 +1,1 @@
+gb_module(ports PUBLIC_API USES base)

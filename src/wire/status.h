@@ -1,0 +1,16 @@
+/* What the executor says of itself, for readiness, metrics and `glovebox ps`. */
+#ifndef GB_WIRE_STATUS_H
+#define GB_WIRE_STATUS_H
+
+#include <glovebox/executor.h>
+#include <jansson.h>
+
+/* `port` is from gb_executor_open. GB_EXECUTION_UNAVAILABLE if it is unreachable or stopping.
+ *
+ *   {"mechanism", "pooled", "max_sandboxes",
+ *    "sandboxes": [{"environment_id", "tenant_id", "run_id", "lease_epoch", "created_at_ms",
+ *                   "expires_at_ms", "frozen"}],
+ *    "reaped", "expired", "destroy_failures", "alerts"}     counts since it started */
+bool gb_executor_status(gb_execution *port, json_t **status, gb_error *err);
+
+#endif

@@ -1,0 +1,36 @@
+/* The workspace of a live sandbox, as its keeper sees it: the workspace port, and which files
+ * changed. Everything under `root` is hostile, and may change during any call. */
+#ifndef GB_WORKSPACE_VOLUME_H
+#define GB_WORKSPACE_VOLUME_H
+
+#include <glovebox/workspace.h>
+
+typedef struct gb_volume_setup {
+    int root;    /* the directory that the sandbox sees as /workspace; empty at first */
+    int staging; /* a directory of the same mount, out of the sandbox's view, for unfinished writes
+                  */
+    int events;  /* from gb_volume_watch */
+    uint64_t workspace_bytes;
+    uint64_t inodes_max;
+} gb_volume_setup;
+
+/* Watches the whole filesystem that holds `directory`. It needs root; using the result does not. */
+bool gb_volume_watch(int directory, int *events, gb_error *err);
+
+/* Takes over the descriptors. New files belong to the caller's filesystem ids. The caller must own
+ * the sandbox's files and hold CAP_DAC_OVERRIDE over them, must ignore SIGIO, and must be the only
+ * process with its pid in the events. */
+gb_workspace *gb_volume_open(const gb_volume_setup *setup);
+
+/* Takes in the events so far. Cheap; calling it often keeps the kernel's queue from overflowing,
+ * which would cost a full scan. */
+void gb_volume_absorb(gb_workspace *volume);
+
+/* Fills the result's files_changed fields with at most `limit` changes since the last call. */
+bool gb_volume_changes(gb_workspace *volume, size_t limit, gb_result *result, gb_error *err);
+
+/* Resolves a checked path that must be a directory. GB_TOOL_VALIDATION, with its name, if not. */
+bool gb_volume_find_directory(gb_workspace *volume, const char *path, char resolved[GB_PATH_SIZE],
+                              gb_error *err);
+
+#endif

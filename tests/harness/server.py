@@ -1,0 +1,107 @@
+"""A real `glovebox serve`, with state and a socket of its own."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import yaml
+
+from .api import Api
+from .build import GLOVEBOX
+from .waiting import wait_for
+
+SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|UndefinedBehavior)Sanitizer|runtime error:")
+
+
+def descendants(pid):
+    found = []
+    for children in Path(f"/proc/{pid}/task").glob("*/children"):
+        try:
+            for child in map(int, children.read_text().split()):
+                found += [child, *descendants(child)]
+        except (FileNotFoundError, ProcessLookupError):
+            pass
+    return found
+
+
+def program_of(pid):
+    """The base name of argv[0], or "" for a process that has gone."""
+    try:
+        return os.path.basename(Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[0].decode())
+    except (FileNotFoundError, ProcessLookupError):
+        return ""
+
+
+class Server:
+    """`settings` are the config file's keys. `prefix` is a command that runs the rest."""
+
+    def __init__(self, settings=None, environment=None, prefix=()):
+        self.directory = Path(tempfile.mkdtemp(prefix="glovebox-test-"))
+        self.state_dir = self.directory / "state"
+        self.config = self.directory / "glovebox.yaml"
+        self.log_file = self.directory / "log"
+        self.url = f"unix:{self.directory}/api.sock"
+        self.api = Api(self.url)
+        self.environment = {**os.environ, **(environment or {})}
+        self.prefix, self.process = list(prefix), None
+        self.configure(settings or {})
+
+    def configure(self, settings):
+        self.settings = {"state_dir": str(self.state_dir), "listen": [self.url], **settings}
+        self.config.write_text(yaml.safe_dump(self.settings))
+
+    def start(self):
+        with self.log_file.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*self.prefix, GLOVEBOX, "serve", "--config", self.config], env=self.environment,
+                stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.wait_until_ready()
+        return self
+
+    def wait_until_ready(self):
+        def ready():
+            assert self.process.poll() is None, self.log_file.read_text()
+            try:
+                return Api(self.url).request("GET", "/readyz").status == 200
+            except OSError:
+                return False
+        wait_for(ready, "the server", 60)
+
+    def stop(self):
+        process, self.process = self.process, None
+        if process:
+            process.send_signal(signal.SIGTERM)
+            assert process.wait(60) == 0, self.log_file.read_text()
+
+    def close(self):
+        try:
+            self.stop()
+            log = self.log_file.read_text(errors="replace") if self.log_file.exists() else ""
+            print(log[-8000:])
+            assert not SANITIZER_REPORT.search(log), log
+        finally:
+            shutil.rmtree(self.directory)
+
+    def pids(self, program):
+        return [pid for pid in descendants(self.process.pid) if program_of(pid) == program]
+
+    def pid(self, program):
+        (only,) = self.pids(program)
+        return only
+
+    def events(self, name=None):
+        """The log's records, or those of one event."""
+        lines = self.log_file.read_text(errors="replace").splitlines(keepends=True)
+        records = [json.loads(line) for line in lines if line[0] == "{" and line[-1] == "\n"]
+        return [record for record in records if name in (None, record["event"])]
+
+    def cli(self, *arguments, token=None, **options):
+        """Runs a client command against this server, and captures its output as bytes."""
+        environment = {**os.environ, "GLOVEBOX_URL": self.url, "GLOVEBOX_TOKEN": token or ""}
+        return subprocess.run([GLOVEBOX, *arguments], env=environment, capture_output=True,
+                              timeout=120, **options)
