@@ -45,4 +45,7 @@ typedef struct gb_egress_decision {
     int64_t at_ms;   /* since the Unix epoch */
 } gb_egress_decision;
 
+/* Reads HOST:PORT, such as "*.example.com:443". Fails with GB_CONFIGURATION and the right form. */
+GB_API bool gb_destination_parse(const char *text, gb_destination *destination, gb_error *err);
+
 #endif

@@ -1,0 +1,1 @@
+gb_module(egress PUBLIC_API USES base)
