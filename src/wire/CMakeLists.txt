@@ -1,0 +1,1 @@
+gb_module(wire PUBLIC_API USES ports)

@@ -1,0 +1,107 @@
+#include "wire/client/client.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/unix.h"
+#include "wire/client/voucher.h"
+#include "wire/codec.h"
+#include "wire/status.h"
+
+/* Each is longer than the executor's own bound, and matters only if the executor hangs. */
+#define PROVISION_PATIENCE_MS 75000
+#define DESTROY_PATIENCE_MS 75000
+#define STATUS_PATIENCE_MS 5000
+#define EXPIRY_PATIENCE_MS 60000
+
+bool gb_client_connect(const gb_client *client, const char *op, json_t *request, gb_link *link,
+                       gb_error *err)
+{
+    json_object_set_new(request, "protocol", json_integer(GB_PROTOCOL_VERSION));
+    json_object_set_new(request, "op", json_string(op));
+    *link = gb_link_over(-1, GB_PROTOCOL_FRAME_MAX);
+    gb_wire_put(link, GB_WIRE_REQUEST, request);
+    link->fd = gb_unix_connect(client->directory, client->socket_name);
+    return link->fd >= 0 || GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE,
+                                          "cannot reach the executor; is glovebox-execd running?");
+}
+
+bool gb_client_ask(const gb_client *client, const char *op, json_t *request, int64_t patience_ms,
+                   json_t **reply, gb_error *err)
+{
+    GB_AUTO_LINK link;
+    return gb_client_connect(client, op, request, &link, err) &&
+           gb_wire_expect(&link, GB_WIRE_REPLY, gb_now_ms() + patience_ms, reply, err);
+}
+
+json_t *gb_client_about(const gb_handle *handle)
+{
+    return json_pack("{s:o}", "handle", gb_handle_encode(handle));
+}
+
+int64_t gb_client_deadline(const gb_handle *handle)
+{
+    /* The sandbox's whole life, since the executor's clock need not agree with ours. */
+    int64_t life;
+    if (__builtin_sub_overflow(handle->expires_at_ms, handle->created_at_ms, &life) ||
+        life > GB_NEVER / 2)
+        return GB_NEVER;
+    return gb_now_ms() + GB_MAX(life, 0) + EXPIRY_PATIENCE_MS;
+}
+
+static bool destroy(gb_execution *port, const gb_handle *handle, gb_error *err)
+{
+    gb_client *client = (gb_client *)port;
+    json_auto_t *reply = NULL;
+    gb_voucher_forget(client->voucher, handle);
+    return gb_client_ask(client, "destroy", gb_client_about(handle), DESTROY_PATIENCE_MS, &reply,
+                         err);
+}
+
+static bool provision(gb_execution *port, const gb_spec *spec, gb_handle *handle, gb_error *err)
+{
+    gb_client *client = (gb_client *)port;
+    json_auto_t *reply = NULL;
+    return gb_client_ask(client, "provision", json_pack("{s:o}", "spec", gb_spec_encode(spec)),
+                         PROVISION_PATIENCE_MS, &reply, err) &&
+           gb_handle_decode(json_object_get(reply, "handle"), handle, err) &&
+           gb_voucher_add(client->voucher, handle,
+                          json_integer_value(json_object_get(reply, "vouch_ms")), err);
+}
+
+static void free_client(gb_execution *port)
+{
+    gb_client *client = (gb_client *)port;
+    gb_voucher_free(client->voucher);
+    gb_close(&client->directory);
+    free(client->socket_name);
+    free(client);
+}
+
+bool gb_executor_open(const gb_executor_options *options, gb_execution **port, gb_error *err)
+{
+    static const struct gb_execution_methods methods = {
+        provision, gb_client_execute, destroy, gb_client_workspace, free_client,
+    };
+    gb_executor_options current;
+    if (!gb_read_sized(&current, sizeof current, options, err))
+        return false;
+    if (!current.socket)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "the options must name the executor's socket");
+    const char *name;
+    int directory = gb_open_parent(current.socket, &name);
+    if (directory < 0)
+        return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE,
+                             "cannot open the executor's directory; has glovebox-execd started?");
+    gb_client *client = gb_alloc(sizeof *client);
+    *client = (gb_client){{&methods}, directory, gb_copy_string(name), NULL};
+    client->voucher = gb_voucher_new(client, &current);
+    *port = &client->port;
+    return true;
+}
+
+bool gb_executor_status(gb_execution *port, json_t **status, gb_error *err)
+{
+    return gb_client_ask((gb_client *)port, "status", json_object(), STATUS_PATIENCE_MS, status,
+                         err);
+}

@@ -1,0 +1,164 @@
+/* The client's side of one command. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "wire/client/client.h"
+#include "wire/codec.h"
+
+#include <errno.h>
+
+typedef struct exchange {
+    gb_link link;
+    gb_call *call;
+    gb_result *result;
+    bool sent;       /* the command is on its way, and may have started */
+    bool cancelled;  /* by the caller */
+    bool feeding;    /* stdin has not reached its end */
+    bool done;       /* the result is whole */
+    bool explained;  /* the keeper said why it failed */
+    size_t credit;   /* for stdin */
+    size_t fed;      /* of stdin_data */
+    uint64_t output; /* bytes so far */
+} exchange;
+
+static void cancel(exchange *self)
+{
+    if (self->cancelled)
+        return;
+    self->cancelled = true;
+    if (self->sent) {
+        gb_link_put(&self->link, GB_WIRE_CANCEL, 0, NULL, 0);
+    } else {
+        self->result->killed_by = GB_KILL_CANCELLED;
+        self->done = true;
+    }
+}
+
+static void end_stdin(exchange *self)
+{
+    gb_link_put(&self->link, GB_WIRE_END, 0, NULL, 0);
+    self->feeding = false;
+}
+
+static void feed_from_memory(exchange *self)
+{
+    const gb_command *command = &self->call->command;
+    while (self->credit && self->fed < command->stdin_size) {
+        size_t size = GB_MIN(GB_MIN(self->credit, GB_CHUNK_SIZE), command->stdin_size - self->fed);
+        gb_link_put(&self->link, GB_WIRE_DATA, 0, (const char *)command->stdin_data + self->fed,
+                    size);
+        self->fed += size;
+        self->credit -= size;
+    }
+    if (self->fed == command->stdin_size)
+        end_stdin(self);
+}
+
+static void feed_from_descriptor(exchange *self)
+{
+    ssize_t got = gb_link_put_from(&self->link, GB_WIRE_DATA, 0, self->call->options.stdin_fd,
+                                   GB_MIN(self->credit, GB_CHUNK_SIZE));
+    if (got > 0)
+        self->credit -= (size_t)got;
+    else if (got == 0 || errno != EAGAIN)
+        end_stdin(self);
+}
+
+static void take_turn(exchange *self)
+{
+    const gb_call *call = self->call;
+    gb_wire_put(&self->link, GB_WIRE_REQUEST, gb_order_encode(&call->command, &call->options));
+    self->sent = true;
+    self->feeding = call->command.stdin_data || call->options.stream_stdin;
+}
+
+static bool take_output(exchange *self, const gb_frame *frame, gb_error *err)
+{
+    self->output += frame->size;
+    if (self->output > self->call->command.maximum_output_bytes)
+        return GB_FAIL(err, GB_INTERNAL, "it sent more output than the limit");
+    gb_stream stream = frame->kind == GB_WIRE_STDOUT ? GB_STDOUT : GB_STDERR;
+    if (!gb_call_output(self->call, stream, frame->data, frame->size))
+        cancel(self);
+    return true;
+}
+
+static bool take_change(exchange *self, const gb_frame *frame, gb_error *err)
+{
+    gb_result *result = self->result;
+    json_auto_t *item = NULL;
+    gb_file_change change;
+    if (result->files_changed_count == GB_LISTING_MAX)
+        return GB_FAIL(err, GB_INTERNAL, "it listed too many changes");
+    if (!gb_wire_open(frame, GB_WIRE_ITEM, &item, err) || !gb_change_decode(item, &change, err))
+        return false;
+    result->files_changed =
+        gb_resize(result->files_changed, result->files_changed_count + 1, sizeof change);
+    result->files_changed[result->files_changed_count++] = change;
+    return true;
+}
+
+static bool take_frame(exchange *self, const gb_frame *frame, gb_error *err)
+{
+    uint32_t credit;
+    if (frame->kind == GB_WIRE_TURN && !self->sent) {
+        take_turn(self);
+    } else if (frame->kind == GB_WIRE_CREDIT && gb_frame_number(frame, &credit)) {
+        self->credit += credit;
+    } else if (frame->kind == GB_WIRE_STDOUT || frame->kind == GB_WIRE_STDERR) {
+        return take_output(self, frame, err);
+    } else if (frame->kind == GB_WIRE_ITEM) {
+        return take_change(self, frame, err);
+    } else {
+        json_auto_t *reply = NULL;
+        self->explained = frame->kind == GB_WIRE_ERROR;
+        self->done = gb_wire_open(frame, GB_WIRE_REPLY, &reply, err) &&
+                     gb_result_decode(reply, self->result, err);
+        return self->done;
+    }
+    return true;
+}
+
+static bool step(exchange *self, int64_t deadline, gb_error *err)
+{
+    const gb_execute_options *options = &self->call->options;
+    if (self->feeding && !options->stream_stdin)
+        feed_from_memory(self);
+    gb_link_flush(&self->link);
+    bool wants_stdin = self->feeding && options->stream_stdin && self->credit;
+    struct pollfd watches[] = {
+        gb_link_watch(&self->link, true),
+        {.fd = self->cancelled ? -1 : gb_cancel_fd(options->cancel), .events = POLLIN},
+        {.fd = wants_stdin ? options->stdin_fd : -1, .events = POLLIN},
+    };
+    if (poll(watches, GB_COUNT(watches), gb_poll_timeout(deadline)) == 0)
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the executor stopped answering");
+    if (watches[1].revents)
+        cancel(self);
+    if (watches[2].revents)
+        feed_from_descriptor(self);
+    if (watches[0].revents)
+        gb_link_fill(&self->link);
+    for (gb_frame frame; !self->done && gb_link_next(&self->link, &frame);)
+        if (!take_frame(self, &frame, err))
+            return false;
+    return self->done || !self->link.ended ||
+           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the executor hung up");
+}
+
+bool gb_client_execute(gb_execution *port, const gb_handle *handle, gb_call *call,
+                       gb_result *result, gb_error *err)
+{
+    exchange self = {.call = call, .result = result};
+    int64_t deadline = gb_client_deadline(handle);
+    bool fine =
+        gb_client_connect((gb_client *)port, "execute", gb_client_about(handle), &self.link, err);
+    while (fine && !self.done)
+        fine = step(&self, deadline, err);
+    gb_link_release(&self.link);
+    if (fine || !self.sent || self.explained)
+        return fine;
+    return GB_FAIL(err, GB_OUTCOME_UNKNOWN,
+                   "contact with the sandbox was lost (%s): the command may have run, so check "
+                   "before you repeat it",
+                   err->message);
+}

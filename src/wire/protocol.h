@@ -1,0 +1,58 @@
+/* The internal protocol, between a client of the executor and the executor or one of its keepers.
+ *
+ * A connection carries one operation. Its first frame is a REQUEST, {"protocol", "op", ...}, and
+ * that is all that root reads. For `execute` and `files` the executor checks the handle and passes
+ * the socket to the sandbox's keeper. An ERROR frame can end any operation at any point.
+ *
+ *   provision {spec}            REPLY {handle, vouch_ms}
+ *   destroy   {handle}          REPLY {}
+ *   vouch     {current, stale}  REPLY {gone}, all lists of environment ids
+ *   status    {}                REPLY, as status.h describes
+ *   execute   {handle}          TURN. Only then does the client send the command, as a REQUEST, so
+ *                               it knows whether the command can have started. STDOUT, STDERR and
+ *                               CREDIT for DATA; an ITEM for each change; REPLY {result}.
+ *   files     {handle}          The client goes on with a REQUEST {"op", "path", ...}:
+ *       resolve, describe       REPLY
+ *       list                    an ITEM for each entry, REPLY
+ *       read                    REPLY, DATA..., REPLY
+ *       write                   REPLY; the client's DATA... and END; REPLY */
+#ifndef GB_WIRE_PROTOCOL_H
+#define GB_WIRE_PROTOCOL_H
+
+#include "wire/link.h"
+
+#include <glovebox/error.h>
+#include <jansson.h>
+
+#define GB_PROTOCOL_VERSION 1
+#define GB_PROTOCOL_FRAME_MAX (8 * 1024 * 1024) /* the largest argv, with every byte escaped */
+
+enum {
+    GB_WIRE_REQUEST = 1,
+    GB_WIRE_REPLY,
+    GB_WIRE_ERROR,
+    GB_WIRE_ITEM,
+    GB_WIRE_DATA, /* a file's bytes, or a command's stdin */
+    GB_WIRE_END,  /* of DATA */
+    GB_WIRE_TURN,
+    GB_WIRE_STDOUT,
+    GB_WIRE_STDERR,
+    GB_WIRE_CREDIT, /* a number: so many more bytes of stdin may be sent */
+    GB_WIRE_CANCEL,
+};
+
+/* Queues a JSON frame, and takes the reference. */
+void gb_wire_put(gb_link *link, uint8_t kind, json_t *message);
+void gb_wire_put_error(gb_link *link, const gb_error *error);
+
+/* Reads a frame that should be JSON of the given kind. An ERROR frame fails as it says, and any
+ * other frame with GB_INTERNAL. */
+bool gb_wire_open(const gb_frame *frame, uint8_t kind, json_t **message, gb_error *err);
+
+/* Waits for a frame. Silence or a hang-up is GB_EXECUTION_UNAVAILABLE. */
+bool gb_wire_await(gb_link *link, int64_t deadline, gb_frame *frame, gb_error *err);
+
+/* Both of the above. */
+bool gb_wire_expect(gb_link *link, uint8_t kind, int64_t deadline, json_t **message, gb_error *err);
+
+#endif
