@@ -4,8 +4,8 @@
  *
  * and stop cleanly on SIGTERM or SIGINT. state_dir is root's, with mode 0711, and holds
  *
- *   execd/    root's, mode 0711, with the executor's lock and socket
- *   worker/   the worker's, mode 0700, with its lock, database and artifacts */
+ *   execd/    root's, mode 0711, with the executor's socket
+ *   worker/   the worker's, mode 0700, with its database and artifacts */
 #ifndef GB_CONFIG_DAEMON_H
 #define GB_CONFIG_DAEMON_H
 
@@ -34,7 +34,7 @@ bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err);
 bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t group, mode_t mode,
                      int *directory, gb_error *err);
 
-/* Tells whoever started the daemon that it serves. */
+/* Tells whoever started the daemon that it serves: one byte, and then the end of the file. */
 void gb_daemon_ready(gb_daemon *daemon);
 
 /* Waits for the next of the three signals, and returns it. */

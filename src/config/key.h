@@ -25,9 +25,9 @@ typedef enum gb_key_kind {
 typedef struct gb_key {
     const char *name; /* dotted, such as "sandbox.limits.pids_max" */
     gb_key_kind kind;
-    size_t offset;       /* in gb_config */
-    const char *initial; /* the default, as a user would write it */
-    uint64_t minimum, maximum;
+    size_t offset;              /* in gb_config */
+    const char *initial;        /* the default, as a user would write it */
+    uint64_t minimum, maximum;  /* a maximum of 0 stands for the largest int64_t */
     const char *const *choices; /* ends in NULL */
     /* Fails through gb_config_fail. */
     bool (*parse)(const gb_config *config, const gb_node *node, void *field, gb_error *err);
@@ -51,6 +51,9 @@ bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const c
 
 /* The line that set a key, or 0 if the file did not. */
 size_t gb_config_line(const gb_config *config, const char *name);
+
+/* Whether the file or an override gave the key its value. */
+bool gb_config_is_set(const gb_config *config, const char *name);
 
 /* For `parse`: reads a mapping into `object` by a table of its own, with the usual defaults and
  * messages. Offsets are then within `object`, which starts all zero. */

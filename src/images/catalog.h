@@ -11,6 +11,13 @@
 #define GB_SANDBOX_UID 1000
 #define GB_SANDBOX_HOSTNAME "sandbox"
 
+/* [a-z0-9][a-z0-9._-]{0,62}, and not like an image's file. Fails with GB_EXECUTION_REJECTED. */
+bool gb_image_check_name(const char *name, gb_error *err);
+
+/* The name of the file that has a digest, for free(), and back. NULL or false for anything else. */
+char *gb_image_file(const char *digest);
+bool gb_image_file_digest(const char *file, char digest[GB_IMAGE_DIGEST_SIZE]);
+
 /* The digest that a name stands for now. GB_EXECUTION_REJECTED, with the command that builds it,
  * if there is no such image. */
 bool gb_image_resolve(int directory, const char *name, char digest[GB_IMAGE_DIGEST_SIZE],

@@ -4,6 +4,8 @@
 
 #include <glovebox/execution.h>
 
+#define GB_HOST_ID_COUNT 1048576
+
 typedef enum gb_mechanism_kind {
     GB_MECHANISM_GVISOR,
     GB_MECHANISM_MICROVM,
@@ -32,7 +34,7 @@ typedef struct gb_sandbox_config {
     uint64_t destroy_failures_before_alert;
     uint64_t pool;
     uint64_t max_sandboxes;
-    uint64_t first_host_id; /* of the 1048576 user and group ids that sandboxes take */
+    uint64_t first_host_id; /* of the GB_HOST_ID_COUNT user and group ids that sandboxes take */
     char *environment_passthrough_file;
 } gb_sandbox_config;
 

@@ -13,10 +13,14 @@ typedef enum gb_deployment_mode {
     GB_PRODUCTION,
 } gb_deployment_mode;
 
+extern const char *const gb_deployment_mode_names[]; /* ends in NULL */
+
 typedef enum gb_auth_mode {
     GB_AUTH_DEV,
     GB_AUTH_TOKEN,
 } gb_auth_mode;
+
+extern const char *const gb_auth_mode_names[]; /* ends in NULL */
 
 typedef struct gb_service_config {
     gb_deployment_mode deployment_mode;

@@ -1,0 +1,153 @@
+#include "config/daemon.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define STATE_MODE 0711
+
+static bool adopt_ready(gb_daemon *daemon, const char *text, gb_error *err)
+{
+    char *end;
+    long fd = strtol(text, &end, 10);
+    if (*end || fd <= STDERR_FILENO || fd > INT_MAX || fcntl((int)fd, F_SETFD, FD_CLOEXEC) != 0)
+        return GB_FAIL(err, GB_CONFIGURATION, "--ready-fd takes an open descriptor above 2");
+    daemon->ready = (int)fd;
+    return true;
+}
+
+static bool read_arguments(int argc, char **argv, gb_daemon *daemon, const char **file,
+                           gb_error *err)
+{
+    for (int i = 1; i < argc; i += 2) {
+        const char *option = i + 1 < argc ? argv[i] : "";
+        if (strcmp(option, "--config") == 0)
+            *file = argv[i + 1];
+        else if (strcmp(option, "--set") == 0)
+            gb_strings_add(&daemon->overrides, argv[i + 1]);
+        else if (strcmp(option, "--ready-fd") != 0)
+            return GB_FAIL(err, GB_CONFIGURATION,
+                           "usage: %s [--config FILE] [--set KEY=VALUE]... [--ready-fd N]",
+                           argv[0]);
+        else if (!adopt_ready(daemon, argv[i + 1], err))
+            return false;
+    }
+    return true;
+}
+
+static bool take_signals(gb_daemon *daemon, gb_error *err)
+{
+    sigset_t handled;
+    sigemptyset(&handled);
+    sigaddset(&handled, SIGTERM);
+    sigaddset(&handled, SIGINT);
+    sigaddset(&handled, SIGHUP);
+    signal(SIGPIPE, SIG_IGN);
+    sigprocmask(SIG_BLOCK, &handled, NULL);
+    daemon->signals = signalfd(-1, &handled, SFD_CLOEXEC);
+    return daemon->signals >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot watch for signals");
+}
+
+static bool raise_file_limit(gb_error *err)
+{
+    struct rlimit files = {0};
+    bool known = getrlimit(RLIMIT_NOFILE, &files) == 0;
+    files.rlim_cur = files.rlim_max;
+    return (known && setrlimit(RLIMIT_NOFILE, &files) == 0) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot raise the limit on open files");
+}
+
+bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err)
+{
+    const char *file = NULL;
+    *daemon = (gb_daemon){.ready = -1, .signals = -1, .lock = -1};
+    if (read_arguments(argc, argv, daemon, &file, err) && take_signals(daemon, err) &&
+        raise_file_limit(err) &&
+        gb_config_load(file, gb_strings_vector(&daemon->overrides), &daemon->config, err))
+        return true;
+    gb_daemon_release(daemon);
+    return false;
+}
+
+/* Whoever can write to state_dir can swap a daemon's directory for one of their own. */
+static bool open_state(const char *path, int *state, gb_error *err)
+{
+    struct stat status;
+    if (!gb_make_directories(path, STATE_MODE) ||
+        (*state = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0 ||
+        fstat(*state, &status) != 0)
+        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot use state_dir %s%s", path,
+                             geteuid() == 0 ? "" : " without being root");
+    if (status.st_uid != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)))
+        return GB_FAIL(err, GB_CONFIGURATION,
+                       "state_dir %s must belong to root, and only root may write to it: fix that, "
+                       "or name a directory that does not exist yet",
+                       path);
+    return fchmod(*state, (status.st_mode & ALLPERMS) | STATE_MODE) == 0 ||
+           GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot set the mode of state_dir %s", path);
+}
+
+/* The lock is on the directory itself, so root opens no file where the worker can write. */
+bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t group, mode_t mode,
+                     int *directory, gb_error *err)
+{
+    const int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+    const char *path = daemon->config->service.state_dir;
+    GB_AUTO_CLOSE int state = -1;
+    GB_AUTO_CLOSE int lock = -1;
+    if (!open_state(path, &state, err))
+        return false;
+    struct stat status;
+    if ((mkdirat(state, name, 0700) != 0 && errno != EEXIST) ||
+        (lock = openat(state, name, flags)) < 0 || fstat(lock, &status) != 0)
+        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot use %s/%s", path, name);
+    if (flock(lock, LOCK_EX | LOCK_NB) != 0)
+        return GB_FAIL(err, GB_CONFIGURATION,
+                       "another Glovebox is already using state_dir %s: stop it, or give this one "
+                       "a state_dir of its own",
+                       path);
+    if (status.st_uid != 0 && status.st_uid != owner)
+        return GB_FAIL(err, GB_CONFIGURATION,
+                       "%s/%s belongs to user %u: hand it over with `chown -R %u:%u %s/%s`", path,
+                       name, status.st_uid, owner, group, path, name);
+    int opened = -1;
+    if (fchown(lock, owner, group) != 0 || fchmod(lock, mode) != 0 ||
+        (opened = openat(lock, ".", flags)) < 0)
+        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot take over %s/%s", path, name);
+    daemon->lock = gb_take_fd(&lock);
+    *directory = opened;
+    return true;
+}
+
+void gb_daemon_ready(gb_daemon *daemon)
+{
+    if (daemon->ready >= 0)
+        gb_write_all(daemon->ready, "\n", 1);
+    gb_close(&daemon->ready);
+}
+
+int gb_daemon_next_signal(const gb_daemon *daemon)
+{
+    struct signalfd_siginfo info;
+    bool read = gb_read_full(daemon->signals, &info, sizeof info) == (ssize_t)sizeof info;
+    return read ? (int)info.ssi_signo : SIGTERM;
+}
+
+void gb_daemon_release(gb_daemon *daemon)
+{
+    gb_config_free(GB_TAKE(daemon->config));
+    gb_strings_release(&daemon->overrides);
+    gb_close(&daemon->ready);
+    gb_close(&daemon->signals);
+    gb_close(&daemon->lock);
+}

@@ -1,0 +1,134 @@
+#include "config/key.h"
+
+#include "base/text.h"
+#include "ports/values.h"
+
+#include <inttypes.h>
+
+#define DAY_SECONDS 86400
+
+/* The bounds of the limits are the port's, so check_limit applies them. */
+#define LIMIT(name, kind, limit, ceiling)                                                          \
+    {"sandbox.limits." #name, kind, GB_FIELD(sandbox.limits.name), .initial = (limit)},            \
+    {                                                                                              \
+        "sandbox.ceilings." #name, kind, GB_FIELD(sandbox.ceilings.name), .initial = (ceiling)     \
+    }
+#define NUMBER(name, initial, least, most)                                                         \
+    {                                                                                              \
+        "sandbox." #name, GB_KEY_NUMBER, GB_FIELD(sandbox.name), initial, .minimum = (least),      \
+                                                                          .maximum = (most)        \
+    }
+
+const char *const gb_mechanism_names[] = {"gvisor", "microvm", "docker", "fake", NULL};
+static const char *const accelerators[] = {"kvm", "emulator", NULL};
+
+static const gb_key keys[] = {
+    {"sandbox.mechanism", GB_KEY_CHOICE, GB_FIELD(sandbox.mechanism), "gvisor",
+     .choices = gb_mechanism_names},
+    {"sandbox.microvm.accelerator", GB_KEY_CHOICE, GB_FIELD(sandbox.accelerator), "kvm",
+     .choices = accelerators},
+    {"sandbox.image", GB_KEY_TEXT, GB_FIELD(sandbox.image), .initial = "base"},
+    {"sandbox.image_dir", GB_KEY_PATH, GB_FIELD(sandbox.image_dir),
+     .initial = "/var/lib/glovebox/images"},
+    {"sandbox.environment_passthrough_file", GB_KEY_PATH,
+     GB_FIELD(sandbox.environment_passthrough_file)},
+    LIMIT(cpu_millicores, GB_KEY_NUMBER, "2000", "8000"),
+    LIMIT(memory_bytes, GB_KEY_SIZE, "2GiB", "16GiB"),
+    LIMIT(pids_max, GB_KEY_NUMBER, "512", "4096"),
+    LIMIT(workspace_bytes, GB_KEY_SIZE, "4GiB", "64GiB"),
+    LIMIT(inodes_max, GB_KEY_NUMBER, "100000", "1000000"),
+    LIMIT(wall_clock_seconds, GB_KEY_NUMBER, "300", "1800"),
+    NUMBER(hard_cap_seconds, "3600", 1, 7 * DAY_SECONDS),
+    NUMBER(start_budget_seconds, "30", 1, 60),
+    NUMBER(files_changed_max, "1000", 1, 10000),
+    NUMBER(reaper_interval_seconds, "60", 1, 3600),
+    NUMBER(destroy_failures_before_alert, "3", 1, 1000),
+    NUMBER(pool, "2", 0, 256),
+    NUMBER(max_sandboxes, "64", 1, 4096),
+    NUMBER(first_host_id, "1879113728", 65536, UINT32_MAX - GB_HOST_ID_COUNT),
+};
+
+static char *format_limit(const gb_limit_field *field, uint64_t value)
+{
+    return gb_ends_with(field->name, "_bytes") ? gb_format_size(value)
+                                               : gb_format("%" PRIu64, value);
+}
+
+static bool check_bounds(const gb_config *config, const gb_limit_field *field, const char *key,
+                         uint64_t value, gb_error *err)
+{
+    if (value >= field->minimum && value <= field->maximum)
+        return true;
+    GB_AUTO_FREE char *given = format_limit(field, value);
+    GB_AUTO_FREE char *least = format_limit(field, field->minimum);
+    GB_AUTO_FREE char *most = format_limit(field, field->maximum);
+    return gb_config_fail(config, gb_config_line(config, key), err,
+                          "%s is %s, and must be between %s and %s", key, given, least, most);
+}
+
+static bool check_limit(gb_config *config, const gb_limit_field *field, gb_error *err)
+{
+    GB_AUTO_FREE char *limit_key = gb_format("sandbox.limits.%s", field->name);
+    GB_AUTO_FREE char *ceiling_key = gb_format("sandbox.ceilings.%s", field->name);
+    uint64_t limit = gb_limit_get(&config->sandbox.limits, field);
+    uint64_t ceiling = gb_limit_get(&config->sandbox.ceilings, field);
+    if (!check_bounds(config, field, limit_key, limit, err) ||
+        !check_bounds(config, field, ceiling_key, ceiling, err))
+        return false;
+    if (limit > ceiling && gb_config_is_set(config, limit_key)) {
+        GB_AUTO_FREE char *given = format_limit(field, limit);
+        GB_AUTO_FREE char *most = format_limit(field, ceiling);
+        return gb_config_fail(config, gb_config_line(config, limit_key), err,
+                              "%s is %s, above its ceiling of %s: lower it, or raise %s", limit_key,
+                              given, most, ceiling_key);
+    }
+    gb_limit_set(&config->sandbox.limits, field, GB_MIN(limit, ceiling));
+    return true;
+}
+
+/* Names what isolates, so that a mechanism added later is refused until it is listed here. */
+static bool isolates(const gb_sandbox_config *sandbox)
+{
+    return sandbox->mechanism == GB_MECHANISM_GVISOR ||
+           (sandbox->mechanism == GB_MECHANISM_MICROVM &&
+            sandbox->accelerator == GB_ACCELERATOR_KVM);
+}
+
+static bool check_isolation(const gb_config *config, gb_error *err)
+{
+    const gb_service_config *service = &config->service;
+    if (isolates(&config->sandbox) ||
+        (service->deployment_mode == GB_DEVELOPMENT && service->auth_mode == GB_AUTH_DEV))
+        return true;
+    bool emulated = config->sandbox.mechanism == GB_MECHANISM_MICROVM;
+    return gb_config_fail(
+        config, gb_config_line(config, "sandbox.mechanism"), err,
+        "sandbox.mechanism: %s%s is for development only, and is refused with deployment_mode: %s "
+        "and auth_mode: %s; use gvisor, or microvm on KVM",
+        gb_mechanism_names[config->sandbox.mechanism],
+        emulated ? " with sandbox.microvm.accelerator: emulator" : "",
+        gb_deployment_mode_names[service->deployment_mode], gb_auth_mode_names[service->auth_mode]);
+}
+
+static bool check_host_ids(const gb_config *config, gb_error *err)
+{
+    uint64_t first = config->sandbox.first_host_id;
+    if (config->service.worker_uid - first >= GB_HOST_ID_COUNT &&
+        config->service.worker_gid - first >= GB_HOST_ID_COUNT)
+        return true;
+    size_t line = gb_config_line(config, "sandbox.first_host_id");
+    return gb_config_fail(config, line ? line : gb_config_line(config, "worker_user"), err,
+                          "worker_user is among the %d ids that sandboxes take from "
+                          "sandbox.first_host_id (%" PRIu64 ") on: move one of them",
+                          GB_HOST_ID_COUNT, first);
+}
+
+static bool check(gb_config *config, gb_error *err)
+{
+    for (size_t i = 0; i < GB_LIMIT_COUNT; i++)
+        if (!check_limit(config, &gb_limit_fields[i], err))
+            return false;
+    return check_isolation(config, err) && check_host_ids(config, err);
+}
+
+const gb_section gb_sandbox_section = {keys, GB_COUNT(keys), check};

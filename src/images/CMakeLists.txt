@@ -1,0 +1,1 @@
+gb_module(images USES base)
