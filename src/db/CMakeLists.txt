@@ -1,0 +1,17 @@
+gb_module(db USES base PACKAGES sqlite3 libpq)
+
+# schema.inc holds one gb_migration for each schema/NNNN_name.sql, in order.
+file(GLOB files CONFIGURE_DEPENDS schema/*.sql)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+set(entries "")
+foreach(file IN LISTS files)
+    if(NOT file MATCHES "/0*([1-9][0-9]*)_[a-z0-9_]+\\.sql$")
+        message(FATAL_ERROR "${file} is not named NNNN_name.sql")
+    endif()
+    set(version ${CMAKE_MATCH_1})
+    file(READ ${file} hex HEX)
+    string(REGEX REPLACE ".." "\\\\x\\0" escaped "${hex}")
+    string(APPEND entries "{${version}, \"${escaped}\"},\n")
+endforeach()
+file(CONFIGURE OUTPUT schema.inc CONTENT "${entries}")
+target_include_directories(gb_db PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
