@@ -1,0 +1,132 @@
+#include "cli/launcher.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <unistd.h>
+
+#define START_MS 300000 /* an executor may have much to clear up after its predecessor */
+#define IMPATIENT_START_MS 5000
+#define STOP_MS 50000
+
+const char *gb_role_program(gb_role role)
+{
+    return role == GB_ROLE_EXECUTOR ? "glovebox-execd" : "glovebox-worker";
+}
+
+/* The executor must hold no secret, so it inherits only what a sanitized build needs. */
+static void executor_environment(gb_strings *environment)
+{
+    static const char *const names[] = {"ASAN_OPTIONS", "UBSAN_OPTIONS"};
+    for (size_t i = 0; i < GB_COUNT(names); i++) {
+        const char *value = getenv(names[i]);
+        if (value)
+            gb_strings_adopt(environment, gb_format("%s=%s", names[i], value));
+    }
+}
+
+static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, gb_error *err)
+{
+    GB_AUTO_STRINGS argv = {0};
+    gb_strings_adopt(&argv, gb_sibling_program(gb_role_program(role)));
+    if (launcher->config_file) {
+        gb_strings_add(&argv, "--config");
+        gb_strings_add(&argv, launcher->config_file);
+    }
+    for (const char *const *setting = launcher->overrides; setting && *setting; setting++) {
+        gb_strings_add(&argv, "--set");
+        gb_strings_add(&argv, *setting);
+    }
+    gb_strings_add(&argv, "--ready-fd");
+    gb_strings_add(&argv, "3");
+
+    GB_AUTO_STRINGS bare = {0};
+    executor_environment(&bare);
+    const int fds[] = {-1, launcher->log, launcher->log, ready};
+    const gb_spawn spawn = {
+        .argv = gb_strings_vector(&argv),
+        .environment =
+            role == GB_ROLE_WORKER ? (const char *const *)environ : gb_strings_vector(&bare),
+        .fds = fds,
+        .fd_count = GB_COUNT(fds),
+        .new_session = true,
+        .parent_death_signal = SIGTERM,
+    };
+    return gb_child_start(&spawn, &launcher->children[role], err);
+}
+
+/* A daemon writes to `ready` once it serves. A request to stop still gives it a moment, because
+ * one that has started stops cleanly. */
+static bool await_ready(int ready, const gb_child *child, int impatience)
+{
+    struct pollfd watched[] = {
+        {.fd = ready, .events = POLLIN},
+        {.fd = child->fd, .events = POLLIN},
+        {.fd = impatience, .events = POLLIN},
+    };
+    if (TEMP_FAILURE_RETRY(poll(watched, GB_COUNT(watched), START_MS)) > 0 && watched[2].revents)
+        TEMP_FAILURE_RETRY(poll(watched, 2, IMPATIENT_START_MS));
+    char word;
+    return watched[0].revents && read(ready, &word, 1) == 1;
+}
+
+bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", gb_role_program(role));
+    GB_AUTO_CLOSE int ready = ends[0];
+    bool spawned = spawn_daemon(launcher, role, ends[1], err);
+    gb_close(&ends[1]);
+    gb_child *child = &launcher->children[role];
+    if (!spawned || await_ready(ready, child, launcher->impatience))
+        return spawned;
+
+    int status;
+    if (gb_child_wait(child, gb_now_ms() + IMPATIENT_START_MS, &status))
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "%s did not start (exit status %d)",
+                       gb_role_program(role), status);
+    gb_child_kill(child, GB_NEVER);
+    return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "%s hung while starting, and was killed",
+                   gb_role_program(role));
+}
+
+bool gb_launcher_start(gb_launcher *launcher, const gb_config *config, gb_error *err)
+{
+    if ((config->sandbox.mechanism == GB_MECHANISM_FAKE ||
+         gb_launcher_start_one(launcher, GB_ROLE_EXECUTOR, err)) &&
+        gb_launcher_start_one(launcher, GB_ROLE_WORKER, err))
+        return true;
+    gb_launcher_stop(launcher, &(gb_error){0});
+    return false;
+}
+
+static bool await_exit(gb_child *child, const char *program, int64_t deadline, gb_error *err)
+{
+    int status = 0;
+    if (child->pid > 0 && !gb_child_wait(child, deadline, &status)) {
+        gb_child_kill(child, GB_NEVER);
+        return GB_FAIL(err, GB_INTERNAL, "%s did not stop within %d s, and was killed", program,
+                       STOP_MS / 1000);
+    }
+    return status == 0 || GB_FAIL(err, GB_INTERNAL, "%s exited with status %d", program, status);
+}
+
+bool gb_launcher_stop(gb_launcher *launcher, gb_error *err)
+{
+    for (gb_role role = 0; role < GB_ROLES; role++) {
+        gb_child_signal(&launcher->children[role], SIGTERM);
+        gb_child_signal(&launcher->children[role], SIGCONT);
+    }
+    int64_t deadline = gb_now_ms() + STOP_MS;
+    bool clean = true;
+    for (gb_role role = 0; role < GB_ROLES; role++)
+        if (!await_exit(&launcher->children[role], gb_role_program(role), deadline, err))
+            clean = false;
+    return clean;
+}

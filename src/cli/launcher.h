@@ -1,0 +1,35 @@
+/* Starts and stops the daemons of one instance, for `serve` and for a private server. Runs as root.
+ * The daemons stop when the thread that started them ends. */
+#ifndef GB_CLI_LAUNCHER_H
+#define GB_CLI_LAUNCHER_H
+
+#include "config/config.h"
+#include "process/spawn.h"
+
+/* In the order in which they start. */
+typedef enum gb_role {
+    GB_ROLE_EXECUTOR,
+    GB_ROLE_WORKER,
+    GB_ROLES,
+} gb_role;
+
+typedef struct gb_launcher {
+    const char *config_file;      /* or NULL */
+    const char *const *overrides; /* as gb_config_load takes them */
+    int log;                      /* the daemons' stdout and stderr */
+    int impatience;               /* once readable, a daemon has little time left to start */
+    gb_child children[GB_ROLES];
+} gb_launcher;
+
+const char *gb_role_program(gb_role role);
+
+/* Starts one daemon and waits until it serves. The cause of a failure is in the log. */
+bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err);
+
+/* Starts the daemons that `config` needs, or leaves none running. */
+bool gb_launcher_start(gb_launcher *launcher, const gb_config *config, gb_error *err);
+
+/* Stops those that run, and fails unless each of them exits with 0. None is left either way. */
+bool gb_launcher_stop(gb_launcher *launcher, gb_error *err);
+
+#endif
