@@ -1,0 +1,274 @@
+#include "cli/client.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "cli/endpoint.h"
+#include "config/sections/service.h"
+
+#include <string.h>
+
+#define REPLY_BYTES_MAX (64 << 20)
+#define TRANSFER_BYTES (256L << 10)
+#define PROMPT_SECONDS 60
+
+struct gb_client {
+    gb_endpoint endpoint;
+    CURLM *connections;
+    CURL *handle;
+    gb_client_watch watch;
+    char detail[CURL_ERROR_SIZE];
+};
+
+/* One request in flight. */
+typedef struct exchange {
+    gb_client *client;
+    const gb_request *request;
+    struct curl_slist *headers;
+    gb_buffer outgoing, incoming;
+    long status; /* 0 until the reply's headers are complete */
+    bool abandoned;
+    gb_error *err; /* says why it was abandoned */
+} exchange;
+
+bool gb_client_open(const char *url, const char *token, const char *ca_file, gb_client **client,
+                    gb_error *err)
+{
+    GB_AUTO(gb_client) *opened = gb_alloc(sizeof *opened);
+    if (!gb_endpoint_parse(url, token, ca_file, &opened->endpoint, err))
+        return false;
+    opened->handle = curl_easy_init();
+    opened->connections = curl_multi_init();
+    if (!opened->handle || !opened->connections)
+        return GB_FAIL(err, GB_INTERNAL, "cannot start libcurl");
+    *client = GB_TAKE(opened);
+    return true;
+}
+
+static const char *setting(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+bool gb_client_has_url(void)
+{
+    return setting("GLOVEBOX_URL") != NULL;
+}
+
+bool gb_client_open_default(gb_client **client, gb_error *err)
+{
+    const char *url = setting("GLOVEBOX_URL");
+    return gb_client_open(url ? url : GB_DEFAULT_LISTEN, setting("GLOVEBOX_TOKEN"),
+                          setting("GLOVEBOX_CA_FILE"), client, err);
+}
+
+bool gb_client_duplicate(const gb_client *client, gb_client **copy, gb_error *err)
+{
+    const gb_endpoint *endpoint = &client->endpoint;
+    return gb_client_open(endpoint->url, endpoint->token, endpoint->ca_file, copy, err);
+}
+
+void gb_client_free(gb_client *client)
+{
+    if (!client)
+        return;
+    curl_easy_cleanup(client->handle);
+    curl_multi_cleanup(client->connections);
+    gb_endpoint_release(&client->endpoint);
+    free(client);
+}
+
+void gb_client_set_watch(gb_client *client, const gb_client_watch *watch)
+{
+    client->watch = watch ? *watch : (gb_client_watch){0};
+}
+
+static bool is_accepted(const exchange *x)
+{
+    return x->status / 100 == 2;
+}
+
+/* JSON goes through here too: libcurl would send a body that it holds a second time if a kept
+ * connection broke, and so could run a command twice. */
+static size_t on_read(char *data, size_t size, size_t count, void *context)
+{
+    exchange *x = context;
+    size_t capacity = size * count, got = GB_MIN(capacity, x->outgoing.length);
+    if (x->request->produce) {
+        x->abandoned = !x->request->produce(x->request->context, data, capacity, &got, x->err);
+    } else if (got > 0) {
+        memcpy(data, x->outgoing.data, got);
+        gb_buffer_consume(&x->outgoing, got);
+    }
+    return x->abandoned ? CURL_READFUNC_ABORT : got;
+}
+
+static size_t on_header(char *line, size_t size, size_t count, void *context)
+{
+    exchange *x = context;
+    bool is_last = size * count <= 2 && (line[0] == '\r' || line[0] == '\n');
+    if (is_last && x->status < 200) {
+        curl_easy_getinfo(x->client->handle, CURLINFO_RESPONSE_CODE, &x->status);
+        if (is_accepted(x) && x->request->on_accepted)
+            x->abandoned = !x->request->on_accepted(x->request->context, x->err);
+    }
+    return x->abandoned ? 0 : size * count;
+}
+
+static bool take_body(exchange *x, const char *data, size_t size)
+{
+    if (is_accepted(x) && x->request->consume)
+        return x->request->consume(x->request->context, data, size, x->err);
+    if (x->incoming.length + size > REPLY_BYTES_MAX)
+        return GB_FAIL(x->err, GB_TOO_LARGE, "the server's reply is longer than %d MiB",
+                       REPLY_BYTES_MAX >> 20);
+    gb_buffer_append(&x->incoming, data, size);
+    return true;
+}
+
+static size_t on_write(char *data, size_t size, size_t count, void *context)
+{
+    exchange *x = context;
+    x->abandoned = !take_body(x, data, size * count);
+    return x->abandoned ? 0 : size * count;
+}
+
+static bool prepare(exchange *x)
+{
+    const gb_request *request = x->request;
+    CURL *handle = x->client->handle;
+    curl_easy_reset(handle);
+    if (request->json)
+        gb_json_append(&x->outgoing, request->json);
+    if (request->json || request->produce) {
+        curl_off_t size = request->json ? (curl_off_t)x->outgoing.length : request->upload_size;
+        curl_easy_setopt(handle, CURLOPT_UPLOAD, 1L);
+        curl_easy_setopt(handle, CURLOPT_INFILESIZE_LARGE, size);
+        x->headers =
+            curl_slist_append(NULL, request->json ? "Content-Type: application/json"
+                                                  : "Content-Type: application/octet-stream");
+        /* Asking first costs a round trip, and only spares a large upload that is refused. */
+        if (size >= 0 && size < TRANSFER_BYTES)
+            x->headers = curl_slist_append(x->headers, "Expect:");
+    }
+    if (request->accept) {
+        GB_AUTO_FREE char *accept = gb_format("Accept: %s", request->accept);
+        x->headers = curl_slist_append(x->headers, accept);
+    }
+    curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request->method);
+    curl_easy_setopt(handle, CURLOPT_HTTPHEADER, x->headers);
+    curl_easy_setopt(handle, CURLOPT_TIMEOUT, (long)request->timeout_seconds);
+    curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, TRANSFER_BYTES);
+    curl_easy_setopt(handle, CURLOPT_UPLOAD_BUFFERSIZE, TRANSFER_BYTES);
+    curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, x->client->detail);
+    curl_easy_setopt(handle, CURLOPT_READFUNCTION, on_read);
+    curl_easy_setopt(handle, CURLOPT_READDATA, x);
+    curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, on_header);
+    curl_easy_setopt(handle, CURLOPT_HEADERDATA, x);
+    curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_write);
+    curl_easy_setopt(handle, CURLOPT_WRITEDATA, x);
+    x->client->detail[0] = '\0';
+    return gb_endpoint_apply(&x->client->endpoint, request->target, handle);
+}
+
+static CURLcode transfer(exchange *x)
+{
+    gb_client *client = x->client;
+    const gb_client_watch *watch = &client->watch;
+    CURLMcode fault = curl_multi_add_handle(client->connections, client->handle);
+    int running = 1;
+    while (!fault && !x->abandoned) {
+        fault = curl_multi_perform(client->connections, &running);
+        if (fault || !running)
+            break;
+        struct curl_waitfd extra = {.fd = watch->fd, .events = CURL_WAIT_POLLIN};
+        fault = curl_multi_poll(client->connections, &extra, watch->attend ? 1 : 0, 60000, NULL);
+        if (extra.revents && watch->attend && !watch->attend(watch->context, x->err))
+            x->abandoned = true;
+    }
+    const CURLMsg *done = curl_multi_info_read(client->connections, &running);
+    CURLcode code = done ? done->data.result : CURLE_FAILED_INIT;
+    curl_multi_remove_handle(client->connections, client->handle);
+    return code;
+}
+
+bool gb_client_refusal(const json_t *reply, gb_error *err)
+{
+    const json_t *error = json_object_get(reply, "error");
+    const char *code = gb_json_string(json_object_get(error, "code"));
+    const char *message = gb_json_string(json_object_get(error, "message"));
+    gb_status status = gb_status_from_name(code ? code : "");
+    GB_AUTO_FREE char *shown = gb_printable(message ? message : "the server gave no reason");
+    return GB_FAIL(err, status, "%s%s", shown,
+                   status == GB_UNAUTHENTICATED ? " (the token comes from GLOVEBOX_TOKEN)" : "");
+}
+
+static bool read_reply(const exchange *x, json_t **reply, gb_error *err)
+{
+    if (is_accepted(x) && !reply)
+        return true;
+    json_auto_t *body = NULL;
+    if (!x->incoming.length || !gb_json_parse(x->incoming.data, x->incoming.length, &body, err) ||
+        (!is_accepted(x) && !json_is_object(json_object_get(body, "error"))))
+        return GB_FAIL(err, GB_INTERNAL,
+                       "%s answered with HTTP status %ld, but not as Glovebox does: check "
+                       "GLOVEBOX_URL",
+                       x->client->endpoint.url, x->status);
+    if (!is_accepted(x))
+        return gb_client_refusal(body, err);
+    *reply = GB_TAKE(body);
+    return true;
+}
+
+static void release_exchange(exchange *x)
+{
+    curl_slist_free_all(x->headers);
+    gb_buffer_release(&x->outgoing);
+    gb_buffer_release(&x->incoming);
+}
+
+bool gb_client_send(gb_client *client, const gb_request *request, json_t **reply, gb_error *err)
+{
+    GB_CLEANUP(release_exchange) exchange x = {client, request, .err = err};
+    if (!prepare(&x))
+        return GB_FAIL(err, GB_INTERNAL, "this libcurl cannot reach %s", client->endpoint.url);
+    CURLcode code = transfer(&x);
+    if (x.abandoned)
+        return false;
+    /* A refusal may cut an upload short, and then says more than the broken connection does. */
+    if (code != CURLE_OK && !(x.status >= 400 && x.incoming.length))
+        return gb_endpoint_fail(&client->endpoint, client->handle, code, client->detail, err);
+    return read_reply(&x, reply, err);
+}
+
+bool gb_client_get(gb_client *client, const char *target, json_t **reply, gb_error *err)
+{
+    const gb_request request = {"GET", target, .timeout_seconds = PROMPT_SECONDS};
+    return gb_client_send(client, &request, reply, err);
+}
+
+bool gb_client_post(gb_client *client, const char *target, const json_t *body, json_t **reply,
+                    gb_error *err)
+{
+    json_auto_t *empty = json_object();
+    const gb_request request = {"POST", target, .timeout_seconds = PROMPT_SECONDS,
+                                .json = body ? body : empty};
+    return gb_client_send(client, &request, reply, err);
+}
+
+const char *gb_client_header(gb_client *client, const char *name)
+{
+    struct curl_header *header;
+    return curl_easy_header(client->handle, name, 0, CURLH_HEADER, -1, &header) ? NULL
+                                                                                : header->value;
+}
+
+void gb_append_url_encoded(gb_buffer *target, const char *text)
+{
+    char *encoded = curl_easy_escape(NULL, text, 0);
+    if (!encoded)
+        abort();
+    gb_buffer_append_text(target, encoded);
+    curl_free(encoded);
+}

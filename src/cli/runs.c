@@ -1,0 +1,71 @@
+#include "cli/runs.h"
+
+#include "base/error.h"
+#include "base/id.h"
+#include "base/text.h"
+
+#include <string.h>
+
+#define PAGE_SIZE_RUNS 100
+
+char *gb_run_target(const char *run_id, const char *rest)
+{
+    return gb_format("/v1/runs/%s/%s", run_id, rest);
+}
+
+char *gb_run_file_target(const char *run_id, const char *path)
+{
+    GB_AUTO_FREE char *escaped = gb_escape_name(path);
+    GB_AUTO_BUFFER rest = {0};
+    gb_buffer_append_text(&rest, "files");
+    for (char *names = escaped, *name; (name = strsep(&names, "/"));) {
+        gb_buffer_append_text(&rest, "/");
+        gb_append_url_encoded(&rest, name);
+    }
+    return gb_run_target(run_id, rest.data);
+}
+
+bool gb_run_id(const json_t *run, char id[GB_ID_SIZE], gb_error *err)
+{
+    const char *given = gb_json_string(json_object_get(run, "run_id"));
+    if (!gb_is_id(given))
+        return GB_FAIL(err, GB_INTERNAL, "the server described a run without a valid run_id");
+    return gb_set_string(id, GB_ID_SIZE, given);
+}
+
+bool gb_run_act(gb_client *client, const char *run_id, const char *action, gb_error *err)
+{
+    GB_AUTO_FREE char *target = gb_run_target(run_id, action);
+    return gb_client_post(client, target, NULL, NULL, err);
+}
+
+static void add_parameter(gb_buffer *target, const char *name, const char *value)
+{
+    if (!value)
+        return;
+    gb_buffer_printf(target, "&%s=", name);
+    gb_append_url_encoded(target, value);
+}
+
+bool gb_runs_list(gb_client *client, bool with_ended, const char *label, json_t **runs,
+                  gb_error *err)
+{
+    json_auto_t *all = json_array();
+    json_auto_t *cursor = NULL;
+    do {
+        GB_AUTO_BUFFER target = {0};
+        gb_buffer_printf(&target, "/v1/runs?limit=%d", PAGE_SIZE_RUNS);
+        add_parameter(&target, "state", with_ended ? NULL : "active,suspended");
+        add_parameter(&target, "label", label);
+        add_parameter(&target, "cursor", gb_json_string(cursor));
+        json_auto_t *page = NULL;
+        if (!gb_client_get(client, target.data, &page, err))
+            return false;
+        if (json_array_extend(all, json_object_get(page, "runs")) != 0)
+            return GB_FAIL(err, GB_INTERNAL, "the server's reply holds no list of runs");
+        json_decref(cursor);
+        cursor = json_incref(json_object_get(page, "next_cursor"));
+    } while (gb_json_string(cursor));
+    *runs = GB_TAKE(all);
+    return true;
+}

@@ -1,0 +1,23 @@
+/* The API's routes for runs, as the verbs share them. */
+#ifndef GB_CLI_RUNS_H
+#define GB_CLI_RUNS_H
+
+#include "cli/client.h"
+
+/* "/v1/runs/RUN/REST", for free(). `run_id` has passed gb_is_id. */
+char *gb_run_target(const char *run_id, const char *rest);
+
+/* The target of a file in the run's workspace, for free(). `path` is any bytes. */
+char *gb_run_file_target(const char *run_id, const char *path);
+
+/* The id of a run as the server described it, checked and so safe to print. */
+bool gb_run_id(const json_t *run, char id[GB_ID_SIZE], gb_error *err);
+
+/* Posts "finish", "cancel" or the like. */
+bool gb_run_act(gb_client *client, const char *run_id, const char *action, gb_error *err);
+
+/* An array of all pages. `label` is KEY=VALUE or NULL. Ended runs come only `with_ended`. */
+bool gb_runs_list(gb_client *client, bool with_ended, const char *label, json_t **runs,
+                  gb_error *err);
+
+#endif
