@@ -1,35 +1,9 @@
 #include "config/suggest.h"
 
+#include "base/spelling.h"
+
 #include <ctype.h>
 #include <string.h>
-
-#define LENGTH_MAX 96
-#define UNLIKE SIZE_MAX
-
-static int fold(char letter)
-{
-    return letter == '-' || letter == ' ' ? '_' : tolower((unsigned char)letter);
-}
-
-/* Insertions, deletions, replacements and swaps of neighbours. */
-static size_t distance(const char *a, const char *b)
-{
-    size_t rows = strnlen(a, LENGTH_MAX), columns = strnlen(b, LENGTH_MAX);
-    size_t cost[LENGTH_MAX + 1][LENGTH_MAX + 1];
-    for (size_t i = 0; i <= rows; i++)
-        for (size_t j = 0; j <= columns; j++) {
-            if (i == 0 || j == 0) {
-                cost[i][j] = i + j;
-                continue;
-            }
-            size_t best = GB_MIN(cost[i - 1][j], cost[i][j - 1]) + 1;
-            best = GB_MIN(best, cost[i - 1][j - 1] + (fold(a[i - 1]) != fold(b[j - 1])));
-            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
-                best = GB_MIN(best, cost[i - 2][j - 2] + 1);
-            cost[i][j] = best;
-        }
-    return cost[rows][columns];
-}
 
 static const char *last_part(const char *name)
 {
@@ -37,37 +11,45 @@ static const char *last_part(const char *name)
     return dot ? dot + 1 : name;
 }
 
-/* Lower is likelier. The last part counts most, and the section breaks ties. A part that is only
- * shortened, as "memory" is for "memory_bytes", counts as two slips. */
-static size_t score(const char *name, const char *candidate)
+/* Every key, and every section above one. */
+static void list_names(const gb_key *keys, size_t count, gb_strings *names)
 {
-    const char *given = last_part(name), *known = last_part(candidate);
-    size_t slips = distance(given, known);
-    if (strlen(given) >= 3 && strcasestr(known, given))
-        slips = GB_MIN(slips, 2);
-    else if (slips > GB_MAX(strlen(known) / 3, 1))
-        return distance(name, candidate) <= 2 ? 0 : UNLIKE;
-    GB_AUTO_FREE char *given_section = gb_copy_bytes(name, (size_t)(given - name));
-    GB_AUTO_FREE char *known_section = gb_copy_bytes(candidate, (size_t)(known - candidate));
-    size_t moves = distance(given_section, known_section);
-    return (slips + (moves > 0 ? 2 : 0)) * LENGTH_MAX + moves;
+    for (size_t i = 0; i < count; i++) {
+        GB_AUTO_FREE char *name = gb_copy_string(keys[i].name);
+        for (char *end = strchr(name, '\0'); end; end = strrchr(name, '.')) {
+            *end = '\0';
+            if (!gb_strings_contain(names, name))
+                gb_strings_add(names, name);
+        }
+    }
+}
+
+/* Compares last parts, among the names that start with the first `shared` bytes of `name`. */
+static const char *nearest(const gb_strings *names, const char *name, size_t shared)
+{
+    GB_AUTO_FREE const char **parts = gb_alloc((names->count + 1) * sizeof *parts);
+    for (size_t i = 0, count = 0; i < names->count; i++)
+        if (strncmp(names->items[i], name, shared) == 0)
+            parts[count++] = last_part(names->items[i]);
+    const char *part = gb_nearest_word(last_part(name), parts);
+    for (size_t i = 0; i < names->count; i++)
+        if (last_part(names->items[i]) == part)
+            return names->items[i];
+    return NULL;
 }
 
 char *gb_suggest_key(const gb_key *keys, size_t count, const char *name)
 {
-    char *best = NULL;
-    size_t lowest = UNLIKE;
-    for (size_t i = 0; i < count; i++) {
-        GB_AUTO_FREE char *candidate = gb_copy_string(keys[i].name);
-        for (char *end = strchr(candidate, '\0'); end; end = strrchr(candidate, '.')) {
-            *end = '\0';
-            size_t likeness = score(name, candidate);
-            if (likeness < lowest) {
-                lowest = likeness;
-                free(best);
-                best = gb_copy_string(candidate);
-            }
-        }
-    }
-    return best;
+    GB_AUTO_FREE char *folded = gb_copy_string(name);
+    for (char *at = folded; *at; at++)
+        *at = (char)(*at == '-' || *at == ' ' ? '_' : tolower((unsigned char)*at));
+    GB_AUTO_STRINGS names = {0};
+    list_names(keys, count, &names);
+
+    const char *meant = nearest(&names, folded, (size_t)(last_part(folded) - folded));
+    if (!meant)
+        meant = gb_nearest_word(folded, gb_strings_vector(&names));
+    if (!meant)
+        meant = nearest(&names, folded, 0);
+    return meant ? gb_copy_string(meant) : NULL;
 }
