@@ -1,0 +1,133 @@
+/* Checks of what is installed: tools, our own programs, the image, and room for volumes. */
+#include "cli/host/checks.h"
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "cli/host/tool.h"
+#include "images/catalog.h"
+#include "process/spawn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <string.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#define OLDEST_RUNSC "20240701"
+
+static bool find_tool(const char *name, gb_buffer *found, gb_error *err)
+{
+    GB_AUTO_FREE char *path = gb_find_program(name);
+    if (!path)
+        return GB_FAIL(err, GB_CONFIGURATION, "%s is not installed", name);
+    gb_buffer_printf(found, "%s%s", found->length ? ", " : "", path);
+    return true;
+}
+
+/* Both gVisor's own versions and Debian's hold the date of the release. */
+static bool is_recent(const char *version)
+{
+    for (const char *at = version; *at; at++)
+        if (strspn(at, "0123456789") >= strlen(OLDEST_RUNSC))
+            return strncmp(at, OLDEST_RUNSC, strlen(OLDEST_RUNSC)) >= 0;
+    return false;
+}
+
+static bool check_runsc(gb_host_report *report, gb_error *err)
+{
+    static const char *const argv[] = {"runsc", "--version", NULL};
+    if (report->config && report->config->sandbox.mechanism != GB_MECHANISM_GVISOR) {
+        gb_buffer_append_text(&report->found, "not needed by this sandbox.mechanism");
+        return true;
+    }
+    GB_AUTO_BUFFER output = {0};
+    if (!find_tool("runsc", &report->found, err) ||
+        !gb_host_tool_run(&(gb_host_tool){.argv = argv, .output = &output}, err))
+        return false;
+    GB_AUTO_FREE char *version = gb_copy_bytes(output.data, strcspn(output.data, "\n"));
+    if (!is_recent(version))
+        return GB_FAIL(err, GB_CONFIGURATION, "%s says \"%s\", which is not July 2024 or later",
+                       report->found.data, version);
+    gb_buffer_printf(&report->found, ", %s", version);
+    return true;
+}
+
+static bool check_mke2fs(gb_host_report *report, gb_error *err)
+{
+    return find_tool("mke2fs", &report->found, err);
+}
+
+static bool check_image_tools(gb_host_report *report, gb_error *err)
+{
+    return find_tool("mmdebstrap", &report->found, err) &&
+           find_tool("mkfs.erofs", &report->found, err);
+}
+
+static bool check_programs(gb_host_report *report, gb_error *err)
+{
+    static const char *const programs[] = {
+        "glovebox-execd", "glovebox-worker", "glovebox-keeper", "glovebox-guest", "glovebox-anchor",
+    };
+    for (size_t i = 0; i < GB_COUNT(programs); i++) {
+        GB_AUTO_FREE char *path = gb_sibling_program(programs[i]);
+        if (access(path, X_OK) != 0)
+            return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot run %s", path);
+    }
+    GB_AUTO_FREE char *directory = gb_sibling_program("");
+    gb_buffer_append_text(&report->found, directory);
+    return true;
+}
+
+static bool check_image(gb_host_report *report, gb_error *err)
+{
+    const gb_sandbox_config *sandbox = &report->config->sandbox;
+    GB_AUTO_CLOSE int directory = open(sandbox->image_dir, O_PATH | O_CLOEXEC);
+    GB_AUTO_CLOSE int image = -1;
+    char digest[GB_IMAGE_DIGEST_SIZE], actual[GB_SHA256_SIZE];
+    if (!gb_image_resolve(directory, sandbox->image, digest, err) ||
+        !gb_image_open(directory, digest, &image, err))
+        return GB_WRAP(err, "%s", sandbox->image_dir);
+    if (!gb_sha256_fd(image, UINT64_MAX, actual, NULL) || !gb_ends_with(digest, actual))
+        return GB_FAIL(err, GB_CONFIGURATION,
+                       "the image \"%s\" is damaged: replace it with `glovebox image build %s`",
+                       sandbox->image, sandbox->image);
+    gb_buffer_printf(&report->found, "%s is %s", sandbox->image, digest);
+    return true;
+}
+
+static bool check_space(gb_host_report *report, gb_error *err)
+{
+    const char *state_dir = report->config->service.state_dir;
+    uint64_t workspace = report->config->sandbox.limits.workspace_bytes;
+    GB_AUTO_FREE char *copy = gb_copy_string(state_dir);
+    struct statvfs disk;
+    for (char *path = copy; statvfs(path, &disk) != 0; path = dirname(path))
+        if (errno != ENOENT)
+            return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot measure %s", state_dir);
+    uint64_t room = disk.f_bavail * disk.f_frsize;
+    GB_AUTO_FREE char *available = gb_format_size(room);
+    GB_AUTO_FREE char *needed = gb_format_size(workspace);
+    gb_buffer_printf(&report->found, "%s for %s", available, state_dir);
+    return room >= workspace ||
+           GB_FAIL(err, GB_CONFIGURATION, "%s is less than one full workspace of %s",
+                   report->found.data, needed);
+}
+
+const gb_host_check gb_installation_checks[] = {
+    {"runsc", check_runsc,
+     .remedy = "run scripts/setup, or `apt-get install runsc` (on Debian 12, from "
+               "bookworm-backports)"},
+    {"mke2fs", check_mke2fs, .remedy = "run `apt-get install e2fsprogs`"},
+    {"image tools", check_image_tools,
+     "to build images, run `apt-get install mmdebstrap erofs-utils`", .is_advice = true},
+    {"programs", check_programs,
+     .remedy = "run scripts/setup, and keep all of build/bin in one directory"},
+    {"image", check_image, .needs_config = true},
+    {"free space", check_space,
+     "make room, move state_dir, or lower sandbox.limits.workspace_bytes", .needs_config = true,
+     .is_advice = true},
+    {0},
+};

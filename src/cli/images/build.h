@@ -1,0 +1,14 @@
+/* Building an image from Debian packages, as root. It trusts Debian's archive, whose packages run
+ * their install scripts on this host, in a chroot. */
+#ifndef GB_CLI_IMAGES_BUILD_H
+#define GB_CLI_IMAGES_BUILD_H
+
+#include "base/strings.h"
+#include "images/catalog.h"
+
+/* Shows progress on stderr. It takes over the process's umask, its mount namespace and the signals
+ * that would end it, so that a failed or interrupted build leaves nothing behind. */
+bool gb_image_build(const char *image_dir, const char *name, const gb_strings *extra_packages,
+                    char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err);
+
+#endif

@@ -1,0 +1,17 @@
+/* What goes into an image: its Debian packages, and what makes a root of them fit for a sandbox. */
+#ifndef GB_CLI_IMAGES_RECIPE_H
+#define GB_CLI_IMAGES_RECIPE_H
+
+#include "base/buffer.h"
+#include "base/strings.h"
+
+#include <glovebox/error.h>
+
+/* The packages of the image `name`, joined by commas. Each of `extra` is a list of more. */
+bool gb_recipe_packages(const char *name, const gb_strings *extra, gb_buffer *packages,
+                        gb_error *err);
+
+/* A shell script to run inside the new root, where no link can lead to the host. For free(). */
+char *gb_recipe_script(void);
+
+#endif

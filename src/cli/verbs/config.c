@@ -1,0 +1,21 @@
+/* glovebox config check */
+#include "config/config.h"
+#include "cli/verb.h"
+
+#include <stdio.h>
+
+static bool check(gb_invocation *invocation, gb_error *err)
+{
+    GB_AUTO(gb_config) *config = NULL;
+    if (!gb_config_load(invocation->operands[0], NULL, &config, err))
+        return false;
+    printf("%s is valid\n", config->file);
+    return true;
+}
+
+static const gb_action actions[] = {
+    {"check", "FILE", "Check a configuration file, as a server would at start-up",
+     .operands_min = 1, .operands_max = 1, .run = check},
+};
+
+const gb_verb gb_verb_config = {actions, GB_COUNT(actions)};

@@ -1,0 +1,107 @@
+/* glovebox image build | list | rm */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "cli/images/build.h"
+#include "cli/images/store.h"
+#include "cli/verb.h"
+#include "config/config.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+typedef struct image_options {
+    const char *config;
+    gb_strings with;
+} image_options;
+
+/* Leaves -1 if no image has ever been installed. */
+static bool open_images(const gb_invocation *invocation, int *directory, gb_error *err)
+{
+    const image_options *options = invocation->options;
+    GB_AUTO(gb_config) *config = NULL;
+    if (!gb_config_load(options->config, NULL, &config, err))
+        return false;
+    *directory = open(config->sandbox.image_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return *directory >= 0 || errno == ENOENT ||
+           GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot open sandbox.image_dir %s",
+                         config->sandbox.image_dir);
+}
+
+static bool build(gb_invocation *invocation, gb_error *err)
+{
+    const image_options *options = invocation->options;
+    const char *name = invocation->operands[0];
+    GB_AUTO(gb_config) *config = NULL;
+    if (!gb_config_load(options->config, NULL, &config, err))
+        return false;
+    char earlier[GB_IMAGE_DIGEST_SIZE], digest[GB_IMAGE_DIGEST_SIZE];
+    GB_AUTO_CLOSE int directory = open(config->sandbox.image_dir, O_PATH | O_CLOEXEC);
+    bool replaces = gb_image_resolve(directory, name, earlier, err);
+    if (!gb_image_build(config->sandbox.image_dir, name, &options->with, digest, err))
+        return false;
+    if (replaces)
+        fprintf(stderr, "The earlier image stays until `glovebox image rm %s`.\n", earlier);
+    printf("%s %s\n", name, digest);
+    return true;
+}
+
+static void print_image(int directory, const gb_strings *entries, const char *file)
+{
+    char digest[GB_IMAGE_DIGEST_SIZE], built[GB_TIMESTAMP_SIZE];
+    struct stat status;
+    if (!gb_image_file_digest(file, digest) || fstatat(directory, file, &status, 0) != 0)
+        return;
+    GB_AUTO_STRINGS names = {0};
+    gb_image_names(directory, entries, digest, &names);
+    if (names.count == 0)
+        gb_strings_add(&names, "-");
+    GB_AUTO_FREE char *size = gb_format_size((uint64_t)status.st_size);
+    gb_timestamp(status.st_mtime * 1000, built);
+    for (size_t i = 0; i < names.count; i++)
+        printf("%-16s %10s  %.10s  %s\n", names.items[i], size, built, digest);
+}
+
+static bool list(gb_invocation *invocation, gb_error *err)
+{
+    GB_AUTO_CLOSE int directory = -1;
+    GB_AUTO_STRINGS entries = {0};
+    if (!open_images(invocation, &directory, err) ||
+        (directory >= 0 && !gb_image_entries(directory, &entries, err)))
+        return false;
+    printf("%-16s %10s  %-10s  %s\n", "NAME", "SIZE", "BUILT", "DIGEST");
+    for (size_t i = 0; i < entries.count; i++)
+        print_image(directory, &entries, entries.items[i]);
+    return true;
+}
+
+static bool remove_one(gb_invocation *invocation, gb_error *err)
+{
+    GB_AUTO_CLOSE int directory = -1;
+    if (!open_images(invocation, &directory, err))
+        return false;
+    if (directory < 0)
+        return GB_FAIL(err, GB_NOT_FOUND, "there is no image installed");
+    return gb_image_remove(directory, invocation->operands[0], err);
+}
+
+/* Only `build` takes more than the first. */
+static const gb_option options[] = {
+    {"config", GB_OPTION_TEXT, offsetof(image_options, config), "FILE",
+     .help = "the configuration that names the image directory"},
+    {"with", GB_OPTION_STRINGS, offsetof(image_options, with), "PKG,...",
+     .help = "Debian packages to add"},
+};
+
+static const gb_action actions[] = {
+    {"build", "NAME", "Build an image from Debian packages; `data` adds pandas and matplotlib",
+     options, GB_COUNT(options), sizeof(image_options), 1, 1, .run = build},
+    {"list", NULL, "List the installed images", options, 1, sizeof(image_options), .run = list},
+    {"rm", "NAME|DIGEST", "Remove an image that no sandbox uses", options, 1, sizeof(image_options),
+     1, 1, .run = remove_one},
+};
+
+const gb_verb gb_verb_image = {actions, GB_COUNT(actions)};
