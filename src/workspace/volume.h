@@ -29,7 +29,8 @@ void gb_volume_absorb(gb_workspace *volume);
 /* Fills the result's files_changed fields with at most `limit` changes since the last call. */
 bool gb_volume_changes(gb_workspace *volume, size_t limit, gb_result *result, gb_error *err);
 
-/* Resolves a checked path that must be a directory. GB_TOOL_VALIDATION, with its name, if not. */
+/* Resolves a checked path that must be a directory, to one that is relative to the root.
+ * GB_TOOL_VALIDATION, with its name, if it is not one. */
 bool gb_volume_find_directory(gb_workspace *volume, const char *path, char resolved[GB_PATH_SIZE],
                               gb_error *err);
 

@@ -1,0 +1,1 @@
+gb_module(workspace PUBLIC_API USES ports)
