@@ -48,4 +48,12 @@ typedef struct gb_egress_decision {
 /* Reads HOST:PORT, such as "*.example.com:443". Fails with GB_CONFIGURATION and the right form. */
 GB_API bool gb_destination_parse(const char *text, gb_destination *destination, gb_error *err);
 
+/* What a sandbox would be told under the gb_grant bits. It looks up an allowed name, for at most
+ * 20 seconds, and connects to nothing. */
+GB_API gb_egress_decision gb_egress_check(const gb_egress_policy *policy, unsigned grant,
+                                          const char *host, uint16_t port);
+
+/* Whether `text` is an IPv4 or IPv6 address that is off the denylist. It uses no network. */
+GB_API bool gb_egress_address_allowed(const char *text);
+
 #endif

@@ -1,9 +1,202 @@
 #include "config/key.h"
 
+#include "base/id.h"
+#include "egress/head.h"
+#include "egress/names.h"
+#include "egress/policy.h"
+
+#include <string.h>
+
+#define CREDENTIALS_MAX 256
+#define DESTINATION_FORM "- {host: api.example.com, ports: [443]}"
+#define CREDENTIAL_FORM                                                                            \
+    "- {name: billing, secret_file: billing.key, header: Authorization, scheme: Bearer, "          \
+    "tenants: [acme], hosts: [api.example.com]}"
+
+const char *const gb_permission_names[] = {"deny", "ask", "allow", NULL};
+
+static bool is_list_of_mappings(const gb_config *config, const gb_node *node, const char *form,
+                                gb_error *err)
+{
+    const gb_node *wrong = node->kind == GB_NODE_SEQUENCE ? NULL : node;
+    for (size_t i = 0; !wrong && i < node->count; i++)
+        if (node->children[i].kind != GB_NODE_MAPPING)
+            wrong = &node->children[i];
+    return !wrong || gb_config_fail(config, wrong->line, err,
+                                    "expected a list whose entries look like: %s", form);
+}
+
+/* A list, or one value in its place. */
+static const gb_node *items_of(const gb_node *node, size_t *count)
+{
+    *count = node->kind == GB_NODE_SEQUENCE ? node->count : 1;
+    return node->kind == GB_NODE_SEQUENCE ? node->children : node;
+}
+
+static bool read_host(const gb_config *config, const gb_node *node, void *field, gb_error *err)
+{
+    if (node->kind != GB_NODE_SCALAR)
+        return gb_config_fail(
+            config, node->line, err,
+            "a host is one name, such as api.example.com, and no list or address");
+    return gb_pattern_read(node->text, field, err) ||
+           gb_config_fail(config, node->line, err, "%s", err->message);
+}
+
+static bool keep_node(const gb_config *config, const gb_node *node, void *field, gb_error *err)
+{
+    (void)config, (void)err;
+    *(const gb_node **)field = node;
+    return true;
+}
+
+static bool read_destination(const gb_config *config, const gb_node *node,
+                             gb_destination_list *list, gb_error *err)
+{
+    struct entry {
+        gb_destination destination;
+        const gb_node *ports;
+    } entry = {0};
+    static const gb_key entry_keys[] = {
+        {"host", GB_KEY_CUSTOM, offsetof(struct entry, destination.host), .parse = read_host},
+        {"ports", GB_KEY_CUSTOM, offsetof(struct entry, ports), .parse = keep_node},
+    };
+    if (!gb_config_read_mapping(config, node, entry_keys, GB_COUNT(entry_keys), &entry, err))
+        return false;
+    size_t count = 0;
+    const gb_node *ports = entry.ports ? items_of(entry.ports, &count) : NULL;
+    if (!entry.destination.host[0] || count == 0)
+        return gb_config_fail(config, node->line, err,
+                              "a destination needs a host and its ports, as in: " DESTINATION_FORM);
+    for (const gb_node *port = ports; port < ports + count; port++) {
+        if (port->kind != GB_NODE_SCALAR ||
+            !gb_port_read(port->text, strlen(port->text), &entry.destination.port))
+            return gb_config_fail(config, port->line, err,
+                                  "each port is a number from 1 to 65535, with no range or "
+                                  "wildcard, as in: ports: [80, 443]");
+        gb_destination_list_add(list, &entry.destination);
+        if (list->count > GB_DESTINATIONS_MAX)
+            return gb_config_fail(config, port->line, err,
+                                  "a list holds at most %d pairs of a host and a port: a wildcard "
+                                  "can stand for several hosts",
+                                  GB_DESTINATIONS_MAX);
+    }
+    return true;
+}
+
+static bool read_destinations(const gb_config *config, const gb_node *node, void *field,
+                              gb_error *err)
+{
+    bool ok = is_list_of_mappings(config, node, DESTINATION_FORM, err);
+    for (size_t i = 0; ok && i < node->count; i++)
+        ok = read_destination(config, &node->children[i], field, err);
+    return ok;
+}
+
+static void release_destinations(void *field)
+{
+    gb_destination_list_release(field);
+}
+
+static bool read_hosts(const gb_config *config, const gb_node *node, void *field, gb_error *err)
+{
+    size_t count;
+    const gb_node *hosts = items_of(node, &count);
+    for (size_t i = 0; i < count; i++) {
+        char pattern[GB_HOST_SIZE];
+        if (!read_host(config, &hosts[i], pattern, err))
+            return false;
+        gb_strings_add(field, pattern);
+    }
+    return true;
+}
+
+static void release_hosts(void *field)
+{
+    gb_strings_release(field);
+}
+
+#define BINDING(member) .offset = offsetof(gb_credential_binding, member)
+
+static const gb_key binding_keys[] = {
+    {"name", GB_KEY_TEXT, BINDING(name)},
+    {"secret_file", GB_KEY_PATH, BINDING(secret_file)},
+    {"header", GB_KEY_TEXT, BINDING(header), .initial = "Authorization"},
+    {"scheme", GB_KEY_TEXT, BINDING(scheme)},
+    {"tenants", GB_KEY_STRINGS, BINDING(tenants)},
+    {"hosts", GB_KEY_CUSTOM, BINDING(hosts), .parse = read_hosts, .release = release_hosts},
+};
+
+static const char *fault_of_last(const gb_credential_bindings *bindings)
+{
+    const gb_credential_binding *last = &bindings->items[bindings->count - 1];
+    if (!last->name || !last->secret_file || !last->tenants.count || !last->hosts.count)
+        return "needs a name, a secret_file, tenants and hosts, as in: " CREDENTIAL_FORM;
+    if (!gb_is_id(last->name))
+        return "has a name of at most 63 letters, digits, _ and -";
+    if (!gb_is_http_token(last->header, strlen(last->header)) || gb_is_transfer_field(last->header))
+        return "goes in a header such as Authorization or X-Api-Key, written without a colon";
+    if (last->scheme && !gb_is_http_token(last->scheme, strlen(last->scheme)))
+        return "has one word as its scheme, such as Bearer";
+    for (size_t i = 0; i < last->tenants.count; i++)
+        if (!gb_is_tenant(last->tenants.items[i]) && strcmp(last->tenants.items[i], "*") != 0)
+            return "lists tenants that match [a-z0-9][a-z0-9_-]{0,62}, or \"*\" for all";
+    for (const gb_credential_binding *other = bindings->items; other < last; other++)
+        if (strcmp(other->name, last->name) == 0)
+            return "has the name of an earlier one: rename either";
+    return NULL;
+}
+
+static bool read_credentials(const gb_config *config, const gb_node *node, void *field,
+                             gb_error *err)
+{
+    gb_credential_bindings *bindings = field;
+    if (!is_list_of_mappings(config, node, CREDENTIAL_FORM, err))
+        return false;
+    if (node->count > CREDENTIALS_MAX)
+        return gb_config_fail(config, node->line, err, "list at most %d credentials",
+                              CREDENTIALS_MAX);
+    bindings->items = gb_alloc(node->count * sizeof *bindings->items);
+    for (const gb_node *entry = node->children; bindings->count < node->count; entry++) {
+        if (!gb_config_read_mapping(config, entry, binding_keys, GB_COUNT(binding_keys),
+                                    &bindings->items[bindings->count++], err))
+            return false;
+        const char *fault = fault_of_last(bindings);
+        if (fault)
+            return gb_config_fail(config, entry->line, err, "a credential %s", fault);
+    }
+    return true;
+}
+
+static void release_credentials(void *field)
+{
+    gb_credential_bindings *bindings = field;
+    while (bindings->count > 0)
+        gb_config_release_fields(binding_keys, GB_COUNT(binding_keys),
+                                 &bindings->items[--bindings->count]);
+    free(GB_TAKE(bindings->items));
+}
+
 static const char *const modes[] = {"deny", "allowlist", NULL};
 
 static const gb_key keys[] = {
     {"egress.mode", GB_KEY_CHOICE, GB_FIELD(egress.policy.mode), "deny", .choices = modes},
+    {"egress.destinations", GB_KEY_CUSTOM, GB_FIELD(egress.policy.destinations),
+     .parse = read_destinations, .release = release_destinations},
+    {"egress.package_destinations", GB_KEY_CUSTOM, GB_FIELD(egress.policy.package_destinations),
+     .parse = read_destinations, .release = release_destinations},
+    {"egress.fetch_timeout_seconds", GB_KEY_NUMBER, GB_FIELD(egress.fetch_timeout_seconds), "120",
+     .minimum = 1, .maximum = 1800},
+    {"egress.fetch_max_bytes", GB_KEY_SIZE, GB_FIELD(egress.fetch_max_bytes), "128MiB",
+     .minimum = 1},
+    {"policy.sandbox_network", GB_KEY_CHOICE, GB_FIELD(egress.sandbox_network), "ask",
+     .choices = gb_permission_names},
+    {"policy.package_install", GB_KEY_CHOICE, GB_FIELD(egress.package_install), "deny",
+     .choices = gb_permission_names},
+    {"policy.approval_seconds", GB_KEY_NUMBER, GB_FIELD(egress.approval_seconds), "3600",
+     .minimum = 1, .maximum = 30 * 24 * 3600},
+    {"credentials", GB_KEY_CUSTOM, GB_FIELD(egress.credentials), .parse = read_credentials,
+     .release = release_credentials},
 };
 
 const gb_section gb_egress_section = {keys, GB_COUNT(keys), NULL};

@@ -2,10 +2,39 @@
 #ifndef GB_CONFIG_SECTIONS_EGRESS_H
 #define GB_CONFIG_SECTIONS_EGRESS_H
 
+#include "base/strings.h"
+
 #include <glovebox/egress.h>
+
+typedef enum gb_permission {
+    GB_PERMISSION_DENY,
+    GB_PERMISSION_ASK,
+    GB_PERMISSION_ALLOW,
+} gb_permission;
+
+extern const char *const gb_permission_names[];
+
+/* Where one secret may be sent, and by whom. */
+typedef struct gb_credential_binding {
+    char *name;
+    char *secret_file;
+    char *header;
+    char *scheme;       /* such as "Bearer", which goes before the secret; or NULL */
+    gb_strings tenants; /* "*" stands for all */
+    gb_strings hosts;   /* from gb_pattern_read */
+} gb_credential_binding;
+
+typedef struct gb_credential_bindings {
+    gb_credential_binding *items;
+    size_t count;
+} gb_credential_bindings;
 
 typedef struct gb_egress_config {
     gb_egress_policy policy;
+    gb_permission sandbox_network, package_install;
+    uint64_t approval_seconds;
+    uint64_t fetch_timeout_seconds, fetch_max_bytes;
+    gb_credential_bindings credentials;
 } gb_egress_config;
 
 #endif

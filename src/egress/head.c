@@ -1,0 +1,187 @@
+#include "egress/head.h"
+
+#include "egress/names.h"
+
+#include <string.h>
+
+#define HTTP_PORT 80
+#define SCHEME "http://"
+#define CLOSING_FIELDS "Connection: close\r\n\r\n"
+
+typedef struct text {
+    const char *data;
+    size_t length;
+} text;
+
+#define SHOWN(part) (int)(part).length, (part).data
+
+/* Takes what comes before `separator`, and drops that. Takes all if there is none. */
+static text take_until(text *from, char separator)
+{
+    const char *end = memchr(from->data, separator, from->length);
+    text part = {from->data, end ? (size_t)(end - from->data) : from->length};
+    size_t used = part.length + (end != NULL);
+    *from = (text){from->data + used, from->length - used};
+    return part;
+}
+
+static text take_line(text *from)
+{
+    text line = take_until(from, '\n');
+    line.length -= line.length > 0 && line.data[line.length - 1] == '\r';
+    return line;
+}
+
+static text trimmed(text part)
+{
+    while (part.length && (part.data[0] == ' ' || part.data[0] == '\t'))
+        part = (text){part.data + 1, part.length - 1};
+    while (part.length && (part.data[part.length - 1] == ' ' || part.data[part.length - 1] == '\t'))
+        part.length--;
+    return part;
+}
+
+static bool starts(text part, const char *word)
+{
+    return part.length >= strlen(word) && strncasecmp(part.data, word, strlen(word)) == 0;
+}
+
+static bool is(text part, const char *word)
+{
+    return part.length == strlen(word) && starts(part, word);
+}
+
+bool gb_is_http_token(const char *data, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (data[i] <= ' ' || data[i] > '~' || strchr("\"(),/:;<=>?@[\\]{}", data[i]))
+            return false;
+    return length > 0;
+}
+
+bool gb_is_http_value(const char *data, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        if (((unsigned char)data[i] < ' ' && data[i] != '\t') || data[i] == '\x7f')
+            return false;
+    return true;
+}
+
+size_t gb_head_length(const gb_buffer *received)
+{
+    text rest = {received->data, GB_MIN(received->length, GB_HEAD_BYTES_MAX)};
+    while (rest.length)
+        if (take_line(&rest).length == 0 && rest.data[-1] == '\n')
+            return (size_t)(rest.data - received->data);
+    return 0;
+}
+
+static bool read_authority(text authority, gb_proxy_request *request)
+{
+    size_t host_length;
+    if (!gb_authority_split(authority.data, authority.length, &host_length, &request->port))
+        return false;
+    gb_host_read(authority.data, host_length, request->host);
+    return request->port != 0;
+}
+
+static bool read_request_line(text line, gb_proxy_request *request, gb_buffer *forward)
+{
+    if (!gb_is_http_value(line.data, line.length) || memchr(line.data, '\t', line.length))
+        return false;
+    text method = take_until(&line, ' '), target = take_until(&line, ' '), version = line;
+    if (!gb_is_http_token(method.data, method.length) ||
+        !(is(version, "HTTP/1.1") || is(version, "HTTP/1.0")))
+        return false;
+    request->tunnel = is(method, "CONNECT");
+    if (request->tunnel)
+        return read_authority(target, request);
+    if (!starts(target, SCHEME))
+        return false;
+    text authority = {target.data + strlen(SCHEME), 0};
+    size_t rest = target.length - strlen(SCHEME);
+    while (authority.length < rest && !strchr("/?#", authority.data[authority.length]))
+        authority.length++;
+    text path = {authority.data + authority.length, rest - authority.length};
+    path = take_until(&path, '#');
+    /* Some clients leave a URL's user and password in, beside the field that carries them. */
+    while (memchr(authority.data, '@', authority.length))
+        take_until(&authority, '@');
+    request->port = HTTP_PORT;
+    gb_buffer_printf(forward, "%.*s %s%.*s %.*s\r\nHost: %.*s\r\n", SHOWN(method),
+                     starts(path, "/") ? "" : "/", SHOWN(path), SHOWN(version), SHOWN(authority));
+    return read_authority(authority, request);
+}
+
+static bool read_length(text digits, uint64_t *length)
+{
+    for (size_t i = 0; i < digits.length; i++) {
+        if (digits.data[i] < '0' || digits.data[i] > '9')
+            return false;
+        *length = *length * 10 + (uint64_t)(digits.data[i] - '0');
+    }
+    return digits.length > 0 && digits.length < 19;
+}
+
+static bool is_for_one_hop(text name)
+{
+    return is(name, "Connection") || is(name, "Keep-Alive") || is(name, "Upgrade") ||
+           starts(name, "Proxy-");
+}
+
+bool gb_is_transfer_field(const char *name)
+{
+    text field = {name, strlen(name)};
+    return is_for_one_hop(field) || is(field, "Host") || is(field, "Content-Length") ||
+           is(field, "Transfer-Encoding");
+}
+
+bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *request,
+                           gb_buffer *forward)
+{
+    text rest = {head, length};
+    *request = (gb_proxy_request){0};
+    if (!read_request_line(take_line(&rest), request, forward))
+        return false;
+    unsigned framings = 0;
+    for (text line; (line = take_line(&rest)).length > 0;) {
+        bool has_colon = memchr(line.data, ':', line.length);
+        text name = take_until(&line, ':'), value = trimmed(line);
+        if (!has_colon || !gb_is_http_token(name.data, name.length) ||
+            !gb_is_http_value(value.data, value.length))
+            return false;
+        bool sized = is(name, "Content-Length"), coded = is(name, "Transfer-Encoding");
+        framings += sized || coded;
+        request->chunked |= coded;
+        if (framings > 1 || (sized && !read_length(value, &request->content_length)) ||
+            (coded && !is(value, "chunked")))
+            return false;
+        if (!request->tunnel && !is_for_one_hop(name) && !is(name, "Host"))
+            gb_buffer_printf(forward, "%.*s: %.*s\r\n", SHOWN(name), SHOWN(value));
+    }
+    if (!request->tunnel)
+        gb_buffer_append_text(forward, CLOSING_FIELDS);
+    return true;
+}
+
+gb_screening gb_screen_reply(void *unused, gb_buffer *held, gb_buffer *cleared)
+{
+    (void)unused;
+    for (size_t length; (length = gb_head_length(held)) > 0;) {
+        text rest = {held->data, length}, status = rest;
+        take_until(&status, ' ');
+        bool interim = starts(status, "1");
+        for (text line; (line = take_line(&rest)).length > 0;) {
+            text field = line;
+            if (is_for_one_hop(take_until(&field, ':')))
+                continue;
+            gb_buffer_append(cleared, line.data, line.length);
+            gb_buffer_append_text(cleared, "\r\n");
+        }
+        gb_buffer_append_text(cleared, interim ? "\r\n" : CLOSING_FIELDS);
+        gb_buffer_consume(held, length);
+        if (!interim)
+            return GB_SCREEN_OPAQUE;
+    }
+    return held->length < GB_HEAD_BYTES_MAX ? GB_SCREEN_MORE : GB_SCREEN_OPAQUE;
+}

@@ -1,0 +1,40 @@
+/* A strict reader of HTTP/1.x heads. A request's comes from the sandbox, and a reply's from a host
+ * that is allowed but not trusted. */
+#ifndef GB_EGRESS_HEAD_H
+#define GB_EGRESS_HEAD_H
+
+#include "egress/screen.h"
+
+#include <glovebox/egress.h>
+
+#define GB_HEAD_BYTES_MAX (64 * 1024)
+
+typedef struct gb_proxy_request {
+    bool tunnel;
+    char host[GB_HOST_SIZE]; /* from gb_host_read, so not always a name */
+    uint16_t port;
+    bool chunked;
+    uint64_t content_length;
+} gb_proxy_request;
+
+/* The length of the head at the front, with its empty line, or 0 if that has not come within
+ * GB_HEAD_BYTES_MAX. */
+size_t gb_head_length(const gb_buffer *received);
+
+/* Reads a whole head. For a plain request, `forward` gets the head to send on: its Host is the
+ * URL's, it asks the server to close, and it lacks the fields that were meant for the proxy. */
+bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *request,
+                           gb_buffer *forward);
+
+/* A screen for the reply to a plain request, which tells the client not to reuse the connection. */
+gb_screening gb_screen_reply(void *unused, gb_buffer *held, gb_buffer *cleared);
+
+/* Whether the bytes are a method, or a field's name, and whether they can be a field's value. */
+bool gb_is_http_token(const char *data, size_t length);
+bool gb_is_http_value(const char *data, size_t length);
+
+/* Whether a field says where a request goes or where it ends, so that only its sender may set it.
+ */
+bool gb_is_transfer_field(const char *name);
+
+#endif

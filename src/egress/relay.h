@@ -1,0 +1,29 @@
+/* Copying between two sockets, in both directions, with bounded memory. The end of one direction
+ * is passed on and leaves the other running. */
+#ifndef GB_EGRESS_RELAY_H
+#define GB_EGRESS_RELAY_H
+
+#include "egress/screen.h"
+
+#include <glovebox/cancel.h>
+
+/* One direction between non-blocking sockets. The buffers may start with bytes in them. */
+typedef struct gb_flow {
+    int from, to;
+    gb_screen screen; /* all zero for none */
+    gb_buffer held, cleared;
+    bool sealed;  /* whatever else comes is dropped */
+    bool drained; /* nothing else will be cleared */
+    bool finished;
+} gb_flow;
+
+void gb_flow_release(gb_flow *flow);
+
+/* Runs until both directions have ended, the token fires, or nothing has moved for half an hour.
+ * False if a screen refused. */
+bool gb_relay(gb_flow *outward, gb_flow *inward, const gb_cancel *cancel);
+
+/* Appends what has come, and says whether more may. */
+bool gb_receive_some(int socket, gb_buffer *buffer);
+
+#endif

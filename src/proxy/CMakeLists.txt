@@ -1,0 +1,2 @@
+gb_module(proxy USES confine egress)
+gb_program(glovebox-proxy proxy)

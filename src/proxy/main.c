@@ -1,0 +1,56 @@
+/* glovebox-proxy UID: one sandbox's way out. The executor starts it; see egress/control.h. */
+#include "base/error.h"
+#include "base/log.h"
+#include "base/memory.h"
+#include "confine/filter.h"
+#include "confine/identity.h"
+#include "egress/control.h"
+#include "proxy/orders.h"
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+/* Sockets, and what the system's resolver needs to load its modules and read its files. */
+// clang-format off
+static const int calls[] = {
+    SCMP_SYS(socket), SCMP_SYS(connect), SCMP_SYS(setsockopt), SCMP_SYS(getsockopt),
+    SCMP_SYS(getsockname), SCMP_SYS(sendmmsg), SCMP_SYS(bind), SCMP_SYS(ioctl), SCMP_SYS(uname),
+    SCMP_SYS(openat), SCMP_SYS(pread64), SCMP_SYS(epoll_create1), SCMP_SYS(epoll_ctl),
+    SCMP_SYS(epoll_wait), SCMP_SYS(epoll_pwait), SCMP_SYS(timerfd_create),
+    SCMP_SYS(timerfd_settime), SCMP_SYS(getuid), SCMP_SYS(geteuid), SCMP_SYS(getgid),
+    SCMP_SYS(getegid),
+};
+// clang-format on
+
+static bool read_uid(int argc, char **argv, uid_t *uid, gb_error *err)
+{
+    char *end = NULL;
+    unsigned long long number = argc == 2 ? strtoull(argv[1], &end, 10) : 0;
+    if (number == 0 || number >= UINT32_MAX || *end)
+        return GB_FAIL(err, GB_CONFIGURATION,
+                       "usage: glovebox-proxy UID. The executor starts this program itself");
+    *uid = (uid_t)number;
+    return true;
+}
+
+static bool confine(uid_t uid, gb_error *err)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) != 0 ||
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) != 0 ||
+        chdir("/") != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare the process");
+    return gb_become(uid, uid, err) && gb_filter_allow_only(calls, GB_COUNT(calls), err);
+}
+
+int main(int argc, char **argv)
+{
+    gb_error err;
+    uid_t uid;
+    bool ok = read_uid(argc, argv, &uid, &err) && confine(uid, &err) &&
+              gb_proxy_follow_orders(GB_PROXY_CONTROL_FD, &err);
+    if (!ok)
+        GB_LOG(GB_ERROR, "proxy.failed", GB_TEXT("error", err.message));
+    /* Lookups may still be running, and exit handlers would pull libc from under them. */
+    _exit(!ok);
+}

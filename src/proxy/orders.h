@@ -1,0 +1,11 @@
+/* The work of glovebox-proxy: it follows its keeper's orders, as egress/control.h defines them.
+ * The process is unprivileged, filtered, and holds no workspace and no secret. */
+#ifndef GB_PROXY_ORDERS_H
+#define GB_PROXY_ORDERS_H
+
+#include <glovebox/error.h>
+
+/* Returns true when the keeper has gone. */
+bool gb_proxy_follow_orders(int control, gb_error *err);
+
+#endif

@@ -1,0 +1,101 @@
+"""Stands in for the keeper of one glovebox-proxy, inside the sealed network."""
+
+import contextlib
+import queue
+import socket
+import struct
+import subprocess
+from collections import namedtuple
+
+from .build import BUILD
+from .sealed_hosts import in_background
+
+UID = 1879000000
+DESTINATION, OPEN, CONNECTION, CLOSE = range(1, 5)
+ORDER = struct.Struct("I256sH2x")
+REPORT = struct.Struct("I4x256sH46s?32sq")
+Decision = namedtuple("Decision", "host port address allowed reason")
+
+
+def read_all(client):
+    with client.makefile("rb") as stream:
+        return stream.read()
+
+
+class Keeper:
+    def __init__(self, network):
+        self.network, self.reports = network, queue.Queue()
+        self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self.process = subprocess.Popen(
+                [*network.prefix, "sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh",
+                 BUILD / "bin" / "glovebox-proxy", str(UID)], stdin=theirs)
+        self.reader = in_background(self.read_reports)
+
+    def read_reports(self):
+        while message := self.control.recv(4096):
+            kind, *fields, _ = REPORT.unpack(message)
+            values = [field.split(b"\0")[0].decode() if isinstance(field, bytes) else field
+                      for field in fields]
+            self.reports.put(Decision(*values) if kind == 1 else None)
+
+    def order(self, kind, host="", port=0, descriptors=()):
+        socket.send_fds(self.control, [ORDER.pack(kind, host.encode(), port)], descriptors)
+
+    def open(self, destinations):
+        for entry in destinations:
+            for port in entry["ports"]:
+                self.order(DESTINATION, entry["host"], port)
+        self.order(OPEN)
+
+    def close_grant(self):
+        """Returns the decisions that came before the acknowledgement."""
+        self.order(CLOSE)
+        return list(iter(lambda: self.reports.get(timeout=30), None))
+
+    def connect(self):
+        ours, theirs = socket.socketpair()
+        with theirs:
+            self.order(CONNECTION, descriptors=[theirs.fileno()])
+        ours.settimeout(30)
+        return ours
+
+    def exchange(self, request):
+        with self.connect() as client:
+            with contextlib.suppress(BrokenPipeError):
+                client.sendall(request)
+            return read_all(client)
+
+    def tunnel(self, target):
+        client = self.connect()
+        client.sendall(f"CONNECT {target} HTTP/1.1\r\n\r\n".encode())
+        established = b"HTTP/1.1 200 Connection established\r\n\r\n"
+        head = b""
+        while len(head) < len(established) and (more := client.recv(len(established) - len(head))):
+            head += more
+        assert head == established
+        return client
+
+    def curl(self, *arguments):
+        """Runs curl inside, with a loopback port that leads to the proxy."""
+        def hand_over():
+            while True:
+                with listener.accept()[0] as client:
+                    self.order(CONNECTION, descriptors=[client.fileno()])
+        with self.network.new_socket("127.0.0.1") as listener:
+            listener.bind(("127.0.0.1", 0))
+            listener.listen()
+            acceptor = in_background(hand_over)
+            try:
+                return self.network.run("curl", "-q", "-sS", "--proxy",
+                                        f"127.0.0.1:{listener.getsockname()[1]}", *arguments)
+            finally:
+                listener.shutdown(socket.SHUT_RDWR)
+                acceptor.join()
+
+    def close(self):
+        """Hangs up, and returns the proxy's exit status."""
+        with self.control:
+            self.control.shutdown(socket.SHUT_RDWR)
+            self.reader.join()
+        return self.process.wait(30)
