@@ -68,10 +68,11 @@ static void the_matcher_agrees_with_regular_expressions(void **state)
         for (int i = 0; i < 300; i++) {
             GB_AUTO_BUFFER host = {0};
             append_labels(&host, seed, 1 + below(seed, 4), true);
+            GB_AUTO_FREE char *asked = gb_buffer_take(&host);
             uint16_t port = below(seed, 4) ? 443 : (uint16_t)below(seed, 3);
-            bool expected = port == 443 && regexec(&oracle, host.data, 0, NULL, 0) == 0;
-            if ((match(LIST(entry), host.data, port) == GB_REASON_ALLOWED) != expected)
-                fail_msg("%s against %s:%u should be %d", entry.host, host.data, port, expected);
+            bool expected = port == 443 && regexec(&oracle, asked, 0, NULL, 0) == 0;
+            if ((match(LIST(entry), asked, port) == GB_REASON_ALLOWED) != expected)
+                fail_msg("%s against %s:%u should be %d", entry.host, asked, port, expected);
             matches += expected;
         }
         regfree(&oracle);
@@ -89,7 +90,7 @@ static void whatever_libc_reads_as_an_address_is_one(void **state)
         GB_AUTO_BUFFER host = {0};
         for (size_t left = 1 + below(seed, 4); left > 0; left--)
             gb_buffer_printf(&host, "%s%s", PICK(seed, parts), left > 1 ? "." : "");
-        if (!inet_aton(host.data, &(struct in_addr){0}))
+        if (!host.data || !inet_aton(host.data, &(struct in_addr){0}))
             continue;
         addresses++;
         gb_destination entry = {.port = 80};
@@ -167,8 +168,8 @@ static void the_denylist_agrees_with_ranges_of_numbers(void **state)
     unsigned short seed[3] = {7, 8, 9};
     for (size_t i = 0; i < 2 * GB_COUNT(denied); i++) {
         wide edge = number_of(denied[i / 2][i % 2]);
-        for (int step = -1; step <= 1; step++)
-            compare_in_every_form(edge + (wide)step);
+        for (unsigned step = 0; step < 3; step++)
+            compare_in_every_form(edge - 1 + step);
         for (int bit = 0; bit < 128; bit++)
             compare_in_every_form(edge ^ (wide)1 << bit);
     }
