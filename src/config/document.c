@@ -64,6 +64,9 @@ static bool advance(reader *in, gb_error *err)
     if (has_tab(in, parser->problem_mark.line))
         return gb_config_fail(in->config, line, err,
                               "YAML does not allow a tab here: indent with spaces");
+    if (memmem(in->text, in->size, "```", 3))
+        return gb_config_fail(in->config, line, err,
+                              "not valid YAML: remove the Markdown ``` lines");
     if (parser->context && in->from_file)
         return gb_config_fail(in->config, line, err, "not valid YAML: %s %s from line %zu",
                               parser->problem, parser->context, parser->context_mark.line + 1);

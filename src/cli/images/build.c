@@ -7,6 +7,7 @@
 #include "cli/images/apt.h"
 #include "cli/images/recipe.h"
 #include "cli/images/store.h"
+#include "cli/signals.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -15,7 +16,6 @@
 #include <stdio.h>
 #include <sys/file.h>
 #include <sys/mount.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -69,16 +69,12 @@ static bool remove_abandoned(const char *image_dir, int images, gb_error *err)
 
 static bool take_over_process(build *work, gb_error *err)
 {
-    sigset_t ending;
-    sigemptyset(&ending);
-    sigaddset(&ending, SIGINT);
-    sigaddset(&ending, SIGTERM);
-    sigaddset(&ending, SIGHUP);
-    sigprocmask(SIG_BLOCK, &ending, NULL);
-    work->signals = signalfd(-1, &ending, SFD_CLOEXEC);
+    static const int ending[] = {SIGINT, SIGTERM, SIGHUP, 0};
+    if (!gb_signals_take(ending, &work->signals, err))
+        return false;
     umask(022);
     /* EINVAL: the root of a chroot need not be a mount. */
-    if (work->signals < 0 || unshare(CLONE_NEWNS) != 0 ||
+    if (unshare(CLONE_NEWNS) != 0 ||
         (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0 && errno != EINVAL))
         return GB_FAIL_ERRNO(err, GB_INTERNAL,
                              "an image build needs a mount namespace (in a container, "
@@ -103,13 +99,11 @@ static bool enter_scratch(build *work, const char *image_dir, gb_error *err)
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot enter %s", work->scratch_path);
 }
 
-/* With namespaces of its own, a step's processes and mounts all end when it does. Progress and
- * errors come on stderr. */
+/* With namespaces of its own, a step's processes and mounts all end when it does. */
 static bool run_step(const build *work, const char *const *argv, gb_error *err)
 {
-    GB_AUTO_BUFFER chatter = {0};
     gb_host_tool tool = {.argv = argv,
-                         .output = &chatter,
+
                          .namespaces = CLONE_NEWNS | CLONE_NEWPID,
                          .interrupt = &work->signals};
     return gb_host_tool_run(&tool, err);
@@ -131,8 +125,11 @@ static bool install_packages(const build *work, const char *packages, gb_error *
         "--mode=root",
         "--format=directory",
         "--variant=essential",
-        "--hook-dir=/usr/share/mmdebstrap/hooks/maybe-merged-usr",
         "--setup-hook=cp -p apt.conf \"$1/etc/apt/apt.conf.d/50host\"",
+        "--aptopt=quiet 2",
+        "--aptopt=Dpkg::Use-Pty false",
+        /* Saves converting /usr afterwards. It downloads, so it follows the host's settings. */
+        "--hook-dir=/usr/share/mmdebstrap/hooks/maybe-merged-usr",
         "--dpkgopt=force-unsafe-io",
         "--dpkgopt=path-exclude=/usr/share/doc/*",
         "--dpkgopt=path-include=/usr/share/doc/*/copyright",

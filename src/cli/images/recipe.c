@@ -37,8 +37,7 @@ static const char *const commands[] = {
     "mkdir -p /workspace /proc /sys /run/glovebox",
     "rm -r /var/tmp && ln -s ../tmp /var/tmp",
     "ln -sf ../proc/self/mounts /etc/mtab",
-    "if [ -f /etc/matplotlibrc ]; then sed -i 's/^backend *:.*/backend: Agg/' /etc/matplotlibrc; "
-    "fi",
+    "find /etc -name matplotlibrc -exec sed -i 's/^backend *:.*/backend: Agg/' {} +",
     "find / -xdev -type f -perm /6000 -exec chmod ug-s {} +",
 };
 
