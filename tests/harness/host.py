@@ -1,0 +1,19 @@
+"""Running the command line on a host that a test has altered, in a mount namespace of its own."""
+
+import subprocess
+
+from .build import GLOVEBOX
+
+# Opens the program first, since the other user may not be able to reach the checkout.
+AS_NOBODY = ["sh", "-c", 'exec 9<"$0" setpriv --reuid=65534 --regid=65534 --clear-groups '
+             '/proc/self/fd/9 "$@"']
+
+
+def altered(script):
+    """A prefix that runs `script` and then the rest. Nothing it mounts is seen outside."""
+    return ["unshare", "--mount", "--propagation=private", "sh", "-ec", f'{script}\nexec "$@"', "-"]
+
+
+def glovebox(*arguments, prefix=()):
+    return subprocess.run([*prefix, GLOVEBOX, *arguments], capture_output=True, text=True,
+                          stdin=subprocess.DEVNULL, timeout=300)
