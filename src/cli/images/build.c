@@ -125,6 +125,7 @@ static bool install_packages(const build *work, const char *packages, gb_error *
         "--mode=root",
         "--format=directory",
         "--variant=essential",
+        "--skip=check/signed-by", /* the sources name their key */
         "--setup-hook=cp -p apt.conf \"$1/etc/apt/apt.conf.d/50host\"",
         "--aptopt=quiet 2",
         "--aptopt=Dpkg::Use-Pty false",
