@@ -1,0 +1,224 @@
+#include "cli/inputs.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "cli/runs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <fts.h>
+#include <glovebox/workspace.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define ENTRIES_MAX 1000000
+
+typedef struct entry {
+    char *source, *destination;
+    mode_t mode;
+    dev_t device;
+    ino_t inode;
+} entry;
+
+struct gb_inputs {
+    entry *entries; /* in order of destination, so a directory precedes what it holds */
+    size_t count, capacity;
+};
+
+void gb_inputs_free(gb_inputs *inputs)
+{
+    if (!inputs)
+        return;
+    for (size_t i = 0; i < inputs->count; i++) {
+        free(inputs->entries[i].source);
+        free(inputs->entries[i].destination);
+    }
+    free(inputs->entries);
+    free(inputs);
+}
+
+static bool blame(const char *source, gb_error *err)
+{
+    GB_AUTO_FREE char *shown = gb_printable(source);
+    return GB_WRAP(err, "cannot copy in %.400s", shown);
+}
+
+static bool check_kind(const FTSENT *found, gb_error *err)
+{
+    switch (found->fts_info) {
+    case FTS_F:
+    case FTS_D:
+    case FTS_SL:
+        return true;
+    case FTS_SLNONE:
+        return GB_FAIL(err, GB_NOT_FOUND, "it is a link to something that does not exist");
+    case FTS_DC:
+        return GB_FAIL(err, GB_BAD_REQUEST, "it is a directory that contains itself");
+    case FTS_DEFAULT:
+        return GB_FAIL(err, GB_BAD_REQUEST, "it is a pipe, socket or device: %s",
+                       found->fts_level ? "name the paths beside it instead"
+                                        : "save it to a file, or send it to stdin with -i");
+    default:
+        return GB_FAIL(err, GB_BAD_REQUEST, "%s", strerror(found->fts_errno));
+    }
+}
+
+static bool add(gb_inputs *inputs, const FTSENT *found, const char *destination, gb_error *err)
+{
+    if (!gb_path_check(destination, strlen(destination), err))
+        return false;
+    if (inputs->count == ENTRIES_MAX)
+        return GB_FAIL(err, GB_TOO_LARGE, "--in takes at most %d files", ENTRIES_MAX);
+    if (inputs->count == inputs->capacity) {
+        inputs->capacity = GB_MAX(2 * inputs->capacity, 64);
+        inputs->entries = gb_resize(inputs->entries, inputs->capacity, sizeof(entry));
+    }
+    const struct stat *status = found->fts_statp;
+    inputs->entries[inputs->count++] =
+        (entry){gb_copy_string(found->fts_path), gb_copy_string(destination), status->st_mode,
+                status->st_dev, status->st_ino};
+    return true;
+}
+
+/* Drops the slashes that end `root`, and gives the length of the part that stays behind. */
+static size_t trim_root(char *root)
+{
+    size_t length = strlen(root);
+    while (length > 1 && root[length - 1] == '/')
+        root[--length] = '\0';
+    const char *name = basename(root);
+    bool has_name = strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+    return has_name ? (size_t)(name - root) : length;
+}
+
+static void close_walk(FTS **walk)
+{
+    if (*walk)
+        fts_close(*walk);
+}
+
+static bool gather_one(gb_inputs *inputs, const char *path, gb_error *err)
+{
+    GB_AUTO_FREE char *root = gb_copy_string(path);
+    size_t prefix = trim_root(root);
+    GB_CLEANUP(close_walk) FTS *walk = NULL;
+    walk = fts_open((char *[]){root, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    for (const FTSENT *found; walk && (errno = 0, found = fts_read(walk));) {
+        if (found->fts_info == FTS_DP)
+            continue;
+        const char *destination = found->fts_path + prefix;
+        destination += *destination == '/';
+        if (!check_kind(found, err) || (*destination && !add(inputs, found, destination, err)))
+            return blame(found->fts_path, err);
+    }
+    if (errno == 0)
+        return true;
+    gb_error_set_errno(err, GB_INTERNAL, "cannot list it");
+    return blame(path, err);
+}
+
+static int by_destination(const void *a, const void *b)
+{
+    return strcmp(((const entry *)a)->destination, ((const entry *)b)->destination);
+}
+
+/* Directories of one name merge, and one file may be named twice. */
+static bool check_clash(const entry *a, const entry *b, gb_error *err)
+{
+    if (by_destination(a, b) != 0 || (S_ISDIR(a->mode) && S_ISDIR(b->mode)) ||
+        (a->device == b->device && a->inode == b->inode))
+        return true;
+    GB_AUTO_FREE char *first = gb_printable(a->source);
+    GB_AUTO_FREE char *second = gb_printable(b->source);
+    GB_AUTO_FREE char *place = gb_printable(a->destination);
+    return GB_FAIL(err, GB_BAD_REQUEST,
+                   "%.300s and %.300s would both be /workspace/%.200s: rename one, or copy in the "
+                   "directories that hold them",
+                   first, second, place);
+}
+
+bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err)
+{
+    GB_AUTO(gb_inputs) *gathered = gb_alloc(sizeof *gathered);
+    for (size_t i = 0; i < paths->count; i++)
+        if (!gather_one(gathered, paths->items[i], err))
+            return false;
+    if (gathered->count > 1)
+        qsort(gathered->entries, gathered->count, sizeof(entry), by_destination);
+    for (size_t i = 1; i < gathered->count; i++)
+        if (!check_clash(&gathered->entries[i - 1], &gathered->entries[i], err))
+            return false;
+    *inputs = GB_TAKE(gathered);
+    return true;
+}
+
+/* An upload's bytes: those of a file, or else of a link's target. */
+typedef struct body {
+    int file;
+    const char *text;
+    uint64_t left;
+} body;
+
+static bool produce(void *context, void *data, size_t capacity, size_t *size, gb_error *err)
+{
+    body *from = context;
+    *size = GB_MIN(capacity, from->left);
+    from->left -= *size;
+    if (from->file < 0) {
+        memcpy(data, from->text, *size);
+        from->text += *size;
+        return true;
+    }
+    ssize_t got = gb_read_full(from->file, data, *size);
+    if (got < 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot read it");
+    return (size_t)got == *size || GB_FAIL(err, GB_BAD_REQUEST, "it shrank while it was copied");
+}
+
+static bool put(gb_client *client, const char *target, const char *query, body from, gb_error *err)
+{
+    GB_AUTO_FREE char *whole = gb_format("%s?%s", target, query);
+    const gb_request request = {"PUT", whole, .context = &from, .produce = produce,
+                                .upload_size = (int64_t)from.left};
+    return gb_client_send(client, &request, NULL, err);
+}
+
+static bool put_file(gb_client *client, const char *target, const entry *item, gb_error *err)
+{
+    GB_AUTO_CLOSE int file = open(item->source, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat status;
+    if (file < 0 || fstat(file, &status) != 0)
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read it");
+    if (status.st_dev != item->device || status.st_ino != item->inode || !S_ISREG(status.st_mode))
+        return GB_FAIL(err, GB_BAD_REQUEST, "it was replaced just now: try again");
+    return put(client, target, status.st_mode & S_IXUSR ? "mode=755" : "mode=644",
+               (body){file, NULL, (uint64_t)status.st_size}, err);
+}
+
+static bool put_entry(gb_client *client, const char *run_id, const entry *item, gb_error *err)
+{
+    GB_AUTO_FREE char *target = gb_run_file_target(run_id, item->destination);
+    if (S_ISDIR(item->mode))
+        return put(client, target, "kind=directory", (body){-1, "", 0}, err);
+    if (S_ISREG(item->mode))
+        return put_file(client, target, item, err);
+    char link[PATH_MAX];
+    ssize_t length = readlink(item->source, link, sizeof link);
+    if (length < 0)
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read it");
+    return put(client, target, "kind=symlink", (body){-1, link, (uint64_t)length}, err);
+}
+
+bool gb_inputs_upload(const gb_inputs *inputs, gb_client *client, const char *run_id, gb_error *err)
+{
+    for (size_t i = 0; i < inputs->count; i++) {
+        const entry *item = &inputs->entries[i];
+        bool is_repeat = i > 0 && by_destination(item - 1, item) == 0;
+        if (!is_repeat && !put_entry(client, run_id, item, err))
+            return blame(item->source, err);
+    }
+    return true;
+}

@@ -1,0 +1,20 @@
+/* Copies local files into a workspace, for --in. Everything is checked before anything is sent. */
+#ifndef GB_CLI_INPUTS_H
+#define GB_CLI_INPUTS_H
+
+#include "base/strings.h"
+#include "cli/client.h"
+
+typedef struct gb_inputs gb_inputs;
+
+/* Each path arrives under its last name, and one that ends in "." or ".." as its contents. A path
+ * that is itself a link is followed; links further down stay links. */
+bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err);
+
+bool gb_inputs_upload(const gb_inputs *inputs, gb_client *client, const char *run_id,
+                      gb_error *err);
+
+void gb_inputs_free(gb_inputs *inputs);
+GB_DEFINE_AUTO(gb_inputs)
+
+#endif
