@@ -15,7 +15,7 @@ typedef enum gb_option_kind {
 typedef struct gb_option {
     const char *name; /* without the dashes */
     gb_option_kind kind;
-    size_t offset;     /* in the action's own struct of options */
+    unsigned offset;   /* in the action's own struct of options */
     const char *value; /* what help calls it, such as "FILE" */
     const char *help;
     char letter;
