@@ -1,0 +1,98 @@
+"""`glovebox doctor`, here and with one thing at a time taken away."""
+
+import re
+
+import pytest
+
+from harness.build import GLOVEBOX
+from harness.host import AS_NOBODY, altered, glovebox
+
+PROGRAMS = ("execd", "worker", "keeper", "guest", "anchor")
+
+
+def hiding(*programs):
+    return altered("\n".join(
+        f'for path in /usr/local/*bin/{name} /usr/*bin/{name}; do\n'
+        '[ ! -e "$path" ] || mount --bind /dev/null "$path"; done' for name in programs))
+
+
+def with_runsc(version):
+    return altered(f"""mount -t tmpfs none /usr/local/sbin
+        printf '#!/bin/sh\\necho runsc version {version}\\n' >/usr/local/sbin/runsc
+        chmod +x /usr/local/sbin/runsc""")
+
+
+def with_programs(*names):
+    """An installation of the command line, and empty files in place of these programs."""
+    return altered(f"""cd '{GLOVEBOX.parent}'
+        mount -t tmpfs none "$PWD"
+        cp glovebox "$PWD"
+        for name in {" ".join(names)}; do install /dev/null "$PWD/glovebox-$name"; done""")
+
+
+def doctor(config="/dev/null", prefix=(), programs=PROGRAMS):
+    """The exit code, and each check's verdict and text by its name."""
+    result = glovebox("doctor", "--config", config, prefix=[*with_programs(*programs), *prefix])
+    lines = re.findall(r"^(ok|warn|skip|FAIL) +(.{1,16})(.*(?:\n .*)?)", result.stdout, re.M)
+    return result.returncode, {name.strip(): (verdict, text) for verdict, name, text in lines}
+
+
+def test_this_host_is_ready():
+    code, checks = doctor()
+    assert code == 0 and "base is sha256:" in checks["image"][1]
+
+
+LACKS = {
+    "root": (AS_NOBODY, "sudo"),
+    "kernel": (["setarch", "--uname-2.6"], "5.11 or later"),
+    "cgroups": (altered("mount -t tmpfs none /sys/fs/cgroup"), "cpu controller is missing"),
+    "loop devices": (altered("mount --bind /dev/null /dev/loop-control"), "modprobe loop"),
+    "ext4": (["setpriv", "--bounding-set=-sys_admin"], "CAP_SYS_ADMIN"),
+    "fanotify": (["setpriv", "--bounding-set=-sys_admin"], "CAP_SYS_ADMIN"),
+    "user namespaces": (["unshare", "--map-root-user", "sh", "-ec",
+                         'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"', "-"], "sysctl"),
+    "runsc": (hiding("runsc"), "bookworm-backports"),
+    "mke2fs": (hiding("mke2fs"), "e2fsprogs"),
+}
+
+
+@pytest.mark.parametrize("name", LACKS)
+def test_a_lack_fails_with_its_remedy(name):
+    prefix, remedy = LACKS[name]
+    code, checks = doctor(prefix=prefix)
+    assert (code, checks[name][0]) == (1, "FAIL") and remedy in checks[name][1]
+
+
+def test_a_missing_program_is_named():
+    code, checks = doctor(programs=PROGRAMS[:-1])
+    assert code == 1 and "glovebox-anchor" in checks["programs"][1]
+
+
+@pytest.mark.parametrize("version, verdict", [
+    ("0.0~20221219.0", "FAIL"), ("VERSION_MISSING", "FAIL"), ("release-20240701.0", "ok")])
+def test_the_age_of_runsc(version, verdict):
+    assert doctor(prefix=with_runsc(version))[1]["runsc"][0] == verdict
+
+
+def test_advice_does_not_fail(tmp_path):
+    (tmp_path / "c.yaml").write_text("state_dir: disk/new/state")
+    prefix = hiding("mkfs.erofs") + altered(
+        f"mkdir {tmp_path}/disk; mount -t tmpfs -o size=1M none {tmp_path}/disk")
+    code, checks = doctor(tmp_path / "c.yaml", prefix)
+    assert (code, checks["image tools"][0], checks["free space"][0]) == (0, "warn", "warn")
+
+
+def test_a_missing_or_damaged_image(tmp_path):
+    (tmp_path / "c.yaml").write_text("sandbox: {image_dir: ., image: mine}")
+    assert "`glovebox image build mine`" in doctor(tmp_path / "c.yaml")[1]["image"][1]
+    (tmp_path / f"sha256-{'0' * 64}.erofs").write_text("changed")
+    (tmp_path / "mine").symlink_to(f"sha256-{'0' * 64}.erofs")
+    code, checks = doctor(tmp_path / "c.yaml")
+    assert code == 1 and "damaged" in checks["image"][1]
+
+
+def test_a_bad_configuration_hides_no_other_check(tmp_path):
+    (tmp_path / "c.yaml").write_text("sandbx: {}")
+    code, checks = doctor(tmp_path / "c.yaml")
+    assert code == 1 and "c.yaml:1" in checks["configuration"][1]
+    assert (checks["image"][0], checks["runsc"][0]) == ("skip", "ok")
