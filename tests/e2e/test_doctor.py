@@ -23,7 +23,8 @@ def with_runsc(version):
 
 
 def with_programs(*names):
-    """An installation of the command line, and empty files in place of these programs."""
+    """The command line, installed beside empty files for these programs. The shell copies it from
+    its working directory, which stays the one beneath the new mount."""
     return altered(f"""cd '{GLOVEBOX.parent}'
         mount -t tmpfs none "$PWD"
         cp glovebox "$PWD"
