@@ -47,3 +47,14 @@ function(gb_public_library)
     set_target_properties(libglovebox PROPERTIES
         OUTPUT_NAME glovebox VERSION ${PROJECT_VERSION} SOVERSION 0 LINKER_LANGUAGE C)
 endfunction()
+
+# gb_static_program(PROGRAM [SHARES source...] [LIBRARIES name...])
+# A program that runs where no shared library can be assumed. It is built from this directory and
+# the named files of src/, without sanitizers.
+function(gb_static_program program)
+    cmake_parse_arguments(arg "" "" "SHARES;LIBRARIES" ${ARGN})
+    file(GLOB sources CONFIGURE_DEPENDS *.c)
+    list(TRANSFORM arg_SHARES PREPEND ${PROJECT_SOURCE_DIR}/src/)
+    add_executable(${program} ${sources} ${arg_SHARES})
+    target_link_libraries(${program} PRIVATE -static-pie ${arg_LIBRARIES})
+endfunction()

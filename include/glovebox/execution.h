@@ -26,7 +26,7 @@ typedef struct gb_limits {
 
 /* Where a script inside the sandbox reaches the tool bridge, and its one-time token. */
 typedef struct gb_bridge_endpoint {
-    const char *sandbox_socket;
+    const char *sandbox_socket; /* NULL for /run/glovebox/bridge.sock */
     const char *token;
 } gb_bridge_endpoint;
 
@@ -41,7 +41,7 @@ typedef struct gb_spec {
     /* "NAME=value" strings ending in NULL, or NULL. The sandbox sets HOME, PATH, PWD and TMPDIR
      * itself and refuses them here. */
     const char *const *environment;
-    const gb_bridge_endpoint *bridge; /* must be NULL: a bridge lasts for one command */
+    const gb_bridge_endpoint *bridge; /* must be NULL: see gb_execute_options */
 } gb_spec;
 
 /* A plain value: copy it freely. Times are milliseconds since the Unix epoch. */
@@ -69,6 +69,17 @@ typedef enum gb_stream {
     GB_STDERR = 2,
 } gb_stream;
 
+#define GB_BRIDGE_LINE_MAX (2 * 1024 * 1024) /* a longer request closes its connection */
+
+/* One request that a command made over the bridge. */
+typedef struct gb_bridge_call gb_bridge_call;
+
+/* Stops the command's timeout until the reply, as while a person decides. Expiry still applies. */
+GB_API void gb_bridge_hold(gb_bridge_call *call);
+
+/* Polls readable once the command is over, and nobody waits for the reply. Do not read it. */
+GB_API int gb_bridge_abandoned_fd(const gb_bridge_call *call);
+
 /* Callbacks run on the thread that called gb_execute. */
 typedef struct gb_execute_options {
     size_t size;
@@ -79,6 +90,14 @@ typedef struct gb_execute_options {
     const gb_cancel *cancel;
     bool stream_stdin; /* feed the command from stdin_fd until its end, not from stdin_data */
     int stdin_fd;
+    /* gb_grant bits: which of the spec's egress lists the sandbox may use until the call ends. */
+    unsigned grant;
+    void (*on_egress)(void *context, const gb_egress_decision *decision);
+    /* A socket inside the sandbox for this call, which the command finds in GLOVEBOX_BRIDGE_SOCKET
+     * and GLOVEBOX_BRIDGE_TOKEN. Each line written to it comes to on_bridge, unchecked and one at a
+     * time. on_bridge returns the reply from malloc(), without a newline, or NULL to cancel. */
+    const gb_bridge_endpoint *bridge;
+    char *(*on_bridge)(void *context, gb_bridge_call *call, const char *request, size_t size);
 } gb_execute_options;
 
 typedef enum gb_kill_reason {

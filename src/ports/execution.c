@@ -37,6 +37,8 @@ bool gb_execute(gb_execution *port, const gb_handle *handle, const gb_command *c
         !gb_read_sized(&call.options, sizeof call.options, options, err) ||
         !gb_handle_check(handle, err) || !gb_command_check(&call.command, err))
         return false;
+    if (call.options.bridge && (!call.options.bridge->token || !call.options.on_bridge))
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "a bridge needs a token and on_bridge");
     call.command.working_directory = gb_path_from_root(call.command.working_directory);
 
     GB_AUTO(gb_result) *made = gb_alloc(sizeof *made);

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "wire/protocol.h"
 
 #include <string.h>
 
@@ -156,11 +157,15 @@ void gb_owned_spec_release(gb_owned_spec *owned)
 
 json_t *gb_order_encode(const gb_command *command, const gb_execute_options *options)
 {
-    return json_pack("{s:o, s:o, s:o, s:o, s:b}", "argv", vector(command->argv), "path",
-                     gb_json_name(command->working_directory), "timeout_seconds",
+    const gb_bridge_endpoint *bridge = options->bridge;
+    const char *socket = bridge ? bridge->sandbox_socket : "";
+    return json_pack("{s:o, s:o, s:o, s:o, s:b, s:i, s:o, s:o}", "argv", vector(command->argv),
+                     "path", gb_json_name(command->working_directory), "timeout_seconds",
                      number(command->timeout_seconds), "maximum_output_bytes",
                      number(command->maximum_output_bytes), "has_stdin",
-                     command->stdin_data || options->stream_stdin);
+                     command->stdin_data || options->stream_stdin, "grant", options->grant,
+                     "bridge_socket", gb_json_name(socket ? socket : GB_DEFAULT_BRIDGE_SOCKET),
+                     "bridge_token", gb_json_name(bridge ? bridge->token : ""));
 }
 
 bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
@@ -170,6 +175,9 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
     order->timeout_seconds = read_number(&from, "timeout_seconds", INT64_MAX);
     order->maximum_output_bytes = read_number(&from, "maximum_output_bytes", INT64_MAX);
     order->has_stdin = read_flag(&from, "has_stdin");
+    order->grant = (unsigned)read_number(&from, "grant", GB_GRANT_NETWORK | GB_GRANT_PACKAGES);
+    read_field(&from, "bridge_socket", order->bridge_socket, sizeof order->bridge_socket);
+    read_field(&from, "bridge_token", order->bridge_token, sizeof order->bridge_token);
     gb_command command = {.argv = gb_strings_vector(&order->argv),
                           .maximum_output_bytes = order->maximum_output_bytes};
     return finish(&from, err) && gb_path_decode(message, &order->working_directory, err) &&
@@ -241,6 +249,25 @@ bool gb_change_decode(json_t *message, gb_file_change *change, gb_error *err)
     change->size_bytes = read_number(&from, "size_bytes", INT64_MAX);
     read_sha256(&from, change->sha256);
     return finish(&from, err) && gb_path_decode(message, &change->path, err);
+}
+
+json_t *gb_decision_encode(const gb_egress_decision *decision)
+{
+    return json_pack("{s:s, s:i, s:s, s:b, s:s, s:o}", "host", decision->host, "port",
+                     decision->port, "address", decision->address, "allowed", decision->allowed,
+                     "reason", decision->reason, "at_ms", number((uint64_t)decision->at_ms));
+}
+
+bool gb_decision_decode(json_t *message, gb_egress_decision *decision, gb_error *err)
+{
+    reader from = {message, NULL};
+    read_field(&from, "host", decision->host, sizeof decision->host);
+    decision->port = (uint16_t)read_number(&from, "port", UINT16_MAX);
+    read_field(&from, "address", decision->address, sizeof decision->address);
+    decision->allowed = read_flag(&from, "allowed");
+    read_field(&from, "reason", decision->reason, sizeof decision->reason);
+    decision->at_ms = (int64_t)read_number(&from, "at_ms", INT64_MAX);
+    return finish(&from, err);
 }
 
 json_t *gb_entry_encode(const gb_entry *entry)

@@ -28,6 +28,9 @@ typedef struct gb_order {
     uint64_t timeout_seconds;
     uint64_t maximum_output_bytes;
     bool has_stdin;
+    unsigned grant;
+    char bridge_socket[108]; /* empty for none */
+    char bridge_token[256];
 } gb_order;
 
 json_t *gb_order_encode(const gb_command *command, const gb_execute_options *options);
@@ -43,6 +46,9 @@ bool gb_result_decode(json_t *message, gb_result *result, gb_error *err);
 
 json_t *gb_change_encode(const gb_file_change *change);
 bool gb_change_decode(json_t *message, gb_file_change *change, gb_error *err);
+
+json_t *gb_decision_encode(const gb_egress_decision *decision);
+bool gb_decision_decode(json_t *message, gb_egress_decision *decision, gb_error *err);
 
 json_t *gb_entry_encode(const gb_entry *entry);
 bool gb_entry_decode(json_t *message, gb_entry *entry, gb_error *err);

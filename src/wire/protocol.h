@@ -10,7 +10,8 @@
  *   status    {}                REPLY, as status.h describes
  *   execute   {handle}          TURN. Only then does the client send the command, as a REQUEST, so
  *                               it knows whether the command can have started. STDOUT, STDERR and
- *                               CREDIT for DATA; an ITEM for each change; REPLY {result}.
+ *                               CREDIT for DATA, DECISION and BRIDGE; then an ITEM for each change,
+ *                               and REPLY {result}. The keeper then shuts its side.
  *   files     {handle}          The client goes on with a REQUEST {"op", "path", ...}:
  *       resolve, describe       REPLY
  *       list                    an ITEM for each entry, REPLY
@@ -25,6 +26,7 @@
 #include <jansson.h>
 
 #define GB_PROTOCOL_VERSION 1
+#define GB_DEFAULT_BRIDGE_SOCKET "/run/glovebox/bridge.sock"
 #define GB_PROTOCOL_FRAME_MAX (8 * 1024 * 1024) /* the largest argv, with every byte escaped */
 
 enum {
@@ -39,6 +41,9 @@ enum {
     GB_WIRE_STDERR,
     GB_WIRE_CREDIT, /* a number: so many more bytes of stdin may be sent */
     GB_WIRE_CANCEL,
+    GB_WIRE_DECISION, /* of the proxy */
+    GB_WIRE_BRIDGE,   /* a request's line from the keeper, and its reply from the client */
+    GB_WIRE_HOLD,
 };
 
 /* Queues a JSON frame, and takes the reference. */

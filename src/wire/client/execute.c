@@ -5,6 +5,14 @@
 #include "wire/codec.h"
 
 #include <errno.h>
+#include <string.h>
+
+#define HOLD_PATIENCE_MS 5000
+
+struct gb_bridge_call {
+    gb_link *link;
+    gb_cancel *abandoned;
+};
 
 typedef struct exchange {
     gb_link link;
@@ -97,6 +105,47 @@ static bool take_change(exchange *self, const gb_frame *frame, gb_error *err)
     return true;
 }
 
+static bool take_decision(exchange *self, const gb_frame *frame, gb_error *err)
+{
+    const gb_execute_options *options = &self->call->options;
+    json_auto_t *message = NULL;
+    gb_egress_decision decision = {0};
+    if (!gb_wire_open(frame, GB_WIRE_DECISION, &message, err) ||
+        !gb_decision_decode(message, &decision, err))
+        return false;
+    if (options->on_egress)
+        options->on_egress(options->context, &decision);
+    return true;
+}
+
+void gb_bridge_hold(gb_bridge_call *call)
+{
+    gb_link_put(call->link, GB_WIRE_HOLD, 0, NULL, 0);
+    gb_link_drain(call->link, gb_now_ms() + HOLD_PATIENCE_MS);
+}
+
+int gb_bridge_abandoned_fd(const gb_bridge_call *call)
+{
+    return gb_cancel_fd(call->abandoned);
+}
+
+static bool take_bridge_request(exchange *self, const gb_frame *frame, gb_error *err)
+{
+    const gb_execute_options *options = &self->call->options;
+    GB_AUTO(gb_cancel) *abandoned = NULL;
+    if (!gb_cancel_new(&abandoned, err) || !gb_cancel_on_hangup(abandoned, self->link.fd, err))
+        return false;
+    gb_bridge_call call = {&self->link, abandoned};
+    GB_AUTO_FREE char *reply =
+        self->cancelled ? NULL
+                        : options->on_bridge(options->context, &call, frame->data, frame->size);
+    if (reply && strlen(reply) <= GB_PROTOCOL_FRAME_MAX)
+        gb_link_put(&self->link, GB_WIRE_BRIDGE, 0, reply, strlen(reply));
+    else
+        cancel(self);
+    return true;
+}
+
 static bool take_frame(exchange *self, const gb_frame *frame, gb_error *err)
 {
     uint32_t credit;
@@ -106,6 +155,10 @@ static bool take_frame(exchange *self, const gb_frame *frame, gb_error *err)
         self->credit += credit;
     } else if (frame->kind == GB_WIRE_STDOUT || frame->kind == GB_WIRE_STDERR) {
         return take_output(self, frame, err);
+    } else if (frame->kind == GB_WIRE_DECISION) {
+        return take_decision(self, frame, err);
+    } else if (frame->kind == GB_WIRE_BRIDGE && self->call->options.bridge) {
+        return take_bridge_request(self, frame, err);
     } else if (frame->kind == GB_WIRE_ITEM) {
         return take_change(self, frame, err);
     } else {

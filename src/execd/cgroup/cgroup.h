@@ -1,0 +1,39 @@
+/* A sandbox's limits on the host, the same on cgroup v1 and v2. Each executor has a directory of
+ * its own, named after its state_dir, with one cgroup in it for each sandbox. */
+#ifndef GB_EXECD_CGROUP_CGROUP_H
+#define GB_EXECD_CGROUP_CGROUP_H
+
+#include "base/strings.h"
+#include "wire/monitor.h"
+
+#include <sys/types.h>
+
+#define GB_HIERARCHIES_MAX 5
+
+typedef struct gb_cgroup {
+    const struct gb_cgroup_version *version;
+    gb_strings directories; /* one for each hierarchy; none once removed */
+} gb_cgroup;
+
+/* Makes the executor's directory. First it kills and removes whatever an earlier executor recorded
+ * in `state`, its own directory of state. */
+bool gb_cgroup_open_root(int state, gb_cgroup *root, gb_error *err);
+
+/* On failure the caller still calls gb_cgroup_remove. */
+bool gb_cgroup_create(const gb_cgroup *root, const char *name, const gb_limits *limits,
+                      gb_cgroup *cgroup, gb_error *err);
+
+/* Opens the file of one hierarchy to which a single-threaded process writes "0" to join. */
+int gb_cgroup_open_entrance(const gb_cgroup *cgroup, size_t hierarchy);
+
+bool gb_cgroup_freeze(const gb_cgroup *cgroup, bool frozen, gb_error *err);
+bool gb_cgroup_usage(const gb_cgroup *cgroup, gb_usage *usage, gb_error *err);
+
+/* Calls `visit`, which may be NULL, on every thread, and returns their number. */
+size_t gb_cgroup_visit(const gb_cgroup *cgroup, void (*visit)(pid_t thread, void *context),
+                       void *context);
+
+/* Kills whatever is inside, and removes it. It can be tried again after a failure. */
+bool gb_cgroup_remove(gb_cgroup *cgroup, gb_error *err);
+
+#endif

@@ -1,0 +1,67 @@
+/* cgroup v1: a hierarchy for each controller. Sandboxes go below the executor's own cgroups, so any
+ * limit on the service covers them too. */
+#include "base/error.h"
+#include "execd/cgroup/version.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+enum {
+    FREEZER,
+    MEMORY,
+    CPU,
+    CPUACCT,
+    PIDS
+};
+
+static const char *const controllers[GB_HIERARCHIES_MAX] = {
+    "freezer", "memory", "cpu", "cpuacct", "pids",
+};
+
+static bool find_parents(gb_strings *parents, gb_error *err)
+{
+    for (size_t i = 0; i < GB_COUNT(controllers); i++) {
+        GB_AUTO_FREE char *own = gb_cgroup_of_self(controllers[i]);
+        if (!own)
+            return GB_FAIL(err, GB_INTERNAL,
+                           "the cgroup controller %s is not mounted: run `glovebox doctor`",
+                           controllers[i]);
+        /* In a container the mount already starts at our own cgroup. */
+        GB_AUTO_FREE char *path = gb_format(GB_CGROUP_MOUNT "/%s%s", controllers[i], own);
+        gb_strings_adopt(parents, access(path, F_OK) == 0
+                                      ? GB_TAKE(path)
+                                      : gb_format(GB_CGROUP_MOUNT "/%s", controllers[i]));
+    }
+    return true;
+}
+
+static bool limit(const gb_cgroup *cgroup, uint64_t cpu_quota_us, uint64_t memory_bytes,
+                  uint64_t tasks, gb_error *err)
+{
+    char *const *at = cgroup->directories.items;
+    /* Where swap is not accounted, no swappiness still keeps the sandbox out of it. */
+    return gb_cgroup_write(at[MEMORY], "memory.limit_in_bytes", err, "%" PRIu64, memory_bytes) &&
+           (gb_cgroup_write(at[MEMORY], "memory.memsw.limit_in_bytes", err, "%" PRIu64,
+                            memory_bytes) ||
+            errno == ENOENT) &&
+           gb_cgroup_write(at[MEMORY], "memory.swappiness", err, "0") &&
+           gb_cgroup_write(at[MEMORY], "memory.oom_control", err, "0") &&
+           gb_cgroup_write(at[CPU], "cpu.cfs_period_us", err, "%d", GB_CPU_PERIOD_US) &&
+           gb_cgroup_write(at[CPU], "cpu.cfs_quota_us", err, "%" PRIu64, cpu_quota_us) &&
+           gb_cgroup_write(at[PIDS], "pids.max", err, "%" PRIu64, tasks);
+}
+
+const gb_cgroup_version gb_cgroup_v1 = {
+    .find_parents = find_parents,
+    .limit = limit,
+    .entrance = "tasks", /* Unlike cgroup.procs, it takes no lock across the whole host. */
+    .threads = "tasks",
+    .freezer = {FREEZER, "freezer.state", NULL},
+    .frozen = "FROZEN",
+    .thawed = "THAWED",
+    .oom_kills = {MEMORY, "memory.oom_control", "oom_kill "},
+    .memory_bytes = {MEMORY, "memory.usage_in_bytes", NULL},
+    .cpu_time = {CPUACCT, "cpuacct.usage", NULL},
+    .cpu_units_per_us = 1000,
+};

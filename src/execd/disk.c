@@ -1,0 +1,237 @@
+#include "execd/disk.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "process/spawn.h"
+#include "wire/monitor.h"
+#include "workspace/volume.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/loop.h>
+#include <linux/securebits.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define BLOCK 4096
+#define INODE_BYTES 256
+#define OWN_INODES 24 /* ext4's, and our directories */
+#define FORMAT_PATIENCE_MS 60000
+#define UNMOUNT_PATIENCE_MS 5000
+#define BALLAST "ballast"
+
+/* No journal, because a workspace does not outlive a crash of the host. Naming every feature keeps
+ * the host's mke2fs.conf out of it. */
+#define FEATURES                                                                                   \
+    "none,extent,flex_bg,sparse_super2,uninit_bg,filetype,dir_index,dir_nlink,ext_attr,"           \
+    "extra_isize,large_file,huge_file"
+
+/* EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH, which older kernel headers do not export. */
+#define SHUT_DOWN _IOR('X', 125, uint32_t)
+#define WITHOUT_WRITING 2
+#define WORTH_SKIPPING_BYTES (64 << 20)
+
+static bool make_file(gb_disk *disk, int state, const char *name, const gb_limits *limits,
+                      gb_error *err)
+{
+    /* More than ext4 takes for itself; the ballast uses up the rest. */
+    uint64_t size = limits->workspace_bytes + limits->workspace_bytes / 4096 +
+                    (limits->inodes_max + OWN_INODES) * INODE_BYTES + (24 << 20);
+    disk->file = openat(state, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    return (disk->file >= 0 && unlinkat(state, name, 0) == 0 &&
+            ftruncate(disk->file, (off_t)(size / BLOCK * BLOCK)) == 0) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make a volume in state_dir");
+}
+
+static bool format(const gb_disk *disk, const gb_limits *limits, gb_error *err)
+{
+    GB_AUTO_FREE char *program = gb_find_program("mke2fs");
+    if (!program)
+        return GB_FAIL(err, GB_INTERNAL, "mke2fs is missing: install e2fsprogs");
+    /* mke2fs may round down by up to 7 inodes in each group of 128 MiB. */
+    uint64_t groups = limits->workspace_bytes / (128 << 20) + limits->inodes_max / 32768 + 2;
+    GB_AUTO_FREE char *inodes = gb_format("%" PRIu64, limits->inodes_max + OWN_INODES + groups);
+    const char *argv[] = {
+        program,
+        "-qF",
+        "-b4096",
+        "-I256",
+        "-m0",
+        "-N",
+        inodes,
+        "-O",
+        FEATURES,
+        "-E",
+        "lazy_itable_init=1,nodiscard,num_backup_sb=0,root_owner=0:0",
+        "/proc/self/fd/3",
+        NULL,
+    };
+    const int fds[] = {-1, -1, STDERR_FILENO, disk->file};
+    gb_child child;
+    int status = -1;
+    if (!gb_child_start(&(gb_spawn){.argv = argv, .fds = fds, .fd_count = GB_COUNT(fds)}, &child,
+                        err))
+        return false;
+    if (!gb_child_wait(&child, gb_now_ms() + FORMAT_PATIENCE_MS, &status))
+        gb_child_kill(&child, GB_NEVER);
+    return status == 0 ||
+           GB_FAIL(err, GB_INTERNAL, "mke2fs failed; is the disk under state_dir full?");
+}
+
+static bool attach_loop(gb_disk *disk, gb_error *err)
+{
+    /* Without direct I/O the volume would be cached twice, once outside the memory limit. */
+    struct loop_config config = {.fd = (uint32_t)disk->file,
+                                 .block_size = BLOCK,
+                                 .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
+    GB_AUTO_CLOSE int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
+    /* Others race for the same free device. */
+    for (int attempt = 0; control >= 0 && attempt < 1000; attempt++) {
+        int number = ioctl(control, LOOP_CTL_GET_FREE);
+        if (number < 0)
+            break;
+        snprintf(disk->device, sizeof disk->device, "/dev/loop%d", number);
+        disk->loop = open(disk->device, O_RDWR | O_CLOEXEC);
+        if (disk->loop >= 0 && ioctl(disk->loop, LOOP_CONFIGURE, &config) == 0)
+            return true;
+        gb_close(&disk->loop);
+        if (errno != EBUSY && errno != ENXIO)
+            break;
+    }
+    return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot get a loop device (run `glovebox doctor`)");
+}
+
+bool gb_disk_mount(const gb_disk *disk, int *mount, gb_error *err)
+{
+    GB_AUTO_CLOSE int context = fsopen("ext4", FSOPEN_CLOEXEC);
+    bool configured = context >= 0 &&
+                      fsconfig(context, FSCONFIG_SET_STRING, "source", disk->device, 0) == 0 &&
+                      fsconfig(context, FSCONFIG_SET_FLAG, "nobarrier", NULL, 0) == 0 &&
+                      fsconfig(context, FSCONFIG_SET_FLAG, "noinit_itable", NULL, 0) == 0 &&
+                      fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
+    *mount = configured ? fsmount(context, FSMOUNT_CLOEXEC,
+                                  MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME)
+                        : -1;
+    return *mount >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot mount a volume");
+}
+
+static bool make_directory(const gb_disk *disk, const char *name, uid_t owner, mode_t mode)
+{
+    return mkdirat(disk->mount, name, 0700) == 0 &&
+           fchownat(disk->mount, name, owner, owner, 0) == 0 &&
+           fchmodat(disk->mount, name, mode, 0) == 0;
+}
+
+/* ext4 rounds both sizes, so the volume is made too large and root takes what is over. The bytes
+ * are only reserved, and cost the host nothing. */
+static bool add_ballast(const gb_disk *disk, const gb_limits *limits)
+{
+    struct statfs room;
+    GB_AUTO_CLOSE int file =
+        openat(disk->mount, BALLAST "/bytes", O_WRONLY | O_CREAT | O_CLOEXEC, 0);
+    if (file < 0 || fstatfs(file, &room) != 0)
+        return false;
+    for (uint64_t free = room.f_ffree; free > limits->inodes_max; free--) {
+        char name[32];
+        snprintf(name, sizeof name, BALLAST "/%" PRIu64, free);
+        if (mknodat(disk->mount, name, S_IFREG, 0) != 0)
+            return false;
+    }
+    if (fstatfs(file, &room) != 0)
+        return false;
+    off_t excess = (off_t)(room.f_bavail * BLOCK) - (off_t)limits->workspace_bytes;
+    return excess < BLOCK || fallocate(file, 0, 0, excess / BLOCK * BLOCK) == 0;
+}
+
+static bool furnish(gb_disk *disk, const gb_limits *limits, uid_t user, gb_error *err)
+{
+    struct stat workspace;
+    if (!make_directory(disk, GB_VOLUME_WORKSPACE, user, 0755) ||
+        !make_directory(disk, GB_VOLUME_TMP, user, 01777) ||
+        !make_directory(disk, GB_VOLUME_STAGING, user, 0700) ||
+        !make_directory(disk, BALLAST, 0, 0700) || !add_ballast(disk, limits) ||
+        fstatat(disk->mount, GB_VOLUME_WORKSPACE, &workspace, 0) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare a volume");
+    disk->workspace_device = workspace.st_dev;
+    disk->workspace_inode = workspace.st_ino;
+    return true;
+}
+
+bool gb_disk_create(int state, const char *name, const gb_limits *limits,
+                    const gb_identity *identity, gb_disk *disk, gb_error *err)
+{
+    return make_file(disk, state, name, limits, err) && format(disk, limits, err) &&
+           attach_loop(disk, err) && gb_disk_mount(disk, &disk->mount, err) &&
+           furnish(disk, limits, identity->user, err);
+}
+
+/* The kernel allows each user 128 fanotify groups, root included. So this thread alone takes the
+ * keeper's id for the moment, and keeps its capabilities. */
+static bool watch_as(uid_t id, int top, int *events, gb_error *err)
+{
+    int bits = prctl(PR_GET_SECUREBITS);
+    bool watching = (prctl(PR_SET_SECUREBITS, bits | SECBIT_NO_SETUID_FIXUP) == 0 &&
+                     syscall(SYS_setresuid, -1, id, -1) == 0) ||
+                    GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot take a sandbox's id");
+    watching = watching && gb_volume_watch(top, events, err);
+    if (syscall(SYS_setresuid, -1, 0, -1) != 0 || prctl(PR_SET_SECUREBITS, bits) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot return to root");
+    return watching;
+}
+
+bool gb_disk_open(const gb_disk *disk, const gb_identity *identity, int *top, int *events,
+                  gb_error *err)
+{
+    *top = openat(disk->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return *top >= 0 ? watch_as(identity->keeper, *top, events, err)
+                     : GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot open a volume");
+}
+
+bool gb_disk_is_intact(const gb_disk *disk)
+{
+    struct stat now;
+    return fstatat(disk->mount, GB_VOLUME_WORKSPACE, &now, AT_SYMLINK_NOFOLLOW) == 0 &&
+           now.st_dev == disk->workspace_device && now.st_ino == disk->workspace_inode;
+}
+
+/* Unmounting would write out all that is cached, only for it to be erased. The kernel logs each
+ * shutdown, so small volumes go the ordinary way. */
+static void skip_writing(const gb_disk *disk)
+{
+    struct statfs room;
+    GB_AUTO_CLOSE int top = openat(disk->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fstatfs(top, &room) == 0 && (room.f_blocks - room.f_bfree) * BLOCK > WORTH_SKIPPING_BYTES)
+        ioctl(top, SHUT_DOWN, &(uint32_t){WITHOUT_WRITING});
+}
+
+/* The last unmount can lag behind the last process, and raises no event. */
+static bool await_unmount(const gb_disk *disk)
+{
+    int64_t deadline = gb_now_ms() + UNMOUNT_PATIENCE_MS;
+    for (;; usleep(2000)) {
+        GB_AUTO_CLOSE int alone = open(disk->device, O_RDONLY | O_EXCL | O_CLOEXEC);
+        if (alone >= 0 || errno != EBUSY || gb_now_ms() > deadline)
+            return alone >= 0;
+    }
+}
+
+bool gb_disk_erase(gb_disk *disk, gb_error *err)
+{
+    if (disk->mount >= 0)
+        skip_writing(disk);
+    gb_close(&disk->mount);
+    if ((disk->loop >= 0 && !await_unmount(disk)) ||
+        (disk->file >= 0 && ftruncate(disk->file, 0) != 0))
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot erase a volume");
+    gb_close(&disk->loop);
+    gb_close(&disk->file);
+    return true;
+}

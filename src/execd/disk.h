@@ -1,0 +1,39 @@
+/* The storage under a sandbox's volume: ext4 on a loop device on a sparse file, which gives hard
+ * quotas of bytes and inodes on any host. This is the only module that knows where that file is.
+ *
+ * The file has no name, and its mounts are attached to no host directory. So nobody can walk to a
+ * workspace, and if the executor dies the kernel takes it all down. */
+#ifndef GB_EXECD_DISK_H
+#define GB_EXECD_DISK_H
+
+#include "execd/identity.h"
+
+#include <glovebox/execution.h>
+
+typedef struct gb_disk {
+    int file, loop, mount; /* each -1 when there is none */
+    char device[32];
+    dev_t workspace_device;
+    ino_t workspace_inode;
+} gb_disk;
+
+#define GB_NO_DISK ((gb_disk){.file = -1, .loop = -1, .mount = -1})
+
+/* Leaves exactly workspace_bytes and inodes_max free. On failure the caller still erases it. */
+bool gb_disk_create(int state, const char *name, const gb_limits *limits,
+                    const gb_identity *identity, gb_disk *disk, gb_error *err);
+
+/* Another mount of the filesystem, not yet attached anywhere. */
+bool gb_disk_mount(const gb_disk *disk, int *mount, gb_error *err);
+
+/* The keeper's two descriptors: the top directory, and the filesystem's events. */
+bool gb_disk_open(const gb_disk *disk, const gb_identity *identity, int *top, int *events,
+                  gb_error *err);
+
+/* Whether the workspace is still the directory that was made for it. */
+bool gb_disk_is_intact(const gb_disk *disk);
+
+/* Once nothing uses it. It can be tried again after a failure. */
+bool gb_disk_erase(gb_disk *disk, gb_error *err);
+
+#endif

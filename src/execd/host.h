@@ -1,0 +1,43 @@
+/* What all of an executor's sandboxes share. */
+#ifndef GB_EXECD_HOST_H
+#define GB_EXECD_HOST_H
+
+#include "base/strings.h"
+#include "config/sections/sandbox.h"
+#include "execd/cgroup/cgroup.h"
+
+#include <pthread.h>
+
+typedef enum gb_program {
+    GB_PROGRAM_ANCHOR,
+    GB_PROGRAM_GUEST,
+    GB_PROGRAM_KEEPER,
+    GB_PROGRAM_PROXY,
+    GB_PROGRAM_COUNT,
+} gb_program;
+
+typedef struct gb_host {
+    const gb_sandbox_config *config;
+    const struct gb_mechanism *mechanism;
+    int state, images; /* directories */
+    int log;           /* for keepers and proxies to write to */
+    gb_cgroup cgroup;
+    /* Sealed copies. They can be run whoever owns the originals, and an upgrade on disk does not
+     * mix two versions. */
+    int programs[GB_PROGRAM_COUNT];
+
+    pthread_mutex_t mutex;
+    gb_strings verified; /* image files, by digest and stat */
+} gb_host;
+
+/* Takes over `state`. On failure the caller still closes the host. */
+bool gb_host_open(const gb_sandbox_config *config, int state, gb_host *host, gb_error *err);
+void gb_host_close(gb_host *host);
+
+/* Opens an image and marks it as in use. The first time, it checks the file against its digest. */
+bool gb_host_open_image(gb_host *host, const char *digest, int *image, gb_error *err);
+
+/* The digest of the default image, for free(). */
+bool gb_host_default_image(const gb_host *host, char **digest, gb_error *err);
+
+#endif

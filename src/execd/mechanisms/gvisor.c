@@ -1,0 +1,200 @@
+/* gVisor. runsc runs once, as root, and has exited before any command starts. What it leaves
+ * behind, the kernel and its file server, run under the sandbox's ids. It is never called again, so
+ * root never hears from a kernel that has run a user's code. */
+#include "execd/mechanisms/mechanism.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/id.h"
+#include "base/json.h"
+#include "images/catalog.h"
+
+#include <glovebox/workspace.h>
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+/* The bundle is a private tmpfs, which covers this directory in the anchor's view. */
+#define STAGE "/run"
+#define RUNTIME_PATIENCE_MS 10000
+
+static char *find_runsc(gb_error *err)
+{
+    char *runsc = gb_find_program("runsc");
+    if (!runsc)
+        gb_error_set(err, GB_CONFIGURATION, "gVisor's runsc is missing: run `glovebox doctor`");
+    return runsc;
+}
+
+static bool check(gb_error *err)
+{
+    GB_AUTO_FREE char *runsc = find_runsc(err);
+    return runsc;
+}
+
+/* With no cache of closed files, the host sees each close, which change tracking relies on. */
+static json_t *volume_mount(const char *destination, const char *source)
+{
+    return json_pack("{s:s, s:s, s:s, s:[sssss]}", "destination", destination, "type", "bind",
+                     "source", source, "options", "bind", "nosuid", "nodev", "noatime", "dcache=0");
+}
+
+static json_t *memory_mount(const char *destination, const char *mode)
+{
+    return json_pack("{s:s, s:s, s:s, s:[sss]}", "destination", destination, "type", "tmpfs",
+                     "source", "tmpfs", "options", "nosuid", "nodev", mode);
+}
+
+static json_t *id_map(const gb_identity *identity)
+{
+    return json_pack("[{s:i, s:I, s:i}, {s:i, s:I, s:i}]", "containerID", 0, "hostID",
+                     (json_int_t)identity->runtime, "size", 1, "containerID", GB_SANDBOX_UID,
+                     "hostID", (json_int_t)identity->user, "size", 1);
+}
+
+static json_t *guest_process(void)
+{
+    json_auto_t *capabilities = json_pack("[ssssss]", "CAP_SETUID", "CAP_SETGID", "CAP_KILL",
+                                          "CAP_SYS_RESOURCE", "CAP_CHOWN", "CAP_SETPCAP");
+    return json_pack(
+        "{s:[s], s:s, s:{s:i, s:i}, s:b, s:{s:O, s:O, s:O}, s:[{s:s, s:i, s:i}, {s:s, s:i, s:i}]}",
+        "args", "glovebox-guest", "cwd", "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true,
+        "capabilities", "bounding", capabilities, "effective", capabilities, "permitted",
+        capabilities, "rlimits", "type", "RLIMIT_NOFILE", "soft", 8192, "hard", 8192, "type",
+        "RLIMIT_CORE", "soft", 0, "hard", 0);
+}
+
+static json_t *bundle(const gb_identity *identity)
+{
+    json_t *mounts =
+        json_pack("[oooo]", volume_mount(GB_WORKSPACE_ROOT, STAGE "/volume/" GB_VOLUME_WORKSPACE),
+                  volume_mount("/tmp", STAGE "/volume/" GB_VOLUME_TMP),
+                  memory_mount("/dev/shm", "mode=1777"), memory_mount("/run/glovebox", "mode=755"));
+    json_t *isolation =
+        json_pack("{s:[{s:s}, {s:s}, {s:s}, {s:s}, {s:s}, {s:s}], s:o, s:o}", "namespaces", "type",
+                  "user", "type", "pid", "type", "mount", "type", "network", "type", "ipc", "type",
+                  "uts", "uidMappings", id_map(identity), "gidMappings", id_map(identity));
+    return json_pack("{s:s, s:s, s:{s:s, s:b}, s:o, s:o, s:o, s:{s:s, s:s}}", "ociVersion", "1.0.2",
+                     "hostname", GB_SANDBOX_HOSTNAME, "root", "path", STAGE "/empty", "readonly",
+                     true, "process", guest_process(), "mounts", mounts, "linux", isolation,
+                     "annotations", "dev.gvisor.spec.rootfs.source", STAGE "/image",
+                     "dev.gvisor.spec.rootfs.type", "erofs");
+}
+
+static bool make_stage(const gb_sandbox *sandbox, int *stage, gb_error *err)
+{
+    static const char *const directories[] = {"empty", "volume", "proc"};
+    json_auto_t *config = bundle(&sandbox->identity);
+    GB_AUTO_BUFFER text = {0};
+    gb_json_append(&text, config);
+    GB_AUTO_FREE char *meminfo =
+        gb_format("MemTotal: %" PRIu64 " kB\n", sandbox->limits.memory_bytes / 1024);
+
+    GB_AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+    bool made = context >= 0 && fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) == 0 &&
+                fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0 &&
+                (*stage = fsmount(context, FSMOUNT_CLOEXEC, 0)) >= 0 &&
+                gb_write_file(*stage, "config.json", text.data, 0644) &&
+                gb_write_file(*stage, "meminfo", meminfo, 0644) &&
+                gb_write_file(*stage, "image", "", 0644);
+    for (size_t i = 0; made && i < GB_COUNT(directories); i++)
+        made = mkdirat(*stage, directories[i], 0755) == 0;
+    return made || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make the runtime's bundle");
+}
+
+/* runsc takes the sandbox's size from the cgroups that it manages, and it manages none here. Then
+ * it goes by /proc/meminfo, which we cover, and by the CPUs that it may run on while it boots. */
+static cpu_set_t boot_cpus(const cpu_set_t *all, uint64_t cpu_millicores)
+{
+    cpu_set_t chosen;
+    CPU_ZERO(&chosen);
+    size_t skipped;
+    gb_random(&skipped, sizeof skipped);
+    skipped %= (size_t)CPU_COUNT(all);
+    for (size_t i = 0; i < 2 * CPU_SETSIZE && (uint64_t)CPU_COUNT(&chosen) * 1000 < cpu_millicores;
+         i++)
+        if (CPU_ISSET(i % CPU_SETSIZE, all)) {
+            if (skipped)
+                skipped--;
+            else
+                CPU_SET(i % CPU_SETSIZE, &chosen);
+        }
+    return chosen;
+}
+
+static bool start_on_boot_cpus(gb_sandbox *sandbox, gb_anchor_plan *plan, int channel,
+                               gb_error *err)
+{
+    cpu_set_t all;
+    if (sched_getaffinity(0, sizeof all, &all) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot list the host's CPUs");
+    cpu_set_t chosen = boot_cpus(&all, sandbox->limits.cpu_millicores);
+    sched_setaffinity(0, sizeof chosen, &chosen);
+    bool started = gb_anchor_start(sandbox->host, plan, sandbox->identity.anchor, &sandbox->cgroup,
+                                   channel, &sandbox->anchor, err);
+    sched_setaffinity(0, sizeof all, &all);
+    return started;
+}
+
+static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
+{
+    static const char *const arguments[] = {
+        "--root=" STAGE "/state",
+        "--platform=systrap",
+        "--network=none",
+        "--overlay2=none",
+        "--ignore-cgroups",
+        "run",
+        "--detach",
+        "--bundle=" STAGE,
+    };
+    GB_AUTO_CLOSE int stage = -1;
+    GB_AUTO_CLOSE int volume = -1;
+    GB_AUTO_FREE char *runsc = find_runsc(err);
+    if (!runsc || !make_stage(sandbox, &stage, err) || !gb_disk_mount(&sandbox->disk, &volume, err))
+        return false;
+    GB_AUTO_CLOSE int image =
+        open_tree(sandbox->image, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+    if (image < 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot pass the image on");
+
+    GB_CLEANUP(gb_anchor_plan_release) gb_anchor_plan plan = {0};
+    gb_anchor_plan_pass(&plan, "-m", stage, ":" STAGE);
+    gb_anchor_plan_pass(&plan, "-m", volume, ":" STAGE "/volume");
+    gb_anchor_plan_pass(&plan, "-m", image, ":" STAGE "/image");
+    gb_strings_add(&plan.options, "-p/proc");
+    gb_strings_add(&plan.options, "-b" STAGE "/meminfo:/proc/meminfo");
+    /* A user namespace may mount proc only where one with nothing covered exists. */
+    gb_strings_add(&plan.options, "-p" STAGE "/proc");
+    int guest = gb_anchor_plan_pass(&plan, "-k", sandbox->host->programs[GB_PROGRAM_GUEST], "");
+
+    gb_strings_add(&plan.command, runsc);
+    for (size_t i = 0; i < GB_COUNT(arguments); i++)
+        gb_strings_add(&plan.command, arguments[i]);
+    gb_strings_adopt(&plan.command, gb_format("--exec-fd=%d", guest));
+    gb_strings_add(&plan.command, sandbox->id);
+    return start_on_boot_cpus(sandbox, &plan, channel, err);
+}
+
+static void allow_cpus(pid_t thread, void *cpus)
+{
+    sched_setaffinity(thread, sizeof(cpu_set_t), cpus);
+}
+
+static bool settle(gb_sandbox *sandbox, gb_error *err)
+{
+    if (!gb_anchor_await_runtime(&sandbox->anchor, gb_now_ms() + RUNTIME_PATIENCE_MS))
+        return GB_FAIL(err, GB_INTERNAL, "runsc failed");
+    /* The second pass is for a thread that was born during the first. */
+    cpu_set_t all;
+    for (int pass = 0; pass < 2 && sched_getaffinity(0, sizeof all, &all) == 0; pass++)
+        gb_cgroup_visit(&sandbox->cgroup, allow_cpus, &all);
+    return true;
+}
+
+const gb_mechanism gb_gvisor = {check, boot, settle};

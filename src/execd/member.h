@@ -1,0 +1,70 @@
+/* The inside of the fleet. Each member has a thread that builds its sandbox, answers its keeper,
+ * keeps its deadlines and tears it down. All fields and functions here need the fleet's mutex. */
+#ifndef GB_EXECD_MEMBER_H
+#define GB_EXECD_MEMBER_H
+
+#include "execd/fleet.h"
+#include "execd/sandbox.h"
+
+typedef enum gb_stage {
+    GB_BOOTING,
+    GB_READY,
+    GB_ENDING,
+    GB_GONE,
+} gb_stage;
+
+typedef struct gb_member {
+    struct gb_member *next;
+    gb_fleet *fleet;
+    unsigned references; /* its thread's, and one for each caller that waits on it */
+    int wake;            /* an eventfd, for the thread to look again */
+    gb_sandbox sandbox;  /* the thread's, but for gb_sandbox_notify and reading while READY */
+    char *digest;
+    gb_stage stage;
+
+    bool claimed;     /* it is a run's, and never returns to the pool */
+    gb_handle handle; /* its times are set once it is handed out */
+    int64_t boot_by, expire_at, reap_at;
+
+    gb_kill_reason end_reason;
+    const char *end_cause; /* for the log */
+    gb_error failure;      /* why it ended by itself, or could not be destroyed */
+    uint64_t failed_destroys;
+    bool had_survivors;
+} gb_member;
+
+struct gb_fleet {
+    gb_host *host;
+    pthread_mutex_t mutex;
+    pthread_cond_t changed;
+    gb_member *members;
+    gb_egress_policy egress;
+    bool stopping;
+    pthread_t pool_keeper;
+    int64_t refill_at;
+    uint64_t reaped, expired, destroy_failures, alerts;
+};
+
+/* Adds a member that boots in the background. Takes over `image`. */
+gb_member *gb_member_start(gb_fleet *fleet, const char *digest, int image, const gb_limits *limits,
+                           gb_error *err);
+
+/* Starts its end, unless that has begun. `reason` is what a running command will report. */
+void gb_member_end(gb_member *member, gb_kill_reason reason, const char *cause);
+void gb_member_reap(gb_member *member, const char *cause);
+
+/* Raises the alert, ends the member and fails with GB_SANDBOX_ESCAPE_SUSPECTED. */
+bool gb_member_suspect(gb_member *member, const char *cause, gb_error *err);
+
+void gb_member_release(gb_member *member);
+
+/* The pool's thread, which runs until the fleet stops. It takes the mutex itself. */
+void *gb_pool_keep(void *fleet);
+
+/* The oldest unclaimed member that suits `spec`, or any for NULL. NULL if there is none. */
+gb_member *gb_pool_find(gb_fleet *fleet, const gb_spec *spec);
+
+/* Ends unclaimed members whose image is no longer the default. */
+void gb_pool_drop_outdated(gb_fleet *fleet);
+
+#endif

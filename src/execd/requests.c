@@ -1,0 +1,179 @@
+#include "execd/requests.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/json.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "wire/codec.h"
+#include "wire/protocol.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+#define REQUEST_BYTES_MAX (1024 * 1024)
+#define PATIENCE_MS 10000
+#define SERVING_MAX 2048
+
+typedef struct visit {
+    gb_desk *desk;
+    gb_link link;
+    json_t *request;
+} visit;
+
+static bool reply(visit *self, json_t *message)
+{
+    gb_wire_put(&self->link, GB_WIRE_REPLY, message);
+    return true;
+}
+
+static bool read_handle(const visit *self, gb_handle *handle, gb_error *err)
+{
+    return gb_handle_decode(json_object_get(self->request, "handle"), handle, err);
+}
+
+static bool provision(visit *self, gb_error *err)
+{
+    gb_fleet *fleet = self->desk->fleet;
+    GB_CLEANUP(gb_owned_spec_release) gb_owned_spec owned = {0};
+    gb_handle handle;
+    if (!gb_spec_decode(json_object_get(self->request, "spec"), &owned, err) ||
+        !gb_fleet_provision(fleet, &owned.spec, &handle, err))
+        return false;
+    reply(self, json_pack("{s:o, s:I}", "handle", gb_handle_encode(&handle), "vouch_ms",
+                          (json_int_t)self->desk->vouch_ms));
+    if (!gb_link_drain(&self->link, gb_now_ms() + PATIENCE_MS))
+        gb_fleet_vouch(fleet, handle.environment_id, false);
+    return true;
+}
+
+static bool destroy(visit *self, gb_error *err)
+{
+    gb_handle handle;
+    return read_handle(self, &handle, err) && gb_fleet_destroy(self->desk->fleet, &handle, err) &&
+           reply(self, json_object());
+}
+
+static bool pass(visit *self, gb_notice_kind kind, gb_error *err)
+{
+    gb_handle handle;
+    return read_handle(self, &handle, err) &&
+           gb_fleet_pass(self->desk->fleet, &handle, kind, self->link.fd, err);
+}
+
+static bool execute(visit *self, gb_error *err)
+{
+    return pass(self, GB_NOTICE_EXECUTE, err);
+}
+
+static bool files(visit *self, gb_error *err)
+{
+    return pass(self, GB_NOTICE_FILES, err);
+}
+
+static bool vouch(visit *self, gb_error *err)
+{
+    (void)err;
+    json_t *gone = json_array();
+    for (int current = 0; current < 2; current++) {
+        json_t *ids = json_object_get(self->request, current ? "current" : "stale");
+        for (size_t i = 0; i < json_array_size(ids); i++) {
+            const char *id = gb_json_string(json_array_get(ids, i));
+            if (id && !gb_fleet_vouch(self->desk->fleet, id, current))
+                json_array_append_new(gone, json_string(id));
+        }
+    }
+    return reply(self, json_pack("{s:o}", "gone", gone));
+}
+
+static bool status(visit *self, gb_error *err)
+{
+    json_t *message;
+    return gb_fleet_status(self->desk->fleet, &message, err) && reply(self, message);
+}
+
+static const struct {
+    const char *name;
+    bool (*serve)(visit *self, gb_error *err);
+} operations[] = {
+    {"provision", provision}, {"execute", execute}, {"files", files},
+    {"destroy", destroy},     {"vouch", vouch},     {"status", status},
+};
+
+static bool dispatch(visit *self, gb_error *err)
+{
+    if (!gb_wire_expect(&self->link, GB_WIRE_REQUEST, gb_now_ms() + PATIENCE_MS, &self->request,
+                        err))
+        return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                       "the request is malformed, too large or too slow");
+    if (json_integer_value(json_object_get(self->request, "protocol")) != GB_PROTOCOL_VERSION)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                       "this executor speaks protocol %d: run one release on both sides",
+                       GB_PROTOCOL_VERSION);
+    const char *name = gb_json_string(json_object_get(self->request, "op"));
+    for (size_t i = 0; name && i < GB_COUNT(operations); i++)
+        if (strcmp(operations[i].name, name) == 0)
+            return operations[i].serve(self, err);
+    return GB_FAIL(err, GB_EXECUTION_REJECTED, "the executor has no such operation");
+}
+
+static void leave(visit *self)
+{
+    gb_desk *desk = self->desk;
+    gb_link_drain(&self->link, gb_now_ms() + PATIENCE_MS);
+    gb_link_release(&self->link);
+    json_decref(self->request);
+    free(self);
+    GB_LOCKED(&desk->mutex);
+    if (--desk->serving == 0)
+        pthread_cond_signal(&desk->emptied);
+}
+
+static void *serve(void *argument)
+{
+    visit *self = argument;
+    gb_error err;
+    if (!dispatch(self, &err))
+        gb_wire_put_error(&self->link, &err);
+    leave(self);
+    return NULL;
+}
+
+static bool authenticate(const visit *self, gb_error *err)
+{
+    struct ucred peer = {.uid = (uid_t)-1};
+    getsockopt(self->link.fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+    if (peer.uid == 0 || peer.uid == self->desk->worker)
+        return true;
+    GB_LOG(GB_WARNING, "peer.refused", GB_NUMBER("uid", peer.uid));
+    return GB_FAIL(err, GB_EXECUTION_REJECTED, "the executor serves only root and worker_user");
+}
+
+static bool has_room(gb_desk *desk)
+{
+    GB_LOCKED(&desk->mutex);
+    return ++desk->serving <= SERVING_MAX;
+}
+
+void gb_desk_take(gb_desk *desk, int connection)
+{
+    visit *self = gb_alloc(sizeof *self);
+    *self = (visit){desk, gb_link_over(connection, REQUEST_BYTES_MAX), NULL};
+    self->link.exact = true;
+    gb_error err = {GB_EXECUTION_UNAVAILABLE, "the executor has too many requests: try again"};
+    pthread_t thread;
+    if (has_room(desk) && authenticate(self, &err) &&
+        pthread_create(&thread, NULL, serve, self) == 0) {
+        pthread_detach(thread);
+        return;
+    }
+    gb_wire_put_error(&self->link, &err);
+    leave(self);
+}
+
+void gb_desk_await_empty(gb_desk *desk)
+{
+    GB_LOCKED(&desk->mutex);
+    while (desk->serving)
+        pthread_cond_wait(&desk->emptied, &desk->mutex);
+}

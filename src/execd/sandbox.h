@@ -1,0 +1,42 @@
+/* All that one sandbox holds on the host, and what root does at its keeper's asking. One thread
+ * builds it, answers it and tears it down. */
+#ifndef GB_EXECD_SANDBOX_H
+#define GB_EXECD_SANDBOX_H
+
+#include "execd/anchor.h"
+#include "execd/disk.h"
+
+#include <stdatomic.h>
+
+typedef struct gb_sandbox {
+    gb_host *host;
+    char id[GB_ID_SIZE];
+    gb_limits limits;
+    int image;
+    gb_identity identity;
+    gb_cgroup cgroup;
+    gb_disk disk;
+    gb_anchor anchor;
+    gb_child keeper, proxy;
+    int pleas, notices; /* to the keeper */
+    bool booted;        /* at least once */
+    atomic_bool frozen;
+} gb_sandbox;
+
+/* Takes over `image`. */
+void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_limits *limits);
+
+/* Makes its volume and cgroup, and starts its keeper, which then asks for the first boot. */
+bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err);
+
+/* Answers the plea that waits on `pleas`. After a failure the sandbox must end. */
+bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err);
+
+/* Never blocks, so any thread may call it once the sandbox is built. Sets errno. */
+bool gb_sandbox_notify(const gb_sandbox *sandbox, gb_notice notice, int fd);
+
+/* Ends every process, then erases the volume. It can be tried again after a failure. `survivors` is
+ * set if a process outlived the namespace that should have held it. */
+bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err);
+
+#endif

@@ -1,0 +1,26 @@
+/* Turning the keeper's START into a process of the sandbox's user. */
+#ifndef GB_GUEST_LAUNCH_H
+#define GB_GUEST_LAUNCH_H
+
+#include "base/strings.h"
+#include "wire/channel.h"
+
+#include <sys/resource.h>
+#include <sys/types.h>
+
+typedef struct gb_launch {
+    gb_start start;
+    const char *directory;     /* these two point into the frame */
+    const char *bridge_socket; /* empty for none */
+    gb_strings argv;
+    gb_strings environment;
+} gb_launch;
+
+bool gb_launch_read(const gb_frame *frame, gb_launch *launch);
+void gb_launch_release(gb_launch *launch);
+
+/* A program that cannot start says why on `stdio[2]`, and exits with 127 or 126 as under a shell.
+ * Returns -1 only if there can be no new process. */
+pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], rlim_t mark);
+
+#endif

@@ -1,0 +1,41 @@
+#include "guest/lockdown.h"
+
+#include "base/error.h"
+#include "base/memory.h"
+#include "confine/filter.h"
+#include "confine/identity.h"
+
+#include <grp.h>
+#include <linux/capability.h>
+#include <sys/prctl.h>
+
+/* To start commands as the user, to find and kill them, and to hand over pipes and sockets. A
+ * command loses all of these when it takes the user's ids. */
+#define CAPABILITIES                                                                               \
+    (1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_KILL | 1U << CAP_SYS_RESOURCE |               \
+     1U << CAP_CHOWN)
+
+/* Parts of a kernel that ordinary programs do without, and that attacks on it favour. */
+// clang-format off
+static const int refused[] = {
+    SCMP_SYS(mount), SCMP_SYS(umount2), SCMP_SYS(pivot_root), SCMP_SYS(chroot),
+    SCMP_SYS(fsopen), SCMP_SYS(fsmount), SCMP_SYS(fspick), SCMP_SYS(move_mount),
+    SCMP_SYS(open_tree), SCMP_SYS(mount_setattr), SCMP_SYS(open_by_handle_at),
+    SCMP_SYS(init_module), SCMP_SYS(finit_module), SCMP_SYS(delete_module),
+    SCMP_SYS(kexec_load), SCMP_SYS(kexec_file_load), SCMP_SYS(reboot),
+    SCMP_SYS(swapon), SCMP_SYS(swapoff), SCMP_SYS(acct), SCMP_SYS(quotactl),
+    SCMP_SYS(bpf), SCMP_SYS(perf_event_open), SCMP_SYS(userfaultfd), SCMP_SYS(fanotify_init),
+    SCMP_SYS(io_uring_setup), SCMP_SYS(io_uring_enter), SCMP_SYS(io_uring_register),
+    SCMP_SYS(add_key), SCMP_SYS(request_key), SCMP_SYS(keyctl),
+    SCMP_SYS(settimeofday), SCMP_SYS(clock_settime), SCMP_SYS(iopl), SCMP_SYS(ioperm),
+};
+// clang-format on
+
+bool gb_guest_lock_down(gb_error *err)
+{
+    if (setgroups(0, NULL) != 0 || prctl(PR_SET_DUMPABLE, 0) != 0 ||
+        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot give up privileges");
+    return gb_drop_bounding_set(err) && gb_keep_capabilities(CAPABILITIES, err) &&
+           gb_filter_refuse(refused, GB_COUNT(refused), err);
+}

@@ -1,0 +1,47 @@
+/* The keeper's last stage of giving up privileges. The executor has already put it in namespaces.
+ */
+#include "base/error.h"
+#include "confine/filter.h"
+#include "confine/identity.h"
+#include "images/catalog.h"
+#include "keeper/keeper.h"
+
+#include <linux/capability.h>
+#include <sys/fsuid.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+// clang-format off
+static const int allowed[] = {
+    SCMP_SYS(openat), SCMP_SYS(openat2), SCMP_SYS(getdents64), SCMP_SYS(statx), SCMP_SYS(fstatfs),
+    SCMP_SYS(readlinkat), SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(ftruncate),
+    SCMP_SYS(mkdirat), SCMP_SYS(symlinkat), SCMP_SYS(linkat), SCMP_SYS(unlinkat),
+    SCMP_SYS(renameat), SCMP_SYS(renameat2), SCMP_SYS(fchmod), SCMP_SYS(fchmodat),
+    SCMP_SYS(dup), SCMP_SYS(socketpair), SCMP_SYS(pipe2),
+    SCMP_SYS(epoll_create1), SCMP_SYS(epoll_ctl),
+};
+// clang-format on
+
+/* Files that it makes belong to the sandbox's user. The capability lets it read whatever mode that
+ * user sets, and counts for nothing outside its user namespace. */
+static bool act_for_the_user(gb_error *err)
+{
+    setfsgid(GB_SANDBOX_UID);
+    setfsuid(GB_SANDBOX_UID);
+    if (setfsgid((gid_t)-1) != GB_SANDBOX_UID || setfsuid((uid_t)-1) != GB_SANDBOX_UID)
+        return GB_FAIL(err, GB_INTERNAL, "cannot take the ids of the sandbox's user");
+    umask(022);
+    return gb_drop_bounding_set(err) && gb_keep_capabilities(1U << CAP_DAC_OVERRIDE, err);
+}
+
+bool gb_keeper_confine(gb_error *err)
+{
+    if (fchdir(GB_KEEPER_VOLUME_FD) != 0 || chroot(".") != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot enter the volume");
+    if (!act_for_the_user(err))
+        return false;
+    if (prctl(PR_SET_DUMPABLE, 0) != 0 || prctl(PR_SET_NAME, "glovebox-keeper") != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot protect the keeper's memory");
+    return gb_filter_allow_only(allowed, GB_COUNT(allowed), err);
+}

@@ -1,0 +1,111 @@
+#include "keeper/guest.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "workspace/volume.h"
+
+#include <unistd.h>
+
+/* Long enough that commands in quick succession never pay for a thaw. */
+#define QUIET_MS 500
+#define ABSORB_MS 250
+
+gb_guest gb_guest_of(gb_keeper *keeper)
+{
+    return (gb_guest){keeper, gb_link_over(-1, 0), GB_NEVER, false, -1};
+}
+
+gb_usage gb_guest_halt(gb_guest *guest)
+{
+    gb_usage usage = gb_plead(GB_PLEA_HALT, NULL);
+    gb_link_release(&guest->channel);
+    guest->freeze_at = GB_NEVER;
+    guest->frozen = false;
+    return usage;
+}
+
+static bool await_ready(gb_guest *guest)
+{
+    int64_t deadline = gb_now_ms() + (int64_t)guest->keeper->setup.start_budget_seconds * 1000;
+    gb_frame frame;
+    while (!gb_link_next(&guest->channel, &frame)) {
+        struct pollfd watches[] = {gb_link_watch(&guest->channel, true),
+                                   {.fd = gb_cancel_fd(guest->keeper->ending), .events = POLLIN}};
+        if (guest->channel.ended ||
+            poll(watches, GB_COUNT(watches), gb_poll_timeout(deadline)) == 0 || watches[1].revents)
+            return false;
+        gb_link_fill(&guest->channel);
+    }
+    return frame.kind == GB_CHANNEL_READY;
+}
+
+static bool boot(gb_guest *guest, gb_usage *usage, gb_error *err)
+{
+    int channel = -1;
+    gb_plead(GB_PLEA_BOOT, &channel);
+    guest->channel = gb_link_over(channel, GB_CHUNK_SIZE);
+    if (channel < 0 || !await_ready(guest)) {
+        gb_guest_halt(guest);
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the sandbox did not start again: try again");
+    }
+    *usage = gb_plead(GB_PLEA_BOOTED, NULL);
+    guest->freeze_at = gb_now_ms() + QUIET_MS;
+    return true;
+}
+
+bool gb_guest_wake(gb_guest *guest, gb_usage *usage, gb_error *err)
+{
+    if (guest->channel.fd < 0)
+        return boot(guest, usage, err);
+    *usage = gb_plead(guest->frozen ? GB_PLEA_THAW : GB_PLEA_USAGE, NULL);
+    if (guest->frozen)
+        guest->freeze_at = gb_now_ms() + QUIET_MS;
+    guest->frozen = false;
+    return true;
+}
+
+/* Between commands, all that a guest may say is that it is idle, once. */
+static void listen_to_guest(gb_guest *guest)
+{
+    bool sane = true;
+    for (gb_frame frame; sane && gb_link_next(&guest->channel, &frame);) {
+        sane = frame.kind == GB_CHANNEL_IDLE && guest->freeze_at == GB_NEVER && !guest->frozen;
+        guest->freeze_at = gb_now_ms() + QUIET_MS;
+    }
+    if (!sane || guest->channel.ended)
+        gb_guest_halt(guest);
+}
+
+int gb_guest_rest(gb_guest *guest)
+{
+    gb_keeper *keeper = guest->keeper;
+    for (bool asked = false;;) {
+        if (guest->channel.fd >= 0)
+            listen_to_guest(guest);
+        int connection;
+        if (asked && read(keeper->queue[0], &connection, sizeof connection) == sizeof connection) {
+            keeper->waiting--;
+            return connection;
+        }
+        if (keeper->end_reason && !keeper->waiting)
+            return -1;
+        if (gb_now_ms() >= guest->freeze_at) {
+            gb_plead(GB_PLEA_FREEZE, NULL);
+            guest->frozen = true;
+            guest->freeze_at = GB_NEVER;
+        }
+        /* Background processes go on changing files. */
+        bool busy = guest->channel.fd >= 0 && !guest->frozen && guest->freeze_at == GB_NEVER;
+        if (busy)
+            gb_volume_absorb(keeper->volume);
+        struct pollfd watches[] = {gb_link_watch(&guest->channel, true),
+                                   {.fd = keeper->queue[0], .events = POLLIN},
+                                   {.fd = gb_cancel_fd(keeper->ending), .events = POLLIN}};
+        poll(watches, GB_COUNT(watches), busy ? ABSORB_MS : gb_poll_timeout(guest->freeze_at));
+        asked = watches[1].revents;
+        if (watches[0].revents) {
+            gb_link_flush(&guest->channel);
+            gb_link_fill(&guest->channel);
+        }
+    }
+}

@@ -1,0 +1,27 @@
+/* The keeper's hold on its guest between commands: booting, freezing and halting it. A halted
+ * guest is booted again, on the same volume, when the next command comes. */
+#ifndef GB_KEEPER_GUEST_H
+#define GB_KEEPER_GUEST_H
+
+#include "keeper/keeper.h"
+#include "wire/channel.h"
+
+typedef struct gb_guest {
+    gb_keeper *keeper;
+    gb_link channel; /* its fd is -1 while halted */
+    int64_t freeze_at;
+    bool frozen;
+    int proxy; /* the control socket, or -1 */
+} gb_guest;
+
+gb_guest gb_guest_of(gb_keeper *keeper);
+
+/* Boots or thaws it. The usage is the baseline for the command that follows. */
+bool gb_guest_wake(gb_guest *guest, gb_usage *usage, gb_error *err);
+
+gb_usage gb_guest_halt(gb_guest *guest);
+
+/* Tends the guest until a client waits, and returns its connection. -1 once the sandbox ends. */
+int gb_guest_rest(gb_guest *guest);
+
+#endif

@@ -1,0 +1,144 @@
+#include "wire/relay.h"
+
+#include "base/fd.h"
+
+#include <errno.h>
+#include <sys/socket.h>
+
+#define WINDOW (4 * GB_CHUNK_SIZE)
+
+typedef struct gb_relayed {
+    uint32_t id;
+    int fd;
+    gb_buffer pending; /* from the other end, for the socket */
+    uint32_t credit;   /* how much may still go to the other end */
+    uint32_t owed;     /* credit that the other end has earned */
+    bool read_all;     /* nothing more goes to the other end */
+    bool peer_ended;   /* nothing more comes from it */
+    bool wrote_all;
+    bool deaf; /* the socket takes no more */
+} relayed;
+
+void gb_relay_add(gb_relay *relay, uint32_t id, int fd)
+{
+    relay->streams = gb_resize(relay->streams, relay->count + 1, sizeof *relay->streams);
+    relay->streams[relay->count++] = (relayed){.id = id, .fd = fd, .credit = WINDOW};
+}
+
+static bool may_read(const gb_relay *relay, const relayed *stream)
+{
+    return !stream->read_all && stream->credit && relay->channel->out.length < GB_BACKLOG_MAX;
+}
+
+size_t gb_relay_watch(const gb_relay *relay, struct pollfd *watches)
+{
+    for (size_t i = 0; i < relay->count; i++) {
+        const relayed *stream = &relay->streams[i];
+        int events =
+            (may_read(relay, stream) ? POLLIN : 0) | (stream->pending.length ? POLLOUT : 0);
+        watches[i] = (struct pollfd){.fd = events ? stream->fd : -1, .events = (short)events};
+    }
+    return relay->count;
+}
+
+static void read_socket(gb_relay *relay, relayed *stream)
+{
+    ssize_t got = gb_link_put_from(relay->channel, GB_CHANNEL_STREAM_DATA, stream->id, stream->fd,
+                                   GB_MIN(stream->credit, GB_CHUNK_SIZE));
+    if (got > 0) {
+        stream->credit -= (uint32_t)got;
+    } else if (got == 0 || errno != EAGAIN) {
+        stream->read_all = true;
+        gb_link_put(relay->channel, GB_CHANNEL_STREAM_END, stream->id, NULL, 0);
+    }
+}
+
+/* Returns how much the socket took, or no longer wants. */
+static size_t write_socket(gb_relay *relay, relayed *stream, const char *data, size_t size)
+{
+    ssize_t sent = stream->deaf ? 0 : send(stream->fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    if (sent < 0 && errno != EAGAIN && errno != EINTR)
+        stream->deaf = true;
+    size_t taken = stream->deaf ? size : (size_t)GB_MAX(sent, 0);
+    stream->owed += (uint32_t)taken;
+    if (stream->owed >= GB_CHUNK_SIZE) {
+        gb_link_put_number(relay->channel, GB_CHANNEL_STREAM_CREDIT, stream->id, stream->owed);
+        stream->owed = 0;
+    }
+    return taken;
+}
+
+static void remove_stream(gb_relay *relay, relayed *stream)
+{
+    gb_close(&stream->fd);
+    gb_buffer_release(&stream->pending);
+    *stream = relay->streams[--relay->count];
+}
+
+/* Passes on a half-close, and removes a stream that is over. */
+static void settle(gb_relay *relay, relayed *stream)
+{
+    if (stream->peer_ended && !stream->pending.length && !stream->wrote_all) {
+        shutdown(stream->fd, SHUT_WR);
+        stream->wrote_all = true;
+    }
+    if (!stream->read_all || !(stream->wrote_all || stream->deaf))
+        return;
+    if (!stream->wrote_all)
+        gb_link_put(relay->channel, GB_CHANNEL_STREAM_CLOSE, stream->id, NULL, 0);
+    remove_stream(relay, stream);
+}
+
+void gb_relay_serve(gb_relay *relay, const struct pollfd *watches)
+{
+    /* Backwards, since a removal moves the last stream. */
+    for (size_t i = relay->count; i-- > 0;) {
+        relayed *stream = &relay->streams[i];
+        gb_buffer *pending = &stream->pending;
+        if (!watches[i].revents)
+            continue;
+        if (pending->length)
+            gb_buffer_consume(pending, write_socket(relay, stream, pending->data, pending->length));
+        if ((watches[i].revents & ~POLLOUT) && may_read(relay, stream))
+            read_socket(relay, stream);
+        settle(relay, stream);
+    }
+}
+
+static bool apply(gb_relay *relay, relayed *stream, const gb_frame *frame)
+{
+    if (frame->kind == GB_CHANNEL_STREAM_CREDIT) {
+        uint32_t credit;
+        if (!gb_frame_number(frame, &credit) || credit > WINDOW - stream->credit)
+            return false;
+        stream->credit += credit;
+    } else if (frame->kind == GB_CHANNEL_STREAM_DATA) {
+        if (stream->peer_ended || stream->pending.length + frame->size > WINDOW)
+            return false;
+        size_t taken =
+            stream->pending.length ? 0 : write_socket(relay, stream, frame->data, frame->size);
+        gb_buffer_append(&stream->pending, frame->data + taken, frame->size - taken);
+    } else {
+        stream->peer_ended = true;
+        stream->read_all |= frame->kind == GB_CHANNEL_STREAM_CLOSE;
+    }
+    settle(relay, stream);
+    return true;
+}
+
+bool gb_relay_take(gb_relay *relay, const gb_frame *frame)
+{
+    if (frame->kind < GB_CHANNEL_STREAM_DATA || frame->kind > GB_CHANNEL_STREAM_CLOSE)
+        return false;
+    for (size_t i = 0; i < relay->count; i++)
+        if (relay->streams[i].id == frame->stream)
+            return apply(relay, &relay->streams[i], frame);
+    return true;
+}
+
+void gb_relay_clear(gb_relay *relay)
+{
+    while (relay->count)
+        remove_stream(relay, &relay->streams[relay->count - 1]);
+    free(GB_TAKE(relay->streams));
+}
