@@ -52,12 +52,14 @@ void gb_put_start(gb_link *channel, const gb_spec *spec, const gb_order *order,
                      .has_proxy = has_proxy};
     GB_AUTO_BUFFER start = {0};
     gb_buffer_append(&start, &head, sizeof head);
-    add(&start, directory);
+    GB_AUTO_FREE char *absolute =
+        gb_format(GB_WORKSPACE_ROOT "%s%s", *directory ? "/" : "", directory);
+    add(&start, absolute);
     add(&start, order->bridge_socket);
     for (size_t i = 0; i < order->argv.count; i++)
         add(&start, order->argv.items[i]);
 
-    add_variable(&start, "PWD", directory);
+    add_variable(&start, "PWD", absolute);
     for (size_t i = 0; i < GB_COUNT(fixed); i++)
         add(&start, fixed[i]);
     for (size_t i = 0; i < GB_COUNT(defaults); i++)
