@@ -104,7 +104,8 @@ gb_entry_kind gb_kind_of(const struct stat *status)
 
 bool gb_is_gone(void)
 {
-    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP;
+    /* The last is also what the kernel says of a directory that is moved out during the walk. */
+    return errno == ENOENT || errno == ENOTDIR || errno == ELOOP || errno == EXDEV;
 }
 
 void gb_file_error(gb_error *err, const char *path)
