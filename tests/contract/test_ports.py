@@ -1,0 +1,16 @@
+"""One suite for each port, unchanged on each of its adapters."""
+
+import pytest
+
+from harness.programs import on_ext4, run_program
+
+
+@pytest.mark.parametrize("suite", ["execution_test", "workspace_test"])
+def test_fake(suite):
+    run_program(suite, "fake")
+
+
+@pytest.mark.parametrize("adapter", ["directory", "volume"])
+def test_workspace_without_a_sandbox(tmp_path, adapter):
+    mount, prefix = on_ext4(tmp_path)
+    run_program("workspace_test", adapter, mount, prefix=prefix)

@@ -1,0 +1,95 @@
+#include "support/subject.h"
+
+#include "base/id.h"
+#include "support/volume.h"
+
+#include <glovebox/executor.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define ANY_DIGEST "sha256:0000000000000000000000000000000000000000000000000000000000000000"
+
+struct subject subject;
+
+static bool is(const char *kind)
+{
+    return strcmp(subject.kind, kind) == 0;
+}
+
+void subject_choose(int argc, char **argv)
+{
+    subject.kind = argc > 1 ? argv[1] : "";
+    subject.path = argc > 2 ? argv[2] : NULL;
+    subject.image_digest = argc > 3 ? argv[3] : ANY_DIGEST;
+    subject.unrecorded = is("directory") ? GB_PROVENANCE_UNKNOWN : GB_PROVENANCE_SANDBOX_WRITTEN;
+    if (argc != (is("fake") ? 2 : is("executor") ? 4 : is("directory") || is("volume") ? 3 : 0)) {
+        fputs("usage: fake | executor SOCKET DIGEST | directory PATH | volume MOUNT\n", stderr);
+        exit(2);
+    }
+}
+
+static void open_sandbox(void)
+{
+    static char run_id[GB_ID_SIZE];
+    gb_new_id(run_id);
+    subject.spec = GB_INIT(gb_spec, .tenant_id = "acme", .run_id = run_id, .lease_epoch = 2,
+                           .image_digest = subject.image_digest,
+                           .limits = {2000, 512 << 20, 128, TEST_VOLUME_BYTES, 4096, 120});
+    gb_executor_options options = GB_INIT(gb_executor_options, .socket = subject.path);
+    ASSERT_OK(is("fake") ? gb_fake_open(&subject.port, &err)
+                         : gb_executor_open(&options, &subject.port, &err));
+    ASSERT_OK(gb_provision(subject.port, &subject.spec, &subject.handle, &err));
+    ASSERT_OK(gb_workspace_open(subject.port, &subject.handle, &subject.workspace, &err));
+}
+
+int subject_open(void **state)
+{
+    (void)state;
+    if (is("volume")) {
+        subject.workspace = open_test_volume(subject.path, 4096);
+    } else if (is("directory")) {
+        assert_int_equal(chdir(subject.path), 0);
+        run_shell("rm -rf workspace tmp; mkdir workspace tmp");
+        assert_int_equal(chdir("workspace"), 0);
+        ASSERT_OK(gb_workspace_open_directory(".", &subject.workspace, &err));
+    } else {
+        open_sandbox();
+    }
+    return 0;
+}
+
+int subject_close(void **state)
+{
+    (void)state;
+    gb_workspace_free(GB_TAKE(subject.workspace));
+    if (subject.port)
+        ASSERT_OK(gb_destroy(subject.port, &subject.handle, &err));
+    gb_execution_free(GB_TAKE(subject.port));
+    return 0;
+}
+
+gb_command subject_command(const gb_fake_script *script)
+{
+    if (is("fake"))
+        ASSERT_OK(gb_fake_add_script(subject.port, script, &err));
+    return GB_INIT(gb_command, .argv = script->argv, .maximum_output_bytes = SUBJECT_OUTPUT_MAX);
+}
+
+gb_result *subject_execute(gb_command command, const gb_execute_options *options)
+{
+    gb_result *result = NULL;
+    ASSERT_OK(gb_execute(subject.port, &subject.handle, &command, options, &result, &err));
+    return result;
+}
+
+void subject_act(gb_command command)
+{
+    if (!subject.port) {
+        run_shell(command.argv[2]);
+        return;
+    }
+    GB_AUTO(gb_result) *result = subject_execute(command, NULL);
+    if (result->exit_code != 0)
+        fail_msg("exit code %d: %s", result->exit_code, result->standard_error.data);
+}
