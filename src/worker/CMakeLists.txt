@@ -1,0 +1,5 @@
+gb_module(worker USES base confine ports workspace wire images db config PACKAGES libmicrohttpd)
+foreach(directory IN ITEMS routes tools sweeps collectors)
+    gb_registry(worker ${directory})
+endforeach()
+gb_program(glovebox-worker worker)

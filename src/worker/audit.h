@@ -1,0 +1,13 @@
+/* The audit trail. A call is written down before it acts, so one that cannot be recorded does not
+ * run, and one that a crash cut short still shows, without an outcome. */
+#ifndef GB_WORKER_AUDIT_H
+#define GB_WORKER_AUDIT_H
+
+#include "worker/calls.h"
+
+bool gb_audit_begin(const gb_run_call *call, const json_t *arguments, gb_error *err);
+
+/* Also logs and counts the call. The call has acted, so a failure here is only logged. */
+void gb_audit_end(const gb_run_call *call, gb_status outcome);
+
+#endif

@@ -1,0 +1,146 @@
+#include "worker/leases.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "worker/calls.h"
+#include "worker/sandbox.h"
+
+#include <string.h>
+
+#define OPEN "state IN ('active', 'suspended')"
+#define RETURNING " RETURNING " GB_RUN_COLUMNS
+
+/* For a change that matched no row: says what came between. */
+static bool explain_conflict(gb_worker *worker, const gb_run *run, gb_error *err)
+{
+    gb_run now;
+    return gb_run_find(worker->db, NULL, run->id, &now, err) &&
+           gb_run_check_active(&now, run->lease_epoch, err) &&
+           GB_FAIL(err, GB_LEASE_LOST, "the run changed during the request: look at it again");
+}
+
+bool gb_lease_renew(gb_worker *worker, gb_run *run, gb_error *err)
+{
+    int64_t expires_at_ms = gb_wall_ms() + run->lease_seconds * 1000;
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(worker->db,
+                   "UPDATE runs SET lease_expires_at = $3, worker_id = $4 "
+                   "WHERE run_id = $1 AND lease_epoch = $2 AND state = 'active' RETURNING run_id",
+                   GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
+                             GB_SQL_NUMBER(expires_at_ms), GB_SQL_TEXT(worker->id)),
+                   &rows, err))
+        return false;
+    if (gb_rows_count(rows) == 0)
+        return explain_conflict(worker, run, err);
+    run->lease_expires_at_ms = expires_at_ms;
+    GB_SET_STRING(run->worker_id, worker->id);
+    return true;
+}
+
+bool gb_lease_touch(gb_worker *worker, gb_run *run, gb_error *err)
+{
+    int64_t length_ms = run->lease_seconds * 1000;
+    int64_t used_ms = gb_wall_ms() + length_ms - run->lease_expires_at_ms;
+    bool recent = used_ms < GB_MIN(1000, length_ms / 100);
+    return (recent && strcmp(run->worker_id, worker->id) == 0) || gb_lease_renew(worker, run, err);
+}
+
+/* Runs a statement that ends leases, then cleans up after each. `count` may be NULL. */
+static bool end_leases(gb_worker *worker, const char *sql, const gb_value *values,
+                       const char *event, size_t *count, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(worker->db, sql, values, &rows, err))
+        return false;
+    for (size_t i = 0; i < gb_rows_count(rows); i++) {
+        gb_run run;
+        gb_run_read(rows, i, &run);
+        gb_calls_cancel_lease(worker->calls, &run,
+                              run.state == GB_RUN_EXPIRED ? GB_KILL_TIMEOUT : GB_KILL_CANCELLED);
+        gb_run_release_sandbox(worker, &run);
+        GB_LOG(GB_INFO, event, GB_TEXT("tenant", run.tenant_id), GB_TEXT("run", run.id),
+               GB_NUMBER("lease_epoch", run.lease_epoch));
+    }
+    if (count)
+        *count = gb_rows_count(rows);
+    return true;
+}
+
+bool gb_lease_end(gb_worker *worker, const gb_run *run, gb_run_state state, gb_error *err)
+{
+    GB_AUTO_FREE char *event = gb_format("run.%s", gb_run_state_names[state]);
+    size_t count;
+    if (!end_leases(worker,
+                    "UPDATE runs SET state = $3, state_changed_at = $4, lease_expires_at = NULL "
+                    "WHERE run_id = $1 AND lease_epoch = $2 AND state <> $3 AND " OPEN RETURNING,
+                    GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
+                              GB_SQL_TEXT(gb_run_state_names[state]), GB_SQL_NUMBER(gb_wall_ms())),
+                    event, &count, err))
+        return false;
+    if (count)
+        return true;
+    gb_run now;
+    if (!gb_run_find(worker->db, NULL, run->id, &now, err))
+        return false;
+    return now.state == state || (state == GB_RUN_CANCELLED && now.state > GB_RUN_SUSPENDED) ||
+           explain_conflict(worker, run, err);
+}
+
+bool gb_lease_resume(gb_worker *worker, const gb_run *run, gb_error *err)
+{
+    if (!gb_worker_admits(worker, err) || !gb_lease_end(worker, run, GB_RUN_SUSPENDED, err))
+        return false;
+    int64_t now_ms = gb_wall_ms();
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(
+            worker->db,
+            "UPDATE runs SET state = 'active', state_changed_at = $3, "
+            "lease_epoch = lease_epoch + 1, lease_expires_at = $4, worker_id = $5, "
+            "environment_id = NULL, sandbox_created_at = NULL, sandbox_expires_at = NULL, "
+            "loss_unreported = 0 WHERE run_id = $1 AND lease_epoch = $2 AND "
+            "state = 'suspended' AND (deadline_at IS NULL OR deadline_at > $3) "
+            "RETURNING run_id",
+            GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch), GB_SQL_NUMBER(now_ms),
+                      GB_SQL_NUMBER(now_ms + run->lease_seconds * 1000), GB_SQL_TEXT(worker->id)),
+            &rows, err))
+        return false;
+    if (gb_rows_count(rows) == 0)
+        return explain_conflict(worker, run, err);
+    GB_LOG(GB_INFO, "run.resumed", GB_TEXT("tenant", run->tenant_id), GB_TEXT("run", run->id),
+           GB_NUMBER("lease_epoch", run->lease_epoch + 1));
+    return true;
+}
+
+bool gb_leases_end_overdue(gb_worker *worker, int64_t now_ms, gb_error *err)
+{
+    const gb_value *values = GB_VALUES(GB_SQL_NUMBER(now_ms));
+    return end_leases(worker,
+                      "UPDATE runs SET state = 'expired', state_changed_at = $1 "
+                      "WHERE " OPEN " AND deadline_at <= $1" RETURNING,
+                      values, "run.expired", NULL, err) &&
+           end_leases(worker,
+                      "UPDATE runs SET state = 'suspended', state_changed_at = $1 "
+                      "WHERE state = 'active' AND lease_expires_at <= $1" RETURNING,
+                      values, "lease.lapsed", NULL, err);
+}
+
+bool gb_leases_lapse_own(gb_worker *worker, gb_error *err)
+{
+    return end_leases(worker,
+                      "UPDATE runs SET state = 'suspended', state_changed_at = $1 "
+                      "WHERE state = 'active' AND worker_id = $2" RETURNING,
+                      GB_VALUES(GB_SQL_NUMBER(gb_wall_ms()), GB_SQL_TEXT(worker->id)),
+                      "lease.lapsed", NULL, err);
+}
+
+bool gb_lease_is_current(void *context, const gb_handle *handle)
+{
+    const gb_worker *worker = context;
+    gb_run run;
+    gb_error err;
+    /* A database that is briefly away should not cost every run its workspace. */
+    if (!gb_run_find(worker->db, handle->tenant_id, handle->run_id, &run, &err))
+        return err.status != GB_NOT_FOUND;
+    return run.state == GB_RUN_ACTIVE && run.lease_epoch == handle->lease_epoch;
+}

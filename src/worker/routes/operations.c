@@ -1,0 +1,81 @@
+/* Health, metrics and draining. */
+#include "base/error.h"
+#include "base/log.h"
+#include "worker/http/route.h"
+
+#define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
+
+static const gb_field health_fields[] = {{"status", GB_STRING, .about = "Always ok."}, {0}};
+
+static bool health(gb_http_request *request, gb_error *err)
+{
+    (void)err;
+    return gb_reply_json(request, json_pack("{s:s}", "status", "ok"));
+}
+
+static bool readiness(gb_http_request *request, gb_error *err)
+{
+    const gb_worker *worker = request->worker;
+    json_auto_t *executor = NULL;
+    return gb_worker_admits(worker, err) && gb_db_run(worker->db, "SELECT 1", NULL, NULL, err) &&
+           gb_worker_executor_status(worker, &executor, err) && health(request, err);
+}
+
+static bool metrics(gb_http_request *request, gb_error *err)
+{
+    (void)err;
+    gb_buffer text = {0};
+    gb_metrics_scrape(request->worker, &text);
+    return gb_reply_bytes(request, METRICS_TYPE, &text);
+}
+
+static const gb_field status_fields[] = {
+    {"draining", .type = GB_BOOLEAN},
+    {"active_runs", .type = GB_INTEGER},
+    {"executor", GB_OBJECT, .about = "Its sandboxes and counts. Null if there is none to answer.",
+     .nullable = true},
+    {0},
+};
+
+static bool status(gb_http_request *request, gb_error *err)
+{
+    const gb_worker *worker = request->worker;
+    int64_t active;
+    if (!gb_runs_count_active(worker->db, &active, err))
+        return false;
+    json_t *executor = NULL;
+    gb_error unreachable;
+    gb_worker_executor_status(worker, &executor, &unreachable);
+    return gb_reply_json(request,
+                         json_pack("{s:b, s:I, s:o?}", "draining", (int)worker->draining,
+                                   "active_runs", (json_int_t)active, "executor", executor));
+}
+
+static const gb_field drain_fields[] = {
+    {"draining", GB_BOOLEAN, .about = "False admits runs again.", .optional = true},
+    {0},
+};
+
+static bool drain(gb_http_request *request, gb_error *err)
+{
+    bool draining = !json_is_false(json_object_get(request->body, "draining"));
+    if (atomic_exchange(&request->worker->draining, draining) != draining)
+        GB_LOG(GB_INFO, draining ? "drain.started" : "drain.ended",
+               GB_TEXT("token", request->principal.token_id));
+    return status(request, err);
+}
+
+const gb_route gb_routes_operations[] = {
+    {"GET", "/healthz", "getHealth", "Answers as long as the worker lives.", .open = true,
+     .reply = health_fields, .handle = health},
+    {"GET", "/readyz", "getReadiness",
+     "Succeeds if the database and the executor answer, and new runs are admitted.", .open = true,
+     .reply = health_fields, .handle = readiness},
+    {"GET", "/metrics", "getMetrics", "Prometheus metrics.", GB_SCOPE_OPERATOR,
+     .reply_type = METRICS_TYPE, .handle = metrics},
+    {"GET", "/v1/status", "getStatus", "Shows the state of the worker and its executor.",
+     GB_SCOPE_OPERATOR, .reply = status_fields, .handle = status},
+    {"POST", "/v1/drain", "drain", "Stops granting leases. Active runs go on.", GB_SCOPE_OPERATOR,
+     .body = drain_fields, .reply = status_fields, .handle = drain},
+    {0},
+};

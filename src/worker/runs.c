@@ -1,0 +1,219 @@
+#include "worker/runs.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/id.h"
+#include "base/log.h"
+#include "ports/values.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+/* The order of GB_RUN_COLUMNS. */
+enum {
+    RUN_ID,
+    TENANT_ID,
+    STATE,
+    IMAGE,
+    IMAGE_DIGEST,
+    LABELS,
+    ON_WORKSPACE_LOSS,
+    CREATED_AT,
+    DEADLINE_AT,
+    LEASE_EPOCH,
+    LEASE_SECONDS,
+    LEASE_EXPIRES_AT,
+    WORKER_ID,
+    ENVIRONMENT_ID,
+    SANDBOX_CREATED_AT,
+    SANDBOX_EXPIRES_AT,
+    LOSS_UNREPORTED,
+    FIRST_LIMIT,
+};
+
+const char *const gb_run_state_names[] = {"active",    "suspended", "finished",
+                                          "cancelled", "expired",   NULL};
+
+const gb_field gb_run_fields[] = {
+    {"run_id", .type = GB_STRING},
+    {"tenant_id", .type = GB_STRING},
+    {"state", GB_STRING, .choices = gb_run_state_names},
+    {"lease_epoch", GB_INTEGER, .about = "Rises by one at each resume."},
+    {"image", .type = GB_STRING},
+    {"image_digest", GB_STRING, .about = "What the image's name stood for when the run was made."},
+    {"limits", GB_OBJECT, .element = &(const gb_field){.type = GB_INTEGER}},
+    {"labels", GB_OBJECT, .element = &(const gb_field){.type = GB_STRING}},
+    {"created_at", GB_STRING, .about = "RFC 3339, as every time is."},
+    {"lease_expires_at", GB_STRING, .about = "Null unless the run is active.", .nullable = true},
+    {"deadline_at", GB_STRING, .nullable = true},
+    {"has_sandbox", .type = GB_BOOLEAN},
+    {0},
+};
+
+void gb_run_read(const gb_rows *rows, size_t row, gb_run *run)
+{
+    *run = (gb_run){
+        .fail_on_loss = strcmp(gb_rows_text(rows, row, ON_WORKSPACE_LOSS), "fail") == 0,
+        .created_at_ms = gb_rows_number(rows, row, CREATED_AT),
+        .deadline_at_ms = gb_rows_number(rows, row, DEADLINE_AT),
+        .lease_epoch = (uint64_t)gb_rows_number(rows, row, LEASE_EPOCH),
+        .lease_seconds = gb_rows_number(rows, row, LEASE_SECONDS),
+        .lease_expires_at_ms = gb_rows_number(rows, row, LEASE_EXPIRES_AT),
+        .sandbox.created_at_ms = gb_rows_number(rows, row, SANDBOX_CREATED_AT),
+        .sandbox.expires_at_ms = gb_rows_number(rows, row, SANDBOX_EXPIRES_AT),
+        .loss_unreported = gb_rows_number(rows, row, LOSS_UNREPORTED) != 0,
+    };
+    GB_SET_STRING(run->id, gb_rows_text(rows, row, RUN_ID));
+    GB_SET_STRING(run->tenant_id, gb_rows_text(rows, row, TENANT_ID));
+    GB_SET_STRING(run->image, gb_rows_text(rows, row, IMAGE));
+    GB_SET_STRING(run->image_digest, gb_rows_text(rows, row, IMAGE_DIGEST));
+    GB_SET_STRING(run->worker_id, gb_rows_text(rows, row, WORKER_ID));
+    GB_SET_STRING(run->sandbox.environment_id, gb_rows_text(rows, row, ENVIRONMENT_ID));
+    GB_SET_STRING(run->sandbox.run_id, run->id);
+    GB_SET_STRING(run->sandbox.tenant_id, run->tenant_id);
+    run->sandbox.lease_epoch = run->lease_epoch;
+    while (run->state < GB_RUN_EXPIRED &&
+           strcmp(gb_run_state_names[run->state], gb_rows_text(rows, row, STATE)) != 0)
+        run->state++;
+    for (size_t i = 0; i < GB_LIMIT_COUNT; i++)
+        gb_limit_set(&run->limits, &gb_limit_fields[i],
+                     (uint64_t)gb_rows_number(rows, row, FIRST_LIMIT + i));
+}
+
+json_t *gb_run_describe_row(const gb_rows *rows, size_t row)
+{
+    gb_run run;
+    gb_run_read(rows, row, &run);
+    json_t *limits = json_object();
+    for (size_t i = 0; i < GB_LIMIT_COUNT; i++)
+        json_object_set_new(limits, gb_limit_fields[i].name,
+                            json_integer(gb_rows_number(rows, row, FIRST_LIMIT + i)));
+    bool active = run.state == GB_RUN_ACTIVE;
+    return json_pack(
+        "{s:s, s:s, s:s, s:I, s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "run_id", run.id,
+        "tenant_id", run.tenant_id, "state", gb_run_state_names[run.state], "lease_epoch",
+        (json_int_t)run.lease_epoch, "image", run.image, "image_digest", run.image_digest, "limits",
+        limits, "labels", json_loads(gb_rows_text(rows, row, LABELS), 0, NULL), "created_at",
+        gb_json_time(run.created_at_ms), "lease_expires_at",
+        gb_json_time(active ? run.lease_expires_at_ms : 0), "deadline_at",
+        gb_json_time(run.deadline_at_ms), "has_sandbox",
+        active && *run.sandbox.environment_id && run.sandbox.expires_at_ms > gb_wall_ms());
+}
+
+typedef struct creation {
+    const gb_run *run;
+    json_t *labels;
+} creation;
+
+static bool insert(gb_db *tx, void *context, gb_error *err)
+{
+    const gb_run *run = ((creation *)context)->run;
+    json_t *labels = ((creation *)context)->labels;
+    for (void *at = json_object_iter(labels); at; at = json_object_iter_next(labels, at)) {
+        GB_AUTO_FREE char *label = gb_format("%s=%s", json_object_iter_key(at),
+                                             json_string_value(json_object_iter_value(at)));
+        if (!gb_db_run(tx, "INSERT INTO run_labels (run_id, label) VALUES ($1, $2)",
+                       GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(label)), NULL, err))
+            return false;
+    }
+    GB_AUTO_FREE char *text = labels ? json_dumps(labels, JSON_COMPACT) : gb_copy_string("{}");
+    return gb_db_run(
+        tx,
+        "INSERT INTO runs (run_id, tenant_id, state, image, image_digest, labels, "
+        "on_workspace_loss, created_at, state_changed_at, deadline_at, lease_epoch, lease_seconds, "
+        "lease_expires_at, worker_id, cpu_millicores, memory_bytes, pids_max, workspace_bytes, "
+        "inodes_max, wall_clock_seconds) VALUES ($1, $2, 'active', $3, $4, $5, $6, $7, $7, $8, 1, "
+        "$9, $10, $11, $12, $13, $14, $15, $16, $17)",
+        GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->image),
+                  GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(text),
+                  GB_SQL_TEXT(run->fail_on_loss ? "fail" : "recreate"),
+                  GB_SQL_NUMBER(run->created_at_ms),
+                  run->deadline_at_ms ? GB_SQL_NUMBER(run->deadline_at_ms) : GB_SQL_NULL,
+                  GB_SQL_NUMBER(run->lease_seconds), GB_SQL_NUMBER(run->lease_expires_at_ms),
+                  GB_SQL_TEXT(run->worker_id), GB_SQL_NUMBER(run->limits.cpu_millicores),
+                  GB_SQL_NUMBER(run->limits.memory_bytes), GB_SQL_NUMBER(run->limits.pids_max),
+                  GB_SQL_NUMBER(run->limits.workspace_bytes), GB_SQL_NUMBER(run->limits.inodes_max),
+                  GB_SQL_NUMBER(run->limits.wall_clock_seconds)),
+        NULL, err);
+}
+
+bool gb_run_create(gb_worker *worker, gb_run *run, json_t *labels, gb_error *err)
+{
+    gb_new_id(run->id);
+    GB_SET_STRING(run->worker_id, worker->id);
+    run->lease_epoch = 1;
+    run->lease_expires_at_ms = run->created_at_ms + run->lease_seconds * 1000;
+    if (!gb_worker_admits(worker, err) ||
+        !gb_db_transact(worker->db, run->id, GB_DB_ORDINARY, insert, &(creation){run, labels}, err))
+        return false;
+    GB_LOG(GB_INFO, "run.created", GB_TEXT("tenant", run->tenant_id), GB_TEXT("run", run->id),
+           GB_TEXT("digest", run->image_digest));
+    return true;
+}
+
+static bool select_run(gb_db *db, const char *tenant_id, const char *run_id, gb_rows **rows,
+                       gb_error *err)
+{
+    if (gb_is_id(run_id) && !gb_db_run(db, "SELECT " GB_RUN_COLUMNS " FROM runs WHERE run_id = $1",
+                                       GB_VALUES(GB_SQL_TEXT(run_id)), rows, err))
+        return false;
+    if (!*rows || gb_rows_count(*rows) == 0 ||
+        (tenant_id && strcmp(gb_rows_text(*rows, 0, TENANT_ID), tenant_id) != 0))
+        return GB_FAIL(err, GB_NOT_FOUND, "there is no such run: POST /v1/runs makes one");
+    return true;
+}
+
+bool gb_run_find(gb_db *db, const char *tenant_id, const char *run_id, gb_run *run, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!select_run(db, tenant_id, run_id, &rows, err))
+        return false;
+    gb_run_read(rows, 0, run);
+    return true;
+}
+
+bool gb_run_describe(gb_db *db, const char *tenant_id, const char *run_id, json_t **description,
+                     gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!select_run(db, tenant_id, run_id, &rows, err))
+        return false;
+    *description = gb_run_describe_row(rows, 0);
+    return true;
+}
+
+bool gb_run_check_epoch(const gb_run *run, uint64_t epoch, gb_error *err)
+{
+    return !epoch || epoch == run->lease_epoch ||
+           GB_FAIL(err, GB_LEASE_LOST,
+                   "the run's lease has epoch %" PRIu64 ", not %" PRIu64
+                   ": leave the run to whoever resumed it",
+                   run->lease_epoch, epoch);
+}
+
+bool gb_run_check_active(const gb_run *run, uint64_t epoch, gb_error *err)
+{
+    if (!gb_run_check_epoch(run, epoch, err))
+        return false;
+    if (run->state > GB_RUN_SUSPENDED)
+        return GB_FAIL(err, GB_RUN_NOT_ACTIVE, "the run is %s: start a new one",
+                       gb_run_state_names[run->state]);
+    if (run->deadline_at_ms && run->deadline_at_ms <= gb_wall_ms())
+        return GB_FAIL(err, GB_RUN_NOT_ACTIVE, "the run's deadline has passed: start a new one");
+    if (run->state == GB_RUN_SUSPENDED && run->lease_expires_at_ms)
+        return GB_FAIL(err, GB_LEASE_LOST,
+                       "the run's lease lapsed, for want of a call or because the server "
+                       "restarted: resume the run, which gives it an empty workspace");
+    return run->state == GB_RUN_ACTIVE ||
+           GB_FAIL(err, GB_RUN_NOT_ACTIVE,
+                   "the run is suspended: resume it, which gives it an empty workspace");
+}
+
+bool gb_runs_count_active(gb_db *db, int64_t *count, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(db, "SELECT COUNT(*) FROM runs WHERE state = 'active'", NULL, &rows, err))
+        return false;
+    *count = gb_rows_number(rows, 0, 0);
+    return true;
+}

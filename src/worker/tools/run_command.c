@@ -1,0 +1,108 @@
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/command.h"
+#include "worker/tool.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bool check_command(const gb_config *config, const json_t *command, gb_error *err)
+{
+    size_t total = 0;
+    for (size_t i = 0; i < json_array_size(command); i++)
+        total += json_string_length(json_array_get(command, i)) + 1;
+    if (total > config->worker.command_bytes)
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "command takes %zu bytes, and the limit is %" PRIu64
+                       ": put long text in a file or in stdin",
+                       total, config->worker.command_bytes);
+    const char *program = json_string_value(json_array_get(command, 0));
+    if (!*program)
+        return GB_FAIL(err, GB_TOOL_VALIDATION, "command[0] is empty: name a program");
+    if (program[0] != '/' && strchr(program, '/'))
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "command[0] must be an absolute path or a bare name: to run a script in "
+                       "the workspace, send something like [\"bash\", \"%.200s\"]",
+                       program);
+    return true;
+}
+
+static const char *const encodings[] = {"text", "base64", NULL};
+
+static const gb_field argument_fields[] = {
+    {"command", GB_ARRAY,
+     .about = "The program and its arguments. No shell reads them unless you name one, as in "
+              "[\"bash\", \"-c\", \"ls | wc -l\"].",
+     .example = "[\"python\", \"script.py\"] or [\"bash\", \"-c\", \"ls | wc -l\"]", .minimum = 1,
+     .element = &(const gb_field){.type = GB_STRING}, .audited = true, .check = check_command},
+    {"working_directory", GB_STRING, .about = "Relative to /workspace, which is the default.",
+     .optional = true, .audited = true, .check = gb_tool_check_path},
+    {"timeout_seconds", GB_INTEGER,
+     .about = "Can only lower the run's limit, which is usually 300.", .optional = true,
+     .minimum = 1},
+    {"stdin", GB_STRING, .about = "The command's input. Without any, it reads /dev/null.",
+     .optional = true, .any_bytes = true},
+    {"stdin_base64", GB_STRING, .about = "Input that is not text.", .optional = true},
+    {"stdin_stream", GB_BOOLEAN,
+     .about = "On a streamed call, take the input from PUT /v1/runs/{run}/stdin.",
+     .optional = true},
+    {"output_encoding", GB_STRING, .about = "base64 gives the exact bytes of stdout and stderr.",
+     .optional = true, .choices = encodings},
+    {"maximum_output_bytes", GB_INTEGER, .about = "The command is killed when it prints more.",
+     .optional = true, .minimum = 1},
+    {0},
+};
+
+static bool read_input(const gb_run_call *call, const json_t *arguments, gb_buffer *decoded,
+                       gb_command_request *request, gb_error *err)
+{
+    const json_t *text = json_object_get(arguments, "stdin");
+    const char *encoded = gb_member_text(arguments, "stdin_base64");
+    request->stream_stdin = gb_member_flag(arguments, "stdin_stream");
+    if (!!text + !!encoded + request->stream_stdin > 1)
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "send only one of stdin, stdin_base64 and stdin_stream");
+    if (request->stream_stdin && !call->caller.sink)
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "stdin_stream needs a streamed call: send Accept: text/event-stream");
+    if (encoded && !gb_decode_base64(encoded, strlen(encoded), decoded))
+        return GB_FAIL(err, GB_TOOL_VALIDATION, "stdin_base64 is not base64");
+    request->command.stdin_data = text ? json_string_value(text) : decoded->data;
+    request->command.stdin_size = text ? json_string_length(text) : decoded->length;
+    return true;
+}
+
+static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_error *err)
+{
+    const json_t *command = json_object_get(arguments, "command");
+    GB_AUTO_STRINGS argv = {0};
+    for (size_t i = 0; i < json_array_size(command); i++)
+        gb_strings_add(&argv, json_string_value(json_array_get(command, i)));
+    GB_AUTO_FREE char *directory = gb_tool_path(arguments, "working_directory");
+    const char *encoding = gb_member_text(arguments, "output_encoding");
+    gb_command_request request = {
+        GB_INIT(gb_command, .argv = gb_strings_vector(&argv), .working_directory = directory,
+                .timeout_seconds = gb_member_number(arguments, "timeout_seconds", 0),
+                .maximum_output_bytes = gb_member_number(arguments, "maximum_output_bytes", 0)),
+        .base64 = encoding && strcmp(encoding, "base64") == 0,
+    };
+    GB_AUTO_BUFFER decoded = {0};
+    return read_input(call, arguments, &decoded, &request, err) &&
+           gb_run_call_command(call, &request, result, err);
+}
+
+const gb_tool gb_tool_run_command = {
+    .name = "sandbox.run_command",
+    .description =
+        "Runs a program in an isolated Linux sandbox, and returns its output, its exit code or "
+        "why it was killed, and the files it changed. There is no network, so a connection "
+        "simply fails. Files in /workspace last from one call to the next, and are discarded "
+        "when the run finishes or pauses. Long output is cut down to its start and its end.",
+    .scope = GB_SCOPE_SANDBOX_EXECUTE,
+    .side_effect = "CODE_EXECUTION",
+    .risk = "HIGH",
+    .idempotency = "NON_IDEMPOTENT",
+    .arguments = argument_fields,
+    .result = gb_command_result_fields,
+    .run = run,
+};
