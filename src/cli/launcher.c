@@ -30,7 +30,8 @@ static void executor_environment(gb_strings *environment)
     }
 }
 
-static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, gb_error *err)
+static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, int lifeline,
+                         gb_error *err)
 {
     GB_AUTO_STRINGS argv = {0};
     gb_strings_adopt(&argv, gb_sibling_program(gb_role_program(role)));
@@ -47,7 +48,7 @@ static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, gb_erro
 
     GB_AUTO_STRINGS bare = {0};
     executor_environment(&bare);
-    const int fds[] = {-1, launcher->log, launcher->log, ready};
+    const int fds[] = {-1, launcher->log, launcher->log, ready, lifeline};
     const gb_spawn spawn = {
         .argv = gb_strings_vector(&argv),
         .environment =
@@ -58,6 +59,34 @@ static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, gb_erro
         .parent_death_signal = SIGTERM,
     };
     return gb_child_start(&spawn, &launcher->children[role], err);
+}
+
+static void drop_lifeline(gb_launcher *launcher)
+{
+    if (launcher->lifeline > 0)
+        close(launcher->lifeline);
+    launcher->lifeline = 0;
+}
+
+/* The kernel forgets the parent-death signal of a process that gives up root. So the worker also
+ * holds one end of a pipe, which is set to raise SIGTERM when our end closes. */
+static bool spawn_worker(gb_launcher *launcher, int ready, gb_error *err)
+{
+    drop_lifeline(launcher);
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start the worker");
+    GB_AUTO_CLOSE int theirs = ends[0];
+    launcher->lifeline = ends[1];
+    if (!spawn_daemon(launcher, GB_ROLE_WORKER, ready, theirs, err))
+        return false;
+    gb_child *worker = &launcher->children[GB_ROLE_WORKER];
+    if (fcntl(theirs, F_SETSIG, SIGTERM) == 0 && fcntl(theirs, F_SETOWN, worker->pid) == 0 &&
+        fcntl(theirs, F_SETFL, O_ASYNC) == 0)
+        return true;
+    gb_error_set_errno(err, GB_INTERNAL, "cannot tie the worker to this process");
+    gb_child_kill(worker, GB_NEVER);
+    return false;
 }
 
 /* A daemon writes to `ready` once it serves. A request to stop still gives it a moment, because
@@ -81,7 +110,8 @@ bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err)
     if (pipe2(ends, O_CLOEXEC) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", gb_role_program(role));
     GB_AUTO_CLOSE int ready = ends[0];
-    bool spawned = spawn_daemon(launcher, role, ends[1], err);
+    bool spawned = role == GB_ROLE_WORKER ? spawn_worker(launcher, ends[1], err)
+                                          : spawn_daemon(launcher, role, ends[1], -1, err);
     gb_close(&ends[1]);
     gb_child *child = &launcher->children[role];
     if (!spawned || await_ready(ready, child, launcher->impatience))
@@ -89,7 +119,8 @@ bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err)
 
     int status;
     if (gb_child_wait(child, gb_now_ms() + IMPATIENT_START_MS, &status))
-        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "%s did not start (exit status %d)",
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                       "%s did not start (exit status %d): see its message above",
                        gb_role_program(role), status);
     gb_child_kill(child, GB_NEVER);
     return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "%s hung while starting, and was killed",
@@ -128,5 +159,6 @@ bool gb_launcher_stop(gb_launcher *launcher, gb_error *err)
     for (gb_role role = 0; role < GB_ROLES; role++)
         if (!await_exit(&launcher->children[role], gb_role_program(role), deadline, err))
             clean = false;
+    drop_lifeline(launcher);
     return clean;
 }

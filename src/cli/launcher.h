@@ -1,5 +1,5 @@
 /* Starts and stops the daemons of one instance, for `serve` and for a private server. Runs as root.
- * The daemons stop when the thread that started them ends. */
+ * The daemons stop when we end, however that happens. Start them on the main thread. */
 #ifndef GB_CLI_LAUNCHER_H
 #define GB_CLI_LAUNCHER_H
 
@@ -19,6 +19,7 @@ typedef struct gb_launcher {
     int log;                      /* the daemons' stdout and stderr */
     int impatience;               /* once readable, a daemon has little time left to start */
     gb_child children[GB_ROLES];
+    int lifeline; /* the worker's; 0 for none */
 } gb_launcher;
 
 const char *gb_role_program(gb_role role);

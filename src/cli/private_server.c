@@ -123,8 +123,8 @@ static void show_log(int log)
     for (const char *line; (line = strsep(&rest, "\n"));) {
         json_auto_t *record = json_loads(line, 0, NULL);
         const char *level = gb_json_string(json_object_get(record, "level"));
-        const char *error = gb_json_string(json_object_get(record, "error"));
-        GB_AUTO_FREE char *shown = gb_printable(error ? error : line);
+        const char *message = gb_json_string(json_object_get(record, "message"));
+        GB_AUTO_FREE char *shown = gb_printable(message ? message : line);
         if (*line && !(level && strcmp(level, "info") == 0))
             fprintf(stderr, "%s\n", shown);
     }

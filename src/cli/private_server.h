@@ -9,7 +9,7 @@ typedef struct gb_private_server gb_private_server;
 
 /* Gives a client of the server at GLOVEBOX_URL, or else of the one on the default socket. With
  * neither, or with a `config_file`, it starts a private server and sets `server`. `impatience` is
- * as in gb_launcher. Call it on a thread that outlives the server. */
+ * as in gb_launcher. Call it on the main thread. */
 bool gb_reach_server(const char *config_file, int impatience, gb_client **client,
                      gb_private_server **server, gb_error *err);
 

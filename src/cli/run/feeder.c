@@ -18,10 +18,10 @@ struct gb_feeder {
     gb_error failure;
 };
 
-/* These two mean that the command has ended, or reads no further. */
+/* These mean that the command has ended, or reads no further. */
 static bool is_unwanted(gb_status status)
 {
-    return status == GB_RUN_NOT_ACTIVE || status == GB_OUTCOME_UNKNOWN;
+    return status == GB_NOT_FOUND || status == GB_RUN_NOT_ACTIVE || status == GB_OUTCOME_UNKNOWN;
 }
 
 static bool give_up(void *context, gb_error *err)

@@ -9,6 +9,7 @@
 #include "config/config.h"
 
 #include <errno.h>
+#include <glovebox/workspace.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -79,12 +80,22 @@ static bool read_settings(const run_options *options, plan *p, gb_error *err)
     return true;
 }
 
+/* The API takes only an absolute path or a bare name, and people write ./script. */
+static char *program_path(const char *given)
+{
+    if (given[0] == '/' || !strchr(given, '/'))
+        return gb_copy_string(given);
+    return gb_format(GB_WORKSPACE_ROOT "/%s", given + (gb_starts_with(given, "./") ? 2 : 0));
+}
+
 static bool make_plan(const gb_invocation *invocation, plan *p, gb_error *err)
 {
     const run_options *options = invocation->options;
     p->call = (gb_call_settings){json_array(), 0, options->interactive, options->json};
+    GB_AUTO_FREE char *program = program_path(invocation->operands[0]);
     for (size_t i = 0; i < invocation->operand_count; i++)
-        if (json_array_append_new(p->call.command, json_string(invocation->operands[i])) != 0)
+        if (json_array_append_new(p->call.command,
+                                  json_string(i ? invocation->operands[i] : program)))
             return GB_FAIL(err, GB_BAD_REQUEST,
                            "word %zu of the command is not UTF-8: pass such bytes with -i or --in",
                            i + 1);

@@ -54,7 +54,7 @@ static void tend(gb_launcher *launcher, gb_role role, restart *plan)
         plan->started = gb_now_ms();
     } else {
         GB_LOG(GB_ERROR, "daemon.restart_failed", GB_TEXT("daemon", program),
-               GB_TEXT("error", err.message), GB_NUMBER("restart_in_ms", plan->backoff_ms));
+               GB_TEXT("message", err.message), GB_NUMBER("restart_in_ms", plan->backoff_ms));
         schedule(plan);
     }
 }
