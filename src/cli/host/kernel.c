@@ -61,7 +61,7 @@ static bool check_cgroups_v2(gb_error *err)
 
 static bool check_cgroups_v1(gb_error *err)
 {
-    static const char *const needed[] = {"cpu", "memory", "pids", "freezer"};
+    static const char *const needed[] = {"cpu", "cpuacct", "memory", "pids", "freezer"};
     for (size_t i = 0; i < GB_COUNT(needed); i++) {
         GB_AUTO_FREE char *path = gb_format(CGROUPS "/%s", needed[i]);
         if (!is_filesystem(path, CGROUP_SUPER_MAGIC))
