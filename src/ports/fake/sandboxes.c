@@ -62,27 +62,33 @@ static gb_fake_sandbox **find_link(gb_fake *fake, const gb_handle *handle, gb_er
     return NULL;
 }
 
-bool gb_fake_find(gb_fake *fake, const gb_handle *handle, gb_fake_sandbox **found, gb_error *err)
+static bool check_epoch(const gb_fake *fake, const gb_handle *handle, gb_error *err)
 {
-    gb_fake_sandbox **link = find_link(fake, handle, err);
-    if (!link)
-        return false;
-    *found = *link;
+    for (const gb_fake_sandbox *other = fake->sandboxes; other; other = other->next)
+        if (same_run(&other->handle, handle) && other->handle.lease_epoch > handle->lease_epoch)
+            return GB_FAIL(err, GB_LEASE_LOST, "the run has a sandbox of a later lease epoch");
     return true;
 }
 
-static bool fence(gb_fake *fake, const gb_handle *handle, gb_error *err)
+bool gb_fake_find(gb_fake *fake, const gb_handle *handle, gb_fake_sandbox **found, gb_error *err)
+{
+    gb_fake_sandbox **link = find_link(fake, handle, err);
+    if (link)
+        *found = *link;
+    else if (err->status == GB_WORKSPACE_LOST)
+        check_epoch(fake, handle, err); /* the more telling cause, if it holds */
+    return link != NULL;
+}
+
+static void end_earlier_epochs(gb_fake *fake, const gb_handle *handle)
 {
     for (gb_fake_sandbox **link = &fake->sandboxes; *link;) {
         const gb_handle *other = &(*link)->handle;
-        if (same_run(other, handle) && other->lease_epoch > handle->lease_epoch)
-            return GB_FAIL(err, GB_LEASE_LOST, "the run has a sandbox of a later lease epoch");
         if (same_run(other, handle) && other->lease_epoch < handle->lease_epoch)
             end(link);
         else
             link = &(*link)->next;
     }
-    return true;
 }
 
 static bool provision(gb_execution *port, const gb_spec *spec, gb_handle *handle, gb_error *err)
@@ -100,8 +106,9 @@ static bool provision(gb_execution *port, const gb_spec *spec, gb_handle *handle
     if (turn < 0 || !gb_cancel_new(&ended, err))
         return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot make another fake sandbox");
     GB_LOCKED(&fake->mutex);
-    if (!fence(fake, handle, err))
+    if (!check_epoch(fake, handle, err))
         return false;
+    end_earlier_epochs(fake, handle);
     gb_fake_sandbox *sandbox = gb_alloc(sizeof *sandbox);
     *sandbox = (gb_fake_sandbox){
         .next = fake->sandboxes,
