@@ -57,7 +57,7 @@ static void expect(const char *script, const char *expected)
     expect_within(1000, script, expected);
 }
 
-/* Counts calls and not time, so a busy machine cannot change it. */
+/* A measure of work that a busy machine cannot change. */
 static uint64_t bytes_read(void)
 {
     GB_AUTO_BUFFER text = {0};

@@ -266,12 +266,14 @@ static void a_later_epoch_fences_the_earlier(void **state)
     gb_spec later = subject.spec;
     later.lease_epoch++;
     ASSERT_OK(gb_provision(subject.port, &later, &subject.handle, &err));
-    ASSERT_FAILS(try_on(&first, TRUE_COMMAND, &err), GB_WORKSPACE_LOST, "");
+    ASSERT_FAILS(try_on(&first, TRUE_COMMAND, &err), GB_LEASE_LOST, "");
     ASSERT_FAILS(gb_provision(subject.port, &subject.spec, &refused, &err), GB_LEASE_LOST, "");
     GB_AUTO(gb_workspace) *fresh = NULL;
     gb_file_info info;
     ASSERT_OK(gb_workspace_open(subject.port, &subject.handle, &fresh, &err));
     ASSERT_FAILS(gb_workspace_describe(fresh, "f", &info, &err), GB_NOT_FOUND, "");
+    ASSERT_OK(gb_destroy(subject.port, &subject.handle, &err));
+    ASSERT_FAILS(try_on(&first, TRUE_COMMAND, &err), GB_WORKSPACE_LOST, "");
 }
 
 static void *execute_alone(void *command)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from harness.programs import on_ext4, run_program
+from harness.programs import executor_of, on_ext4, run_program
 
 
 @pytest.mark.parametrize("suite", ["execution_test", "workspace_test"])
@@ -14,3 +14,8 @@ def test_fake(suite):
 def test_workspace_without_a_sandbox(tmp_path, adapter):
     mount, prefix = on_ext4(tmp_path)
     run_program("workspace_test", adapter, mount, prefix=prefix)
+
+
+@pytest.mark.parametrize("suite", ["execution_test", "workspace_test"])
+def test_gvisor(start_server, suite):
+    run_program(suite, *executor_of(start_server()))
