@@ -115,11 +115,12 @@ def test_https_needs_the_servers_authority(tmp_path):
 @pytest.mark.parametrize("reply, words", [
     ((502, b"<html>"), "HTTP status 502, but not as Glovebox does"),
     ((400, {"error": {"code": "bad_request", "message": "a\x1b[2J\nb"}}), r"a\x1b[2J\x0ab"),
+    ((401, {"error": {"code": "unauthenticated", "message": "no"}}), "GLOVEBOX_TOKEN"),
     (event("error", {"error": {"code": "outcome_unknown", "message": "gone"}}), "glovebox: gone"),
     (event("stdout", b"half"), "without a result"),
     (b"event: stdout\ndata: *\n\n", "not base64"),
     (result(exit_code=256), "no exit code"),
-], ids=["proxy", "escapes", "error event", "cut short", "bad output", "bad status"])
+], ids=["proxy", "escapes", "no token", "error event", "cut short", "bad output", "bad status"])
 def test_a_bad_reply_fails_and_the_run_is_finished(cli, stand_in, reply, words):
     stand_in.replies["/tools/"] = reply
     assert words in cli.fails(125, "run", "true")

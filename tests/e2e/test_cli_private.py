@@ -1,6 +1,8 @@
-"""The private server of `glovebox run`. Each test gives a --config, so that it gets one even on a
-host where a server is running."""
+"""The private server of `glovebox run`. Each test gives a --config or has a /run of its own, so
+that it never meets a server that the host is running."""
 
+import contextlib
+import json
 import os
 import secrets
 import signal
@@ -9,10 +11,11 @@ from pathlib import Path
 import pytest
 
 from harness.cli import Cli
-from harness.server import descendants, program_of
+from harness.server import Server, descendants, program_of
 from harness.waiting import wait_for
 
 RUN = ("run", "--config", "glovebox.yaml")
+OWN_RUN = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /run && exec "$@"', "sh"]
 
 
 @pytest.fixture
@@ -37,9 +40,20 @@ class Traces:
         return [name for pid, name in self.programs.items() if name and program_of(pid) == name]
 
 
-def test_it_is_silent_and_lists_more_files_than_a_shared_server(cli, tmp_path):
-    assert cli.ok(*RUN, "--out", "out", "sh", "-c", "seq 1100 | xargs touch; echo hi") == b"hi\n"
-    assert len(list((tmp_path / "out").iterdir())) == 1100
+def test_it_is_started_only_if_the_default_socket_has_no_server(cli):
+    assert cli.ok("run", "echo", "private", prefix=OWN_RUN) == b"private\n"
+    with contextlib.closing(Server(prefix=OWN_RUN)) as server:
+        server.configure({"listen": [server.url, "unix:/run/glovebox/api.sock"],
+                          "sandbox": {"pool": 0}})
+        beside_it = ["nsenter", "--mount", f"--target={server.start().process.pid}"]
+        assert cli.ok("run", "echo", "shared", prefix=beside_it) == b"shared\n"
+        runs = json.loads(cli.ok("ps", "--all", "--json", prefix=beside_it))["runs"]
+        assert [run["state"] for run in runs] == ["finished"]
+
+
+def test_it_is_silent_and_lists_more_files_than_a_shared_server(cli):
+    result = json.loads(cli.ok(*RUN, "--json", "sh", "-c", "seq 1100 | xargs touch"))
+    assert len(result["files_changed"]) == 1100
 
 
 def test_it_takes_limits_from_the_file_but_not_its_state_or_listeners(cli, tmp_path):
@@ -96,5 +110,7 @@ def test_a_failure_to_start_is_shown(cli, tmp_path):
 
 def test_it_needs_root(cli):
     # In a new user namespace with no map, a process is nobody, but can still read the build.
-    for arguments, status in (((*RUN, "true"), 125), (("serve", "--config=glovebox.yaml"), 1)):
-        assert "needs root" in cli.fails(status, *arguments, prefix=["unshare", "--user"])
+    nobody = [*OWN_RUN, "unshare", "--user"]
+    assert "no server is running, and starting a private server needs root" in cli.fails(
+        125, "run", "true", prefix=nobody)
+    assert "needs root" in cli.fails(1, "serve", "--config", "glovebox.yaml", prefix=nobody)
