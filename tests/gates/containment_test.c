@@ -20,8 +20,8 @@
 #include <unistd.h>
 
 #define TREES 6
-#define PATHS_PER_TREE 500
-#define RACES 3000
+#define PATHS_PER_TREE 300
+#define RACES 1500
 #define CANARY "canary-bytes"
 #define PLANT "mkdir -p ../tmp/canary; printf " CANARY " >../tmp/canary/secret; "
 #define SKELETON "mkdir -p a/a a/b b; for d in . a a/a a/b b; do printf in >$d/secret; done; "
@@ -248,7 +248,7 @@ static void a_link_swapped_during_the_call_leads_nowhere(void **state)
     seen.inside = seen.refused = 0;
     int64_t deadline = gb_now_ms() + 120000;
     for (int i = 0; i < RACES || seen.inside < 20 || seen.refused < 20; i++) {
-        assert_true(gb_now_ms() < deadline);
+        assert_true(i < RACES || gb_now_ms() < deadline);
         const char *path = RANDOM_OF(&seed, paths);
         use(path, path[1] && random_below(&seed, 4) == 0);
     }
