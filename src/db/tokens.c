@@ -58,6 +58,13 @@ static bool read_token(const gb_rows *rows, size_t row, gb_token *token, gb_erro
     return gb_scopes_parse(gb_rows_text(rows, row, 3), &token->scopes, err);
 }
 
+const char *gb_token_state(const gb_token *token)
+{
+    if (token->revoked_at_ms)
+        return "revoked";
+    return token->expires_at_ms && token->expires_at_ms <= gb_wall_ms() ? "expired" : "valid";
+}
+
 typedef struct statement {
     const char *sql;
     const gb_value *values;
@@ -108,14 +115,11 @@ bool gb_token_verify(gb_db *db, const char *secret, gb_token *token, gb_error *e
     gb_token found = {0};
     if (gb_rows_count(rows) && !read_token(rows, 0, &found, err))
         return false;
-    bool expired = found.expires_at_ms && found.expires_at_ms <= gb_wall_ms();
-    const char *fault = !*found.id            ? "is not known here"
-                        : found.revoked_at_ms ? "was revoked"
-                        : expired             ? "has expired"
-                                              : NULL;
-    if (fault)
+    const char *state = *found.id ? gb_token_state(&found) : "unknown";
+    if (strcmp(state, "valid") != 0)
         return GB_FAIL(err, GB_UNAUTHENTICATED,
-                       "the token %s: the operator makes one with `glovebox token create`", fault);
+                       "the token is %s: the operator makes one with `glovebox token create`",
+                       state);
     *token = found;
     return true;
 }

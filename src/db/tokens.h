@@ -38,6 +38,9 @@ typedef struct gb_token {
     int64_t revoked_at_ms;
 } gb_token;
 
+/* "valid", "expired" or "revoked". */
+const char *gb_token_state(const gb_token *token);
+
 /* Takes the tenant, name, scopes and expiry from `token`, and fills in the rest. */
 bool gb_token_create(gb_db *db, gb_token *token, char secret[GB_TOKEN_SECRET_SIZE], gb_error *err);
 

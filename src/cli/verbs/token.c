@@ -1,0 +1,175 @@
+/* glovebox token: works on the database itself, since the first token cannot come from the API. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "cli/verb.h"
+#include "config/daemon.h"
+#include "config/database_url.h"
+#include "confine/identity.h"
+#include "db/tokens.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define EXPIRY_SECONDS_MAX (INT64_C(100) * 366 * 24 * 3600)
+
+typedef struct token_options {
+    const char *config, *tenant, *name, *expires;
+    gb_strings scopes;
+} token_options;
+
+GB_DEFINE_AUTO(gb_db)
+
+/* Before a server's first start, the directory is made as the worker would make it. */
+static bool open_directory(gb_config *config, int *directory, gb_error *err)
+{
+    const gb_service_config *service = &config->service;
+    GB_AUTO_FREE char *path = gb_format("%s/" GB_WORKER_DIRECTORY, service->state_dir);
+    *directory = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (*directory >= 0)
+        return true;
+    gb_daemon daemon = {.config = config, .lock = -1};
+    bool claimed = gb_daemon_claim(&daemon, GB_WORKER_DIRECTORY, service->worker_uid,
+                                   service->worker_gid, 0700, directory, err);
+    gb_close(&daemon.lock);
+    return claimed;
+}
+
+/* As the worker's user, who must own whatever SQLite creates. */
+static bool open_database(const token_options *options, gb_db **db, gb_error *err)
+{
+    if (geteuid() != 0)
+        return GB_FAIL(err, GB_FORBIDDEN,
+                       "tokens are kept in the server's database: run this as root, on its host");
+    GB_AUTO(gb_config) *config = NULL;
+    GB_AUTO_FREE char *url = NULL;
+    GB_AUTO_CLOSE int directory = -1;
+    if (!gb_config_load(options->config, NULL, &config, err) ||
+        !gb_read_database_url(config, &url, err) || !open_directory(config, &directory, err))
+        return false;
+    if (config->service.auth_mode != GB_AUTH_TOKEN)
+        fputs("glovebox: auth_mode is dev, so the server does not look at tokens\n", stderr);
+    umask(0077);
+    if (fchdir(directory) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot enter the worker's directory");
+    return gb_become(config->service.worker_uid, config->service.worker_gid, err) &&
+           gb_db_open(GB_DATABASE_FILE, url, db, err);
+}
+
+static bool parse_expiry(const char *text, int64_t *expires_at_ms, gb_error *err)
+{
+    static const struct {
+        const char *suffix;
+        int64_t seconds;
+    } units[] = {{"s", 1}, {"m", 60}, {"h", 3600}, {"d", 86400}, {"w", 7 * 86400}};
+    char *suffix;
+    int64_t count = strtoll(text, &suffix, 10);
+    for (size_t i = 0; i < GB_COUNT(units); i++)
+        if (strcmp(suffix, units[i].suffix) == 0 && count > 0 &&
+            count <= EXPIRY_SECONDS_MAX / units[i].seconds) {
+            *expires_at_ms = gb_wall_ms() + count * units[i].seconds * 1000;
+            return true;
+        }
+    return GB_FAIL(err, GB_BAD_REQUEST,
+                   "--expires takes a number with s, m, h, d or w, such as 90d, up to 100 years");
+}
+
+static bool check_tenant(const char *tenant, gb_error *err)
+{
+    return gb_is_tenant(tenant) ||
+           GB_FAIL(err, GB_BAD_REQUEST,
+                   "--tenant needs a name of up to 63 lower-case letters, digits, - and _, that "
+                   "starts with a letter or a digit");
+}
+
+static bool read_request(const token_options *options, gb_token *token, gb_error *err)
+{
+    if (!check_tenant(options->tenant, err))
+        return false;
+    GB_SET_STRING(token->tenant_id, options->tenant);
+    const char *name = options->name ? options->name : "";
+    GB_AUTO_FREE char *printable = gb_printable(name);
+    if (strcmp(printable, name) != 0 || !GB_SET_STRING(token->name, name))
+        return GB_FAIL(err, GB_BAD_REQUEST, "--name takes up to %d bytes of printable text",
+                       GB_TOKEN_NAME_SIZE - 1);
+    token->scopes = options->scopes.count ? 0 : GB_SCOPES_DEFAULT;
+    for (size_t i = 0; i < options->scopes.count; i++)
+        if (!gb_scopes_parse(options->scopes.items[i], &token->scopes, err))
+            return false;
+    return !options->expires || parse_expiry(options->expires, &token->expires_at_ms, err);
+}
+
+static bool create(gb_invocation *invocation, gb_error *err)
+{
+    gb_token token = {0};
+    char secret[GB_TOKEN_SECRET_SIZE];
+    GB_AUTO(gb_db) *db = NULL;
+    if (!read_request(invocation->options, &token, err) ||
+        !open_database(invocation->options, &db, err) || !gb_token_create(db, &token, secret, err))
+        return false;
+    puts(secret);
+    return true;
+}
+
+static bool list(gb_invocation *invocation, gb_error *err)
+{
+    const token_options *options = invocation->options;
+    GB_AUTO(gb_db) *db = NULL;
+    GB_AUTO_FREE gb_token *tokens = NULL;
+    size_t count;
+    if ((options->tenant && !check_tenant(options->tenant, err)) ||
+        !open_database(options, &db, err) ||
+        !gb_token_list(db, options->tenant, &tokens, &count, err))
+        return false;
+    int tenant_width = (int)strlen("TENANT"), name_width = (int)strlen("NAME");
+    for (size_t i = 0; i < count; i++) {
+        tenant_width = GB_MAX(tenant_width, (int)strlen(tokens[i].tenant_id));
+        name_width = GB_MAX(name_width, (int)strlen(tokens[i].name));
+    }
+#define ROW "%-36s  %-*s  %-*s  %-7s  %-24s  %s\n"
+    printf(ROW, "ID", tenant_width, "TENANT", name_width, "NAME", "STATE", "EXPIRES", "SCOPES");
+    for (const gb_token *token = tokens; token < tokens + count; token++) {
+        char time[GB_TIMESTAMP_SIZE];
+        GB_AUTO_FREE char *scopes = gb_scopes_format(token->scopes, ",");
+        printf(ROW, token->id, tenant_width, token->tenant_id, name_width,
+               *token->name ? token->name : "-", gb_token_state(token),
+               token->expires_at_ms ? gb_timestamp(token->expires_at_ms, time) : "never", scopes);
+    }
+    return true;
+}
+
+static bool revoke_one(gb_invocation *invocation, gb_error *err)
+{
+    GB_AUTO(gb_db) *db = NULL;
+    return open_database(invocation->options, &db, err) &&
+           gb_token_revoke(db, invocation->operands[0], err);
+}
+
+/* Each action takes the first few of these. */
+static const gb_option options[] = {
+    {"config", GB_OPTION_TEXT, offsetof(token_options, config), "FILE",
+     .help = "the server's configuration file"},
+    {"tenant", GB_OPTION_TEXT, offsetof(token_options, tenant), "TENANT",
+     .help = "the tenant that a token acts for"},
+    {"scope", GB_OPTION_STRINGS, offsetof(token_options, scopes), "SCOPE",
+     .help = "grant this scope, in place of the default ones"},
+    {"name", GB_OPTION_TEXT, offsetof(token_options, name), "NAME",
+     .help = "a note of what the token is for"},
+    {"expires", GB_OPTION_TEXT, offsetof(token_options, expires), "DURATION",
+     .help = "how long it lasts, such as 12h or 90d"},
+};
+
+static const gb_action actions[] = {
+    {"create", .summary = "Make an API token for a tenant, and print it", options,
+     GB_COUNT(options), sizeof(token_options), .run = create},
+    {"list", .summary = "List API tokens", options, 2, sizeof(token_options), .run = list},
+    {"revoke", "TOKEN", "Revoke a token by its id, its name or its value", options, 1,
+     sizeof(token_options), 1, 1, .run = revoke_one},
+};
+
+const gb_verb gb_verb_token = {actions, GB_COUNT(actions)};
