@@ -102,12 +102,11 @@ void gb_metrics_scrape(gb_worker *worker, gb_buffer *text)
     for (size_t i = 0; i < GB_COUNT(collectors); i++)
         collectors[i]->collect(worker);
     GB_LOCKED(&worker->metrics->lock);
-    const gb_metric *metric = NULL;
-    for (const series *one = worker->metrics->first; one; one = one->next) {
-        if (one->metric != metric)
-            gb_buffer_printf(text, "# HELP %s %s\n# TYPE %s %s\n", one->metric->name,
-                             one->metric->help, one->metric->name, kinds[one->metric->kind]);
-        metric = one->metric;
-        append_series(text, one);
+    for (const series *one = worker->metrics->first; one;) {
+        const gb_metric *metric = one->metric;
+        gb_buffer_printf(text, "# HELP %s %s\n# TYPE %s %s\n", metric->name, metric->help,
+                         metric->name, kinds[metric->kind]);
+        for (; one && one->metric == metric; one = one->next)
+            append_series(text, one);
     }
 }

@@ -17,12 +17,12 @@ typedef enum gb_type {
 typedef struct gb_field {
     const char *name;
     gb_type type;
-    const char *about;
-    const char *example; /* JSON, to teach the shape when a value has another */
-    bool optional;       /* on input, null counts as absent */
+    bool optional; /* on input, null counts as absent */
     bool nullable;
     bool any_bytes; /* a string that may hold a NUL */
     bool audited;   /* a tool's argument that the audit trail keeps */
+    const char *about;
+    const char *example; /* JSON, to teach the shape when a value has another */
     /* Of an integer, a string's bytes, or a count of elements. A maximum of 0 is none. */
     int64_t minimum, maximum;
     const char *const *choices;     /* ends in NULL */

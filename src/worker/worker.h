@@ -27,8 +27,9 @@ typedef struct gb_worker {
     gb_strings environment; /* tier 1 */
     struct gb_metrics *metrics;
     struct gb_calls *calls;
-    atomic_bool draining; /* grants no new lease */
-    atomic_bool stopping; /* admits no call either */
+    _Atomic uint64_t large_body_bytes; /* held by all requests together */
+    atomic_bool draining;              /* grants no new lease */
+    atomic_bool stopping;              /* admits no call either */
 } gb_worker;
 
 /* Reads and opens what only root can, then gives up root for good and opens the database. The

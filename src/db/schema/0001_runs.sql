@@ -39,6 +39,7 @@ CREATE TABLE runs (
 );
 CREATE INDEX runs_by_tenant ON runs (tenant_id, run_id);
 CREATE INDEX runs_by_state ON runs (state, state_changed_at);
+CREATE INDEX runs_by_deadline ON runs (state, deadline_at);
 
 CREATE TABLE run_labels (
     run_id TEXT NOT NULL,

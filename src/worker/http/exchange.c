@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/error.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 /* A refused body up to this size is read and dropped, which keeps the connection usable. */
@@ -85,16 +84,6 @@ static bool check_framing(gb_exchange *exchange, gb_error *err)
     return true;
 }
 
-static bool check_json_size(const gb_exchange *exchange, uint64_t size, gb_error *err)
-{
-    uint64_t limit = exchange->request.worker->config->worker.max_body_bytes;
-    return size <= limit ||
-           GB_FAIL(err, GB_TOO_LARGE,
-                   "the body is larger than %" PRIu64 " bytes, which is http.max_body_bytes: "
-                   "send large data with PUT /v1/runs/{run}/files/{path}",
-                   limit);
-}
-
 static bool admit(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
@@ -109,7 +98,7 @@ static bool admit(gb_exchange *exchange, gb_error *err)
     if (coding && strcasecmp(coding, "identity") != 0)
         return GB_FAIL(err, GB_BAD_REQUEST, "send the body uncompressed, with no Content-Encoding");
     return route->begin ? route->begin(request, err)
-                        : check_json_size(exchange, request->body_bytes, err);
+                        : gb_exchange_check_size(exchange, request->body_bytes, err);
 }
 
 bool gb_exchange_head(gb_exchange *exchange)
@@ -133,14 +122,8 @@ bool gb_exchange_head(gb_exchange *exchange)
 static bool receive(gb_exchange *exchange, const char *data, size_t size, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
-    if (!request->route->receive) {
-        /* Progress does not move a JSON body's deadline, and a caller who is nobody sends none. */
-        if (!check_json_size(exchange, exchange->text.length + size, err))
-            return false;
-        if (!request->route->open)
-            gb_buffer_append(&exchange->text, data, size);
-        return true;
-    }
+    if (!request->route->receive) /* whose progress does not move the deadline */
+        return gb_exchange_collect(exchange, data, size, err);
     exchange->peer->deadline = GB_NEVER;
     bool taken = request->route->receive(request, data, size, err);
     exchange->peer->deadline = gb_now_ms() + request->patience_ms;
@@ -155,28 +138,15 @@ void gb_exchange_body(gb_exchange *exchange, const char *data, size_t size)
     /* The rest is dropped, until its end or the deadline. */
     exchange->failure = err;
     release_state(exchange, err.status);
-    gb_buffer_release(&exchange->text);
-}
-
-static bool handle(gb_exchange *exchange, gb_error *err)
-{
-    gb_http_request *request = &exchange->request;
-    const gb_route *route = request->route;
-    if (exchange->text.length == 0)
-        request->body = json_object();
-    else if (!gb_json_parse(exchange->text.data, exchange->text.length, &request->body, err))
-        return false;
-    gb_buffer_release(&exchange->text);
-    return (route->any_body || gb_schema_validate(request->worker->config, route->body,
-                                                  request->body, GB_BAD_REQUEST, err)) &&
-           route->handle(request, err);
+    gb_exchange_drop_body(exchange);
 }
 
 bool gb_exchange_reply(gb_exchange *exchange)
 {
     exchange->peer->deadline = GB_NEVER;
     gb_error err;
-    if (!exchange->failure.status && !handle(exchange, &err))
+    if (!exchange->failure.status && (!gb_exchange_parse(exchange, &err) ||
+                                      !exchange->request.route->handle(&exchange->request, &err)))
         exchange->failure = err;
     /* Before the reply, so that a client that has it finds the call over. */
     if (!exchange->read)
@@ -192,10 +162,9 @@ void gb_exchange_free(gb_exchange *exchange, bool answered)
     for (size_t i = 0; i < GB_ROUTE_PARAMETERS_MAX; i++)
         free(request->parameters[i]);
     json_decref(request->query);
-    json_decref(request->body);
     json_decref(request->details);
     gb_buffer_release(&exchange->allowed);
-    gb_buffer_release(&exchange->text);
+    gb_exchange_drop_body(exchange);
     gb_cancel_free(exchange->cancel);
     free(exchange);
 }

@@ -19,6 +19,7 @@ typedef struct gb_exchange {
     const char *method, *url;
     gb_buffer allowed; /* the path's methods, if this one is not among them */
     gb_buffer text;    /* of a JSON body */
+    uint64_t charged;  /* to the worker's large_body_bytes */
     gb_cancel *cancel;
     gb_error failure;
     struct MHD_Response *response;
@@ -41,6 +42,12 @@ bool gb_exchange_authenticate(gb_exchange *exchange, bool open, gb_error *err);
 /* router.c: set the request's route and parameters, and its query. */
 bool gb_exchange_route(gb_exchange *exchange, gb_error *err);
 bool gb_exchange_read_query(gb_exchange *exchange, gb_error *err);
+
+/* body.c: a JSON body, from the check of its size to the request's validated `body`. */
+bool gb_exchange_check_size(const gb_exchange *exchange, uint64_t size, gb_error *err);
+bool gb_exchange_collect(gb_exchange *exchange, const char *data, size_t size, gb_error *err);
+bool gb_exchange_parse(gb_exchange *exchange, gb_error *err);
+void gb_exchange_drop_body(gb_exchange *exchange);
 
 /* reply.c: sends the handler's reply, or the failure. */
 bool gb_exchange_send(gb_exchange *exchange);

@@ -81,7 +81,7 @@ static bool begin_upload(gb_http_request *request, gb_error *err)
     const char *kind = gb_member_text(request->query, "kind");
     gb_write_options options = GB_INIT(gb_write_options, .provenance = GB_PROVENANCE_UNKNOWN,
                                        .mode = mode ? strtoul(mode, NULL, 8) & 0777 : 0);
-    while (kind && strcmp(kinds[options.kind], kind) != 0)
+    while (kind && options.kind < GB_ENTRY_SYMLINK && strcmp(kinds[options.kind], kind) != 0)
         options.kind++;
     if (!start(request, "files.put", err))
         return false;

@@ -1,0 +1,77 @@
+/* JSON bodies, which are held whole, and the bounds on the memory that they take. */
+#include "base/error.h"
+#include "worker/http/exchange.h"
+
+#include <inttypes.h>
+
+#define SMALL_BODY_BYTES (64 * 1024) /* up to this, a body never has to wait for room */
+#define LARGEST_BODIES_HELD 32
+#define VALUES_MAX 70000 /* a parsed value can take a hundred times the bytes of its text */
+
+bool gb_exchange_check_size(const gb_exchange *exchange, uint64_t size, gb_error *err)
+{
+    uint64_t limit = exchange->request.worker->config->worker.max_body_bytes;
+    return size <= limit ||
+           GB_FAIL(err, GB_TOO_LARGE,
+                   "the body is larger than %" PRIu64 " bytes, which is http.max_body_bytes: "
+                   "send large data with PUT /v1/runs/{run}/files/{path}",
+                   limit);
+}
+
+static bool charge(gb_exchange *exchange, size_t size, gb_error *err)
+{
+    gb_worker *worker = exchange->request.worker;
+    exchange->charged += size;
+    return (worker->large_body_bytes += size) <=
+               LARGEST_BODIES_HELD * worker->config->worker.max_body_bytes ||
+           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                   "too many large requests are in flight: try again");
+}
+
+bool gb_exchange_collect(gb_exchange *exchange, const char *data, size_t size, gb_error *err)
+{
+    if (exchange->request.route->open)
+        return GB_FAIL(err, GB_BAD_REQUEST, "this route takes no body");
+    size_t total = exchange->text.length + size;
+    if (!gb_exchange_check_size(exchange, total, err) ||
+        (total > SMALL_BODY_BYTES && !charge(exchange, size, err)))
+        return false;
+    gb_buffer_append(&exchange->text, data, size);
+    return true;
+}
+
+static size_t count_values(const gb_buffer *text)
+{
+    size_t count = 1;
+    bool quoted = false;
+    for (const char *at = text->data; at < text->data + text->length; at++) {
+        quoted ^= *at == '"';
+        count += !quoted && (*at == ',' || *at == '[' || *at == '{');
+        at += quoted && *at == '\\';
+    }
+    return count;
+}
+
+bool gb_exchange_parse(gb_exchange *exchange, gb_error *err)
+{
+    gb_http_request *request = &exchange->request;
+    gb_buffer *text = &exchange->text;
+    if (text->length > VALUES_MAX && count_values(text) > VALUES_MAX)
+        return GB_FAIL(err, GB_TOO_LARGE, "the JSON holds more than %d values", VALUES_MAX);
+    if (text->length == 0)
+        request->body = json_object();
+    else if (!gb_json_parse(text->data, text->length, &request->body, err))
+        return false;
+    gb_buffer_release(text);
+    return request->route->any_body ||
+           gb_schema_validate(request->worker->config, request->route->body, request->body,
+                              GB_BAD_REQUEST, err);
+}
+
+void gb_exchange_drop_body(gb_exchange *exchange)
+{
+    gb_buffer_release(&exchange->text);
+    json_decref(GB_TAKE(exchange->request.body));
+    exchange->request.worker->large_body_bytes -= exchange->charged;
+    exchange->charged = 0;
+}
