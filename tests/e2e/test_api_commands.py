@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import os
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -182,6 +183,49 @@ def test_a_lost_workspace_is_replaced_or_reported_as_the_run_asked(start_server)
         strict.get("old").error(410, "workspace_lost")
     strict.post("resume").ok()
     assert strict.command("true")["workspace_fresh"]
+
+
+def test_a_command_whose_executor_dies_is_not_run_again(start_server):
+    server = start_server()
+    run = server.api.start_run()
+    with contextlib.closing(started(run)) as stream:
+        os.kill(server.pid("glovebox-execd"), signal.SIGKILL)
+        ((event, data),) = stream
+    assert event == "error"
+    assert (data["error"]["code"], data["error"]["retryable"]) == ("outcome_unknown", False)
+    server.wait_until_ready()
+    assert run.command("true")["workspace_fresh"]
+
+
+def test_a_quiet_command_and_its_input_outlast_the_idle_time(start_server):
+    api = start_server({"http": {"idle_seconds": 1}}).api
+    streamed = api.start_run()
+    stream = streamed.stream("cat", stdin_stream=True)
+    with contextlib.closing(start_input(streamed)) as feed:
+        assert api.start_run().command("sleep", "2")["exit_code"] == 0
+        feed.send(b"at six")
+        assert output_of(stream)[0] == b"at six"
+
+
+@pytest.mark.long
+def test_a_quiet_stream_carries_comments(run):
+    with contextlib.closing(run.stream("sleep", "600")) as stream:
+        assert [stream.response.readline() for _ in range(2)] == [b":\n"] * 2
+
+
+@pytest.mark.long
+def test_stalled_clients_do_not_keep_a_server_from_stopping(start_server):
+    server = start_server()
+    run = server.api.start_run()
+    run.put("large", bytes(20 * MIB)).ok()
+    stalled = [started(run, "yes", maximum_output_bytes=1 << 30, stdin_stream=True),
+               start_input(run), run.api.send("GET", f"{run.path}/files/large"),
+               run.api.send("PUT", f"{run.path}/files/a", None, {"Content-Length": "1"})]
+    wait_for(lambda: len(run.api.request("GET", "/v1/audit").ok()["calls"]) == 4, "the calls")
+    server.stop()
+    assert len(server.events("call.ended")) == 4
+    for client in stalled:
+        client.close()
 
 
 def test_a_stopping_server_says_so_and_the_run_can_be_resumed(start_server):

@@ -22,8 +22,8 @@ static bool charge(gb_exchange *exchange, size_t size, gb_error *err)
 {
     gb_worker *worker = exchange->request.worker;
     exchange->charged += size;
-    return (worker->large_body_bytes += size) <=
-               LARGEST_BODIES_HELD * worker->config->worker.max_body_bytes ||
+    uint64_t held = atomic_fetch_add(&worker->large_body_bytes, size) + size;
+    return held <= LARGEST_BODIES_HELD * worker->config->worker.max_body_bytes ||
            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
                    "too many large requests are in flight: try again");
 }
