@@ -23,7 +23,7 @@ struct gb_event_stream {
     pthread_t thread;
     int reading, writing;
     bool mid_line; /* the reader's */
-    /* The producer's, until it has shut `writing` down. */
+    /* The producer's, until its thread has been joined. */
     bool opened;
     gb_buffer backlog;
     gb_error failure;
@@ -134,13 +134,15 @@ bool gb_reply_events(gb_http_request *request, gb_event_producer *produce, gb_er
         free_stream(stream);
         return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot start a thread");
     }
-    request->state = stream;
-    request->release = release;
     char first;
     if (TEMP_FAILURE_RETRY(recv(stream->reading, &first, 1, MSG_PEEK)) == 0) {
+        pthread_join(stream->thread, NULL);
         *err = stream->failure;
+        free_stream(stream);
         return false;
     }
+    request->state = stream;
+    request->release = release;
     gb_reply_stream(request, GB_EVENT_STREAM, GB_SIZE_UNKNOWN, read_events);
     gb_reply_header(request, "X-Accel-Buffering", "no");
     return true;
