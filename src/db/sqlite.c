@@ -139,7 +139,7 @@ static bool bind_values(sqlite3_stmt *statement, const gb_value *values, gb_erro
     for (int slot = 1; slot <= sqlite3_bind_parameter_count(statement); slot++) {
         const char *name = sqlite3_bind_parameter_name(statement, slot);
         size_t number = name ? strtoul(name + 1, NULL, 10) : 0;
-        if (number == 0 || number > count)
+        if (!values || number == 0 || number > count)
             return GB_FAIL(err, GB_INTERNAL, "a statement lacks a value");
         const gb_value *value = &values[number - 1];
         if (value->kind == GB_VALUE_NUMBER

@@ -1,7 +1,49 @@
+#include "base/text.h"
 #include "config/key.h"
+
+static const char *const store_names[] = {"filesystem", "s3", NULL};
 
 static const gb_key keys[] = {
     {"database.url_file", GB_KEY_PATH, GB_FIELD(storage.database_url_file)},
+    {"artifacts.store", GB_KEY_CHOICE, GB_FIELD(storage.store), "filesystem",
+     .choices = store_names},
+    {"artifacts.directory", GB_KEY_PATH, GB_FIELD(storage.directory)},
+    {"artifacts.retention_days", GB_KEY_NUMBER, GB_FIELD(storage.retention_days), "30",
+     .minimum = 1, .maximum = 36500},
+    {"artifacts.unclaimed_hours", GB_KEY_NUMBER, GB_FIELD(storage.unclaimed_hours), "24",
+     .minimum = 1, .maximum = 8760},
+    {"artifacts.max_bytes", GB_KEY_SIZE, GB_FIELD(storage.max_bytes), "512MiB", .minimum = 1,
+     .maximum = 32 * GB_GIB},
+    {"artifacts.tenant_bytes", GB_KEY_SIZE, GB_FIELD(storage.tenant_bytes), "50GiB", .minimum = 1,
+     .maximum = 1024 * GB_TIB},
+    {"artifacts.s3.endpoint", GB_KEY_TEXT, GB_FIELD(storage.s3.endpoint)},
+    {"artifacts.s3.bucket", GB_KEY_TEXT, GB_FIELD(storage.s3.bucket)},
+    {"artifacts.s3.region", GB_KEY_TEXT, GB_FIELD(storage.s3.region), .initial = "us-east-1"},
+    {"artifacts.s3.access_key_id_file", GB_KEY_PATH, GB_FIELD(storage.s3.access_key_id_file)},
+    {"artifacts.s3.secret_access_key_file", GB_KEY_PATH,
+     GB_FIELD(storage.s3.secret_access_key_file)},
+    {"artifacts.s3.ca_file", GB_KEY_PATH, GB_FIELD(storage.s3.ca_file)},
 };
 
-const gb_section gb_storage_section = {keys, GB_COUNT(keys), NULL};
+/* Settings for the other kind of store would send artifacts where the operator does not expect. */
+static bool check(gb_config *config, gb_error *err)
+{
+    const gb_s3_config *s3 = &config->storage.s3;
+    if (config->storage.store == GB_STORE_FILESYSTEM)
+        return !s3->endpoint ||
+               gb_config_fail(
+                   config, gb_config_line(config, "artifacts.s3.endpoint"), err,
+                   "artifacts.s3 has no effect: set artifacts.store to s3, or remove it");
+    if (config->storage.directory)
+        return gb_config_fail(config, gb_config_line(config, "artifacts.directory"), err,
+                              "artifacts.directory has no effect on the s3 store: remove it");
+    if (!s3->endpoint || !s3->bucket || !s3->access_key_id_file || !s3->secret_access_key_file)
+        return gb_config_fail(config, gb_config_line(config, "artifacts.store"), err,
+                              "the s3 store needs artifacts.s3.endpoint, bucket, "
+                              "access_key_id_file and secret_access_key_file");
+    return gb_starts_with(s3->endpoint, "https://") || gb_starts_with(s3->endpoint, "http://") ||
+           gb_config_fail(config, gb_config_line(config, "artifacts.s3.endpoint"), err,
+                          "artifacts.s3.endpoint must look like https://s3.example.com");
+}
+
+const gb_section gb_storage_section = {keys, GB_COUNT(keys), check};

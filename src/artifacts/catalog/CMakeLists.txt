@@ -1,0 +1,1 @@
+gb_module(artifacts USES artifact_store db)
