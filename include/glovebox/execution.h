@@ -152,7 +152,7 @@ GB_API bool gb_provision(gb_execution *port, const gb_spec *spec, gb_handle *han
 /* A killed command is a result, with its output so far, and no failure. `options` may be NULL.
  * Besides the three classes, it fails with
  *   GB_WORKSPACE_LOST    the sandbox is gone, and the command did not start
- *   GB_LEASE_LOST        the handle's epoch is not the sandbox's
+ *   GB_LEASE_LOST        the handle's epoch is not the sandbox's, or a later one has a sandbox
  *   GB_WORKSPACE_ESCAPE  the working directory is malformed or leads outside
  *   GB_TOOL_VALIDATION   the working directory does not exist
  *   GB_OUTCOME_UNKNOWN   the command may have run */

@@ -47,6 +47,9 @@ static bool load(scmp_filter_ctx filter, int status, gb_error *err)
     /* A filter cannot see clone3's flags. ENOSYS makes libc fall back to clone. */
     if (status == 0)
         status = seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS), SCMP_SYS(clone3), 0);
+    /* As a tree, because gVisor runs the filter for every call number at each fork. */
+    if (status == 0)
+        status = seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2);
     if (status == 0)
         status = seccomp_load(filter);
     seccomp_release(filter);

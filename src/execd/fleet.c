@@ -140,8 +140,8 @@ static gb_member *admit(gb_fleet *fleet, const gb_spec *spec, int *image, gb_err
 static void put_off_reaping(gb_member *member)
 {
     /* Clients vouch four times an interval, and an orphan must be gone within two. */
-    member->reap_at =
-        gb_now_ms() + (int64_t)member->fleet->host->config->reaper_interval_seconds * 1500;
+    member->vouched_at = gb_now_ms();
+    member->reap_at = member->vouched_at + (int64_t)member->fleet->host->config->reaper_interval_seconds * 1500;
 }
 
 static bool hand_out(gb_member *member, const gb_spec *spec, gb_error *err)

@@ -91,7 +91,7 @@ void gb_host_close(gb_host *host)
 {
     gb_error err;
     if (host->cgroup.version && !gb_cgroup_remove(&host->cgroup, &err))
-        GB_LOG(GB_ERROR, "cgroup.left", GB_TEXT("error", err.message));
+        GB_LOG(GB_ERROR, "cgroup.left", GB_TEXT("message", err.message));
     gb_strings_release(&host->cgroup.directories);
     gb_strings_release(&host->verified);
     for (size_t i = 0; i < GB_PROGRAM_COUNT; i++)

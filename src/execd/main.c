@@ -27,7 +27,7 @@ static void reload_egress(const gb_daemon *daemon, gb_fleet *fleet)
     gb_error err;
     if (!gb_config_load(daemon->config->file, gb_strings_vector(&daemon->overrides), &config,
                         &err)) {
-        GB_LOG(GB_ERROR, "config.not_reloaded", GB_TEXT("error", err.message));
+        GB_LOG(GB_ERROR, "config.not_reloaded", GB_TEXT("message", err.message));
         return;
     }
     gb_fleet_set_egress(fleet, &config->egress.policy);
@@ -75,7 +75,7 @@ static bool serve(gb_daemon *daemon, gb_host *host, gb_error *err)
     if (!gb_fleet_stop(desk.fleet)) {
         /* Its thread still uses the host, so nothing can be freed. */
         GB_LOG(GB_ALERT, "executor.failed",
-               GB_TEXT("error", "a sandbox could not be destroyed; the next start tries again"));
+               GB_TEXT("message", "a sandbox could not be destroyed; the next start tries again"));
         _exit(1);
     }
     gb_desk_await_empty(&desk);
@@ -100,7 +100,7 @@ int main(int argc, char **argv)
     bool started = gb_daemon_start(argc, argv, &daemon, &err);
     bool served = started && run(&daemon, &err);
     if (!served)
-        GB_LOG(GB_ERROR, "executor.failed", GB_TEXT("error", err.message));
+        GB_LOG(GB_ERROR, "executor.failed", GB_TEXT("message", err.message));
     if (started)
         gb_daemon_release(&daemon);
     return served ? 0 : 1;

@@ -39,7 +39,11 @@ void gb_member_end(gb_member *member, gb_kill_reason reason, const char *cause)
 
 void gb_member_reap(gb_member *member, const char *cause)
 {
-    member->fleet->reaped += member->stage < GB_ENDING;
+    if (member->stage >= GB_ENDING)
+        return;
+    member->fleet->reaped++;
+    GB_LOG(GB_WARNING, "sandbox.reaped", ABOUT(member), GB_TEXT("cause", cause),
+           GB_NUMBER("unvouched_ms", member->vouched_at ? gb_now_ms() - member->vouched_at : 0));
     gb_member_end(member, GB_KILL_CANCELLED, cause);
 }
 
@@ -57,7 +61,7 @@ static void fail(gb_member *member, const gb_error *err)
     GB_LOCKED(&member->fleet->mutex);
     if (member->stage >= GB_ENDING)
         return;
-    GB_LOG(GB_ERROR, "sandbox.failed", ABOUT(member), GB_TEXT("error", err->message));
+    GB_LOG(GB_ERROR, "sandbox.failed", ABOUT(member), GB_TEXT("message", err->message));
     member->failure = *err;
     if (member->stage == GB_BOOTING)
         member->fleet->refill_at = gb_now_ms() + BOOT_RETRY_MS;
@@ -133,7 +137,7 @@ static bool try_to_destroy(gb_member *member)
     bool alarming = ++member->failed_destroys == config->destroy_failures_before_alert;
     fleet->alerts += alarming;
     GB_LOG(alarming ? GB_ALERT : GB_ERROR, "sandbox.destroy_failed", ABOUT(member),
-           GB_NUMBER("attempts", member->failed_destroys), GB_TEXT("error", err.message));
+           GB_NUMBER("attempts", member->failed_destroys), GB_TEXT("message", err.message));
     pthread_cond_broadcast(&fleet->changed);
     int64_t again = gb_now_ms() + (int64_t)config->reaper_interval_seconds * 1000;
     while (gb_wait_until(&fleet->changed, &fleet->mutex, again))

@@ -24,7 +24,7 @@ typedef struct gb_member {
 
     bool claimed;     /* it is a run's, and never returns to the pool */
     gb_handle handle; /* its times are set once it is handed out */
-    int64_t boot_by, expire_at, reap_at;
+    int64_t boot_by, expire_at, vouched_at, reap_at;
 
     gb_kill_reason end_reason;
     const char *end_cause; /* for the log */

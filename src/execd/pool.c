@@ -75,7 +75,7 @@ void *gb_pool_keep(void *argument)
     gb_fleet *fleet = argument;
     for (gb_error err; await_vacancy(fleet);)
         if (!add_one(fleet, &err)) {
-            GB_LOG(GB_ERROR, "pool.not_filled", GB_TEXT("error", err.message));
+            GB_LOG(GB_ERROR, "pool.not_filled", GB_TEXT("message", err.message));
             GB_LOCKED(&fleet->mutex);
             fleet->refill_at = gb_now_ms() + RETRY_MS;
         }

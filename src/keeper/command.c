@@ -170,7 +170,6 @@ static void hear_guest(command *self)
 
 static void hear_client(command *self)
 {
-    gb_link_fill(self->client);
     for (gb_frame frame; gb_link_next(self->client, &frame);)
         take_from_client(self, &frame);
     if (self->client->ended)
@@ -215,7 +214,9 @@ static void step(command *self)
     if (watches[0].revents & ~POLLOUT)
         gb_link_fill(self->channel);
     hear_guest(self);
-    if (!self->over && (watches[1].revents & ~POLLOUT))
+    if (watches[1].revents & ~POLLOUT)
+        gb_link_fill(self->client);
+    if (!self->over)
         hear_client(self);
     if (!self->over && !self->fault)
         keep_time(self);
@@ -267,6 +268,7 @@ bool gb_command_run(gb_guest *guest, gb_link *client, const gb_order *order, con
     };
     guest->freeze_at = GB_NEVER;
     gb_put_start(self.channel, spec, order, directory, self.grant.destinations.count > 0);
+    hear_client(&self); /* for whatever came together with the order */
     while (!self.over && !self.fault)
         step(&self);
     result->duration_ms = (uint64_t)(gb_now_ms() - started);

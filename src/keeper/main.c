@@ -127,6 +127,6 @@ int main(void)
         take_notices(&keeper, &err))
         pthread_join(commands, NULL);
     GB_LOG(GB_ERROR, "keeper.failed", GB_TEXT("tenant", keeper.bound.spec.tenant_id),
-           GB_TEXT("run", keeper.bound.spec.run_id), GB_TEXT("error", err.message));
+           GB_TEXT("run", keeper.bound.spec.run_id), GB_TEXT("message", err.message));
     _exit(1);
 }
