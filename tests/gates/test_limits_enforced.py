@@ -1,0 +1,81 @@
+"""Gate limits_enforced: each limit stops its offender, is named, and keeps the partial output."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from harness.executor import Executor
+
+MIB = 1 << 20
+LIMITS = {"cpu_millicores": 1000, "memory_bytes": 384 * MIB, "pids_max": 32,
+          "workspace_bytes": 32 * MIB, "inodes_max": 300}
+
+OFFENDERS = {
+    "spin loop": ("TIMEOUT", "while :; do :; done"),
+    "allocator": ("MEMORY", "python3 -c 'x = b\"x\" * (1 << 30)'"),
+    "allocator under a patient shell": ("MEMORY", "python3 -c 'x = b\"x\" * (1 << 30)'; sleep 600"),
+    "memory that no process maps": ("MEMORY", "python3 -c 'import os; f = os.memfd_create(\"m\")\n"
+                                              "while True: os.write(f, bytes(1 << 20))'"),
+    "fork bomb": ("PIDS", "bash -c 'f() { f | f & }; f; sleep 600'"),
+    "quick forker": ("PIDS", "for i in $(seq 200); do sleep 600 & done"),
+    "threads": ("PIDS", "python3 -c 'import threading as t, time\n"
+                        "for _ in range(200): t.Thread(target=time.sleep, args=[600]).start()'"),
+    "disk filler": ("DISK", "head -c 64M /dev/zero >big"),
+    "disk filler that ignores errors": ("DISK", "while :; do head -c 1M /dev/zero >>big; done"),
+    "/tmp filler": ("DISK", "head -c 64M /dev/zero >/tmp/big"),
+    "file-count filler": ("DISK", "seq 1000 | xargs touch"),
+    "endless output": ("OUTPUT_LIMIT", "yes"),
+}
+
+
+@pytest.fixture
+def limited(server):
+    """A run whose limits have been seen in force, on the host and inside."""
+    with server.api.start_run(limits=LIMITS) as run:
+        room = run.sh("echo kept >earlier; stat -fc '%a %d' .; ulimit -p")["stdout"].split()
+        executor = Executor(server)
+        run.host = executor.footprint(executor.handle_of(run))
+        memory = run.host.cgroup_file("memory.max", "memory.limit_in_bytes")
+        quota = run.host.cgroup_file("cpu.max", "cpu.cfs_quota_us")
+        assert int(memory.read_text()) == LIMITS["memory_bytes"]
+        assert quota.read_text().split()[0] == "100000"
+        assert int(run.host.cgroup_file("pids.max").read_text()) < 1000
+        assert [int(number) for number in room] == [32 * MIB // 4096 - 1, 299, 32 + 64]
+        yield run
+
+
+@pytest.mark.parametrize("offender", OFFENDERS)
+def test_limits_enforced(limited, offender):
+    reason, script = OFFENDERS[offender]
+    result = limited.sh(f"echo before; {script}", timeout_seconds=3 if reason == "TIMEOUT" else 120)
+    assert (result["killed_by"], result["exit_code"]) == (reason, None), result["stderr"]
+    assert result["timed_out"] == (reason == "TIMEOUT")
+    assert result["stdout"].startswith("before\n")
+
+    after = limited.sh("cat earlier; exec ps -o comm= -u sandbox")
+    assert (after["exit_code"], after["stdout"]) == (0, "kept\nps\n")
+
+
+def test_cpu_is_throttled(server):
+    with server.api.start_run(limits={"cpu_millicores": 250}) as run:
+        result = run.sh("while :; do :; done & while :; do :; done", timeout_seconds=2)
+        executor = Executor(server)
+        host = executor.footprint(executor.handle_of(run))
+        statistics = Path(host.cgroup_file("cpu.max", "cpu.cfs_quota_us")).with_name("cpu.stat")
+        assert int(re.search(r"nr_throttled (\d+)", statistics.read_text())[1]) > 0
+    # A bound from above, which no slowness of the host can break.
+    assert 0 < result["usage"]["cpu_ms"] < 0.25 * result["duration_ms"] + 200
+
+
+def test_the_wall_clock_bounds_a_longer_timeout(server):
+    with server.api.start_run(limits={"wall_clock_seconds": 1}) as run:
+        assert run.command("sleep", "600", timeout_seconds=3600)["killed_by"] == "TIMEOUT"
+        assert run.command("sleep", "600")["killed_by"] == "TIMEOUT"
+
+
+def test_a_full_volume_can_be_emptied(limited):
+    assert limited.sh("head -c 64M /dev/zero >big")["killed_by"] == "DISK"
+    assert limited.command("ls")["exit_code"] == 0
+    assert limited.command("rm", "big")["exit_code"] == 0
+    assert limited.sh("head -c 30M /dev/zero >big")["exit_code"] == 0

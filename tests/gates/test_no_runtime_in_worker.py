@@ -1,0 +1,78 @@
+"""Gate no_runtime_in_worker: the worker includes, links and starts no runtime, nor any program."""
+
+import re
+import subprocess
+from pathlib import Path
+
+from harness.build import BUILD, ROOT
+from harness.server import descendants
+
+SOURCE = ROOT / "src"
+PRIVILEGED = {"anchor", "execd", "guest", "keeper", "process"}
+SPAWNING = re.compile(r"\b(exec[lv]p?e?|execveat|fexecve|posix_spawnp?|system|popen|v?fork|clone"
+                      r"|gb_child_start)\b")
+
+
+def includes(file):
+    names = re.findall(r'^#include "(\w+/.+)"', file.read_text(), re.M)
+    return [SOURCE / name for name in names if (SOURCE / name).exists()]
+
+
+def modules_reached_from(module):
+    """Whole modules count, since a header's source may be any file beside it."""
+    reached, waiting = set(), [module]
+    while waiting:
+        if (current := waiting.pop()) not in reached:
+            reached.add(current)
+            waiting += [header.relative_to(SOURCE).parts[0]
+                        for file in (SOURCE / current).rglob("*.[ch]") for header in includes(file)]
+    return reached
+
+
+def spawning_symbols(program):
+    table = subprocess.check_output(["nm", BUILD / "bin" / program], text=True)
+    return {name for line in table.splitlines()
+            if SPAWNING.fullmatch(name := line.split()[-1].split("@")[0])}
+
+
+def libraries(program):
+    return subprocess.check_output(["ldd", BUILD / "bin" / program], text=True)
+
+
+def test_no_runtime_in_worker_includes():
+    assert "process" in modules_reached_from("execd")
+    assert not modules_reached_from("worker") & PRIVILEGED
+
+
+def test_no_runtime_in_worker_links():
+    assert "gb_child_start" in spawning_symbols("glovebox-execd")
+    assert not spawning_symbols("glovebox-worker")
+    assert b"--overlay2" in (BUILD / "bin/glovebox-execd").read_bytes()
+    assert not re.search(rb"runsc|qemu-system|docker\.sock",
+                         (BUILD / "bin/glovebox-worker").read_bytes())
+
+
+def test_no_runtime_in_worker_spawns(server, run):
+    assert run.command("true")["exit_code"] == 0
+    worker = server.pid("glovebox-worker")
+    assert descendants(server.pid("glovebox-execd"))
+    assert not descendants(worker)
+    status = dict(line.split(":\t", 1) for line in
+                  Path(f"/proc/{worker}/status").read_text().splitlines() if ":\t" in line)
+    assert "0" not in status["Uid"].split() + status["Gid"].split()
+    assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapPrm"], 16)) == ("2", "1", 0)
+
+
+def test_root_links_no_database_or_http():
+    assert "libsqlite3" in libraries("glovebox-worker")
+    for program in ("glovebox-execd", "glovebox-keeper", "glovebox-proxy"):
+        assert not re.search("libsqlite3|libpq|libcurl|libmicrohttpd", libraries(program))
+
+
+def test_includes_run_downwards():
+    layers = re.search(r"set\(layers ([^)]+)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
+    for file in SOURCE.rglob("*.[ch]"):
+        for header in includes(file):
+            below, above = (layers.index(path.relative_to(SOURCE).parts[0])
+                            for path in (header, file))
+            assert below <= above, f"{file} includes {header}"
