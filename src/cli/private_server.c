@@ -35,6 +35,10 @@ static void add_overrides(const char *directory, gb_strings *overrides)
         "auth_mode=dev",
         "sandbox.pool=0",
         "sandbox.files_changed_max=10000",
+        "database.url_file=null",
+        "artifacts.store=filesystem",
+        "artifacts.directory=null",
+        "artifacts.s3.endpoint=null",
     };
     for (size_t i = 0; i < GB_COUNT(fixed); i++)
         gb_strings_add(overrides, fixed[i]);

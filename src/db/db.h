@@ -33,6 +33,7 @@ typedef struct gb_value {
  * backup, and refuses a newer one. */
 bool gb_db_open(const char *path, const char *url, gb_db **db, gb_error *err);
 void gb_db_free(gb_db *db);
+GB_DEFINE_AUTO(gb_db)
 
 /* Runs one statement; `values` may be NULL. `rows`, if not NULL, gets all that it returned. */
 bool gb_db_run(gb_db *db, const char *sql, const gb_value *values, gb_rows **rows, gb_error *err);

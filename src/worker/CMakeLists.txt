@@ -1,4 +1,4 @@
-gb_module(worker USES base confine ports workspace wire images db config PACKAGES libmicrohttpd)
+gb_module(worker USES base confine ports workspace wire images db artifacts config PACKAGES libmicrohttpd)
 foreach(directory IN ITEMS routes tools sweeps collectors)
     gb_registry(worker ${directory})
 endforeach()

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "ports/values.h"
 #include "worker/excerpt.h"
+#include "worker/overflow.h"
 #include "worker/sandbox.h"
 #include "worker/tool.h"
 
@@ -43,6 +44,8 @@ const gb_field gb_command_result_fields[] = {
     {"stderr", .type = GB_STRING},
     {"stdout_truncated", .type = GB_BOOLEAN},
     {"stderr_truncated", .type = GB_BOOLEAN},
+    {"output_artifacts", GB_OBJECT, .about = "All of each stream that was cut to an excerpt.",
+     .members = gb_overflow_fields},
     {"timed_out", .type = GB_BOOLEAN},
     {"killed_by", GB_STRING, .nullable = true, .choices = kill_reasons},
     {"duration_ms", .type = GB_INTEGER},
@@ -160,14 +163,17 @@ static json_t *describe(gb_run_call *call, const gb_result *result, bool base64)
     size_t budget = call->worker->config->worker.output_bytes;
     size_t out_share = gb_excerpt_share(budget, errors->length);
     size_t errors_share = gb_excerpt_share(budget, out->length);
+    gb_overflow out_kept = gb_keep_overflow(call, "stdout", out, out_share);
+    gb_overflow errors_kept = gb_keep_overflow(call, "stderr", errors, errors_share);
     // clang-format off
     return json_pack(
-        "{s:o, s:o, s:o, s:b, s:b, s:b, s:s?, s:I, s:o, s:b, s:b, s:o, s:{s:I, s:I}}",
+        "{s:o, s:o, s:o, s:b, s:b, s:{s:o, s:o}, s:b, s:s?, s:I, s:o, s:b, s:b, s:o, s:{s:I, s:I}}",
         "exit_code", call->killed_by ? json_null() : json_integer(result->exit_code),
-        "stdout", gb_excerpt(out, out_share, base64),
-        "stderr", gb_excerpt(errors, errors_share, base64),
+        "stdout", gb_excerpt(out, out_share, out_kept.note, base64),
+        "stderr", gb_excerpt(errors, errors_share, errors_kept.note, base64),
         "stdout_truncated", out->truncated || out->length > out_share,
         "stderr_truncated", errors->truncated || errors->length > errors_share,
+        "output_artifacts", "stdout", out_kept.ref, "stderr", errors_kept.ref,
         "timed_out", call->killed_by == GB_KILL_TIMEOUT,
         "killed_by", gb_kill_reason_name(call->killed_by),
         "duration_ms", (json_int_t)result->duration_ms,

@@ -19,7 +19,7 @@ static json_t *encode(const char *data, size_t size, bool base64)
     return json_stringn_nocheck(text.data, text.length);
 }
 
-json_t *gb_excerpt(const gb_output *output, size_t share, bool base64)
+json_t *gb_excerpt(const gb_output *output, size_t share, const char *note, bool base64)
 {
     if (output->length <= share)
         return encode(output->data, output->length, base64);
@@ -27,7 +27,7 @@ json_t *gb_excerpt(const gb_output *output, size_t share, bool base64)
     size_t tail = gb_utf8_floor(output->data, output->length, output->length - share / 5);
     GB_AUTO_BUFFER kept = {0};
     gb_buffer_append(&kept, output->data, head);
-    gb_buffer_printf(&kept, "\n[... %zu bytes left out ...]\n", tail - head);
+    gb_buffer_printf(&kept, "\n[... %zu bytes left out; %s ...]\n", tail - head, note);
     gb_buffer_append(&kept, output->data + tail, output->length - tail);
     return encode(kept.data, kept.length, base64);
 }

@@ -9,7 +9,7 @@
 size_t gb_excerpt_share(size_t budget, size_t other_length);
 
 /* The output as a JSON string. Above `share` bytes, that is the first 60% and the last 20% of the
- * share, cut between characters, around a line that counts the bytes left out. */
-json_t *gb_excerpt(const gb_output *output, size_t share, bool base64);
+ * share, cut between characters, around a line that counts the bytes left out and adds `note`. */
+json_t *gb_excerpt(const gb_output *output, size_t share, const char *note, bool base64);
 
 #endif

@@ -11,6 +11,7 @@
 #include "db/tokens.h"
 #include "images/catalog.h"
 #include "wire/status.h"
+#include "worker/artifacts.h"
 #include "worker/calls.h"
 #include "worker/environment.h"
 #include "worker/leases.h"
@@ -83,9 +84,10 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
     GB_AUTO_FREE char *url = NULL;
     if (!gb_passthrough_load(config->sandbox.environment_passthrough_file, &made->environment,
                              err) ||
-        !gb_read_database_url(config, &url, err) || !open_port(made, err) ||
-        !give_up_root(&config->service, directory, err) || !load_id(made, err) ||
-        !gb_db_open(GB_DATABASE_FILE, url, &made->db, err))
+        !gb_read_database_url(config, &url, err) || !gb_worker_reach_store(made, err) ||
+        !open_port(made, err) || !give_up_root(&config->service, directory, err) ||
+        !load_id(made, err) || !gb_db_open(GB_DATABASE_FILE, url, &made->db, err) ||
+        !gb_worker_open_artifacts(made, err))
         return false;
     *worker = GB_TAKE(made);
     return true;
@@ -96,6 +98,8 @@ void gb_worker_free(gb_worker *worker)
     if (!worker)
         return;
     gb_execution_free(worker->port); /* first, since its thread reads the database */
+    gb_artifacts_free(worker->artifacts);
+    gb_artifact_store_free(worker->store);
     gb_db_free(worker->db);
     gb_close(&worker->images);
     gb_strings_release(&worker->environment);

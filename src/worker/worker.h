@@ -22,6 +22,8 @@ typedef struct gb_worker {
     const gb_config *config;
     char id[GB_ID_SIZE]; /* outlasts a restart */
     gb_db *db;
+    struct gb_artifact_store *store;
+    struct gb_artifacts *artifacts;
     gb_execution *port;
     int images;             /* the image directory; -1 with the fake mechanism */
     gb_strings environment; /* tier 1 */

@@ -63,8 +63,8 @@ def test_input_and_output_keep_their_bytes(run):
 
 def test_output_over_the_budget_becomes_its_head_and_tail(run):
     result = run.py("import sys; print('<' + '€' * 700000 + '>'); print('note', file=sys.stderr)")
-    head, left_out, tail = re.fullmatch(r"(<€+)\n\[\.\.\. (\d+) bytes left out \.\.\.\]\n(€+>\n)",
-                                        result["stdout"]).groups()
+    head, left_out, tail = re.fullmatch(
+        r"(<€+)\n\[\.\.\. (\d+) bytes left out; .+ \.\.\.\]\n(€+>\n)", result["stdout"]).groups()
     sizes = len(head.encode()), len(tail.encode())
     assert sizes == pytest.approx((0.6 * MIB, 0.2 * MIB), abs=10)
     assert sum(sizes) + int(left_out) == 2100003

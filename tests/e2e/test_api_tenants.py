@@ -107,7 +107,7 @@ def test_a_token_made_before_the_first_start_works_and_is_not_stored():
         assert re.fullmatch("gbx_[0-9a-f]{64}", api.token)
         server.start()
         assert api.start_run().created["tenant_id"] == "early"
-        files = list((server.state_dir / "worker").iterdir())
+        files = [path for path in (server.state_dir / "worker").rglob("*") if path.is_file()]
         assert all(file.stat().st_uid != 0 for file in files)
         for file in (*files, server.log_file):
             assert api.token[4:].encode() not in file.read_bytes()

@@ -19,7 +19,7 @@ WEED = Path("/var/cache/glovebox-test/seaweedfs/bin/weed")
 ACCESS_KEY_ID, SECRET_ACCESS_KEY = "test-access-key", "test/secret+key"
 BUCKET = "artifacts"
 PORT_FLAGS = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer")
-              for kind in ("", ".grpc")]
+              for kind in ("", ".grpc")] + ["s3.port.https"]
 
 
 class S3:
@@ -28,7 +28,12 @@ class S3:
         self.directory = Path(tempfile.mkdtemp(prefix="glovebox-s3-"))
         self.ports = dict(zip(PORT_FLAGS, free_ports(len(PORT_FLAGS))))
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
-        self.process = None
+        self.tls_endpoint = f"https://127.0.0.1:{self.ports['s3.port.https']}"
+        self.certificate, self.process = self.directory / "tls.crt", None
+        subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt",
+                        "ec_paramgen_curve:P-256", "-nodes", "-subj", "/CN=s3", "-addext",
+                        "subjectAltName=IP:127.0.0.1", "-keyout", "tls.key", "-out", "tls.crt"],
+                       cwd=self.directory, check=True, capture_output=True)
         (self.directory / "identities.json").write_text(json.dumps({"identities": [{
             "name": "test", "actions": ["Admin"],
             "credentials": [{"accessKey": ACCESS_KEY_ID, "secretKey": SECRET_ACCESS_KEY}]}]}))
@@ -41,6 +46,7 @@ class S3:
                  "-master.telemetry=false", "-master.peers=none", "-volume.max=16",
                  "-volume.minFreeSpace=0", "-s3", "-s3.config=identities.json", "-s3.iam=false",
                  "-s3.port.iceberg=0", "-s3.localSocket=s3.sock", "-filer.localSocket=filer.sock",
+                 "-s3.cert.file=tls.crt", "-s3.key.file=tls.key",
                  *(f"-{flag}={port}" for flag, port in self.ports.items())],
                 cwd=self.directory, stdout=log, stderr=log,
                 env={"HOME": str(self.directory), "TMPDIR": str(self.directory),
@@ -87,8 +93,9 @@ class S3:
         """Returns the name of the one bucket, with nothing in it."""
         for key, upload in self.listed("uploads=", "<Key>(.*?)<.*?<UploadId>(.*?)<"):
             self.request("DELETE", f"{BUCKET}/{key}?uploadId={upload}")
-        for key in self.keys():
-            self.request("DELETE", f"{BUCKET}/{key}")
+        while keys := self.listed("list-type=2", "<Key>(.*?)<"):
+            for key in keys:
+                assert self.request("DELETE", f"{BUCKET}/{key}")[0] == 204
         return BUCKET
 
 

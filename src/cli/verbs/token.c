@@ -23,8 +23,6 @@ typedef struct token_options {
     gb_strings scopes;
 } token_options;
 
-GB_DEFINE_AUTO(gb_db)
-
 /* Before a server's first start, the directory is made as the worker would make it. */
 static bool open_directory(gb_config *config, int *directory, gb_error *err)
 {

@@ -118,6 +118,8 @@ bool gb_exchange_send(gb_exchange *exchange)
     if (exchange->failure.status) {
         status = reply_with_failure(exchange);
         record_failure(exchange, status);
+    } else if (exchange->request.status) {
+        status = exchange->request.status;
     } else {
         status = exchange->request.route->status ? exchange->request.route->status : MHD_HTTP_OK;
     }

@@ -43,6 +43,7 @@ struct gb_http_request {
     uint64_t body_bytes; /* as declared, or 0 */
     json_t *details;     /* more fields for the error, if there is one */
     int64_t patience_ms; /* how long the client may stall a streamed body; a handler may raise it */
+    unsigned status;     /* set by a handler, in place of the route's */
     /* The handler's own. `release` gets GB_OK only if the request was answered in full. */
     void *state;
     void (*release)(void *state, gb_status outcome);

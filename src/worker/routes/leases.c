@@ -1,5 +1,6 @@
 /* What the holder of a lease can do with it. Each route answers with the run as it then is. */
 #include "worker/leases.h"
+#include "worker/artifacts.h"
 #include "worker/http/route.h"
 
 /* An operator reaches another tenant's run only by a route that names that scope. */
@@ -57,9 +58,31 @@ static bool suspend(gb_http_request *request, gb_error *err)
     return end_as(request, GB_RUN_SUSPENDED, err);
 }
 
+static const gb_field finish_fields[] = {
+    {"attach", GB_ARRAY, .about = "Ids of the run's exports to keep until they are deleted.",
+     .optional = true, .maximum = 1000, .element = &(const gb_field){.type = GB_STRING}},
+    {0},
+};
+
+/* Attaching comes first, so that a wrong id leaves the run and its workspace as they were. */
+static bool attach(const gb_http_request *request, const gb_run *run, gb_error *err)
+{
+    const json_t *listed = json_object_get(request->body, "attach");
+    GB_AUTO_STRINGS ids = {0};
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        gb_strings_add(&ids, json_string_value(json_array_get(listed, i)));
+    bool can_finish = run->state != GB_RUN_CANCELLED && run->state != GB_RUN_EXPIRED;
+    return ids.count == 0 || !can_finish ||
+           (gb_principal_require(&request->principal, GB_SCOPE_ARTIFACT_WRITE, err) &&
+            gb_artifacts_attach(request->worker->artifacts, run->tenant_id, run->id,
+                                gb_strings_vector(&ids), err));
+}
+
 static bool finish(gb_http_request *request, gb_error *err)
 {
-    return end_as(request, GB_RUN_FINISHED, err);
+    gb_run run;
+    return find(request, &run, err) && attach(request, &run, err) &&
+           gb_lease_end(request->worker, &run, GB_RUN_FINISHED, err) && reply(request, &run, err);
 }
 
 static bool cancel(gb_http_request *request, gb_error *err)
@@ -79,7 +102,7 @@ const gb_route gb_routes_leases[] = {
      "Grants a lease with the next epoch and an empty workspace.", GB_SCOPE_SANDBOX_EXECUTE,
      .reply = gb_run_fields, .handle = resume},
     {"POST", "/v1/runs/{run}/finish", "finishRun", "Ends the run and destroys its sandbox.",
-     GB_SCOPE_SANDBOX_EXECUTE, .reply = gb_run_fields, .handle = finish},
+     GB_SCOPE_SANDBOX_EXECUTE, .body = finish_fields, .reply = gb_run_fields, .handle = finish},
     {"POST", "/v1/runs/{run}/cancel", "cancelRun",
      "Ends the run as cancelled. An operator may cancel any tenant's.",
      GB_SCOPE_SANDBOX_EXECUTE | GB_SCOPE_OPERATOR, .reply = gb_run_fields, .handle = cancel},

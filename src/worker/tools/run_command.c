@@ -97,7 +97,9 @@ const gb_tool gb_tool_run_command = {
         "Runs a program in an isolated Linux sandbox, and returns its output, its exit code or "
         "why it was killed, and the files it changed. There is no network, so a connection "
         "simply fails. Files in /workspace last from one call to the next, and are discarded "
-        "when the run finishes or pauses. Long output is cut down to its start and its end.",
+        "when the run finishes or pauses. Keep a file for the user with artifact.export. Long "
+        "output is cut down to its start and its end, and all of it becomes an artifact: read that "
+        "with artifact.read, and do not run the command again.",
     .scope = GB_SCOPE_SANDBOX_EXECUTE,
     .side_effect = "CODE_EXECUTION",
     .risk = "HIGH",

@@ -1,0 +1,339 @@
+/* glovebox artifact: uploads, downloads, lists and deletes artifacts. */
+#include "base/clock.h"
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/id.h"
+#include "base/text.h"
+#include "cli/client.h"
+#include "cli/signals.h"
+#include "cli/verb.h"
+
+#include <fcntl.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define QUIET_MS 2000 /* a transfer shorter than this shows no progress */
+#define TERMINAL_STEP_MS 250
+#define LOG_STEP_MS 10000
+#define MIB (1024.0 * 1024.0)
+
+typedef struct artifact_options {
+    const char *filename, *media_type, *origin, *run, *out;
+    bool json, quiet;
+} artifact_options;
+
+typedef struct transfer {
+    int fd;
+    gb_digest *digest;
+    uint64_t done, total; /* a total of 0 is unknown */
+    int64_t report_at_ms;
+    bool mid_line;
+} transfer;
+
+static transfer start_transfer(int fd, uint64_t total, bool quiet)
+{
+    return (transfer){fd, gb_digest_new(), .total = total,
+                      .report_at_ms = quiet ? GB_NEVER : gb_now_ms() + QUIET_MS};
+}
+
+static void advance(transfer *moving, const void *data, size_t size)
+{
+    gb_digest_update(moving->digest, data, size);
+    moving->done += size;
+    if (gb_now_ms() < moving->report_at_ms)
+        return;
+    moving->mid_line = isatty(STDERR_FILENO);
+    moving->report_at_ms = gb_now_ms() + (moving->mid_line ? TERMINAL_STEP_MS : LOG_STEP_MS);
+    fprintf(stderr, "%.1f MiB", (double)moving->done / MIB);
+    if (moving->total)
+        fprintf(stderr, " of %.1f MiB", (double)moving->total / MIB);
+    fputc(moving->mid_line ? '\r' : '\n', stderr);
+}
+
+static void end_transfer(transfer *moving)
+{
+    if (moving->mid_line)
+        fputs("\033[K", stderr);
+    gb_digest_free(moving->digest);
+}
+
+static const char *text_of(const json_t *artifact, const char *field, const char *fallback)
+{
+    const char *text = gb_json_string(json_object_get(artifact, field));
+    return text ? text : fallback;
+}
+
+static bool verify(transfer *moved, const json_t *artifact, gb_error *err)
+{
+    char sha256[GB_SHA256_SIZE];
+    gb_digest_finish(moved->digest, sha256);
+    return strcmp(sha256, text_of(artifact, "sha256", "")) == 0 ||
+           GB_FAIL(err, GB_ARTIFACT_INTEGRITY,
+                   "the bytes changed on the way and do not match the artifact's SHA-256: "
+                   "try again");
+}
+
+/* For free(). */
+static char *target_of(const char *artifact_id, const char *rest)
+{
+    GB_AUTO_BUFFER encoded = {0};
+    gb_append_url_encoded(&encoded, artifact_id);
+    return gb_format("/v1/artifacts/%s%s", encoded.length ? encoded.data : "-", rest);
+}
+
+static void add_query(gb_buffer *target, const char *name, const char *value)
+{
+    if (value) {
+        gb_buffer_printf(target, "%c%s=", strchr(target->data, '?') ? '&' : '?', name);
+        gb_append_url_encoded(target, value);
+    }
+}
+
+static bool delete_artifact(gb_client *client, const char *artifact_id, gb_error *err)
+{
+    GB_AUTO_FREE char *target = target_of(artifact_id, "");
+    return gb_client_send(client, &(gb_request){"DELETE", .target = target}, NULL, err);
+}
+
+static bool print_json(const json_t *value)
+{
+    json_dumpf(value, stdout, JSON_COMPACT);
+    putchar('\n');
+    return true;
+}
+
+static bool produce(void *context, void *data, size_t capacity, size_t *size, gb_error *err)
+{
+    transfer *moving = context;
+    ssize_t got = read(moving->fd, data, capacity);
+    if (got < 0)
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read the file");
+    *size = (size_t)got;
+    advance(moving, data, *size);
+    if (moving->total && (moving->done > moving->total || (!got && moving->done < moving->total)))
+        return GB_FAIL(err, GB_ARTIFACT_INTEGRITY, "the file changed while it was sent: try again");
+    return true;
+}
+
+/* `size` is 0 for standard input, and for whatever else does not know its own. */
+static bool open_input(const char *path, int *fd, uint64_t *size, gb_error *err)
+{
+    bool is_stdin = strcmp(path, "-") == 0;
+    *fd = is_stdin ? fcntl(STDIN_FILENO, F_DUPFD_CLOEXEC, 0) : open(path, O_RDONLY | O_CLOEXEC);
+    GB_AUTO_FREE char *shown = gb_printable(path);
+    struct stat status;
+    if (*fd < 0 || fstat(*fd, &status) != 0)
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read %s", shown);
+    if (S_ISDIR(status.st_mode))
+        return GB_FAIL(err, GB_BAD_REQUEST, "%s is a directory: pack it first, with tar", shown);
+    *size = S_ISREG(status.st_mode) && !is_stdin ? (uint64_t)status.st_size : 0;
+    return true;
+}
+
+static bool put(gb_invocation *invocation, gb_error *err)
+{
+    const artifact_options *options = invocation->options;
+    const char *path = invocation->operands[0];
+    GB_AUTO_CLOSE int fd = -1;
+    GB_AUTO(gb_client) *client = NULL;
+    uint64_t size = 0;
+    if (!open_input(path, &fd, &size, err) || !gb_client_open_default(&client, err))
+        return false;
+    const char *own_name = strcmp(path, "-") == 0 ? "stdin" : basename(path);
+    GB_AUTO_FREE char *filename = gb_escape_name(options->filename ? options->filename : own_name);
+    GB_AUTO_BUFFER target = {0};
+    gb_buffer_append_text(&target, "/v1/artifacts");
+    add_query(&target, "filename", filename);
+    add_query(&target, "media_type", options->media_type);
+    add_query(&target, "origin", options->origin);
+    add_query(&target, "run_id", options->run);
+    GB_CLEANUP(end_transfer) transfer moving = start_transfer(fd, size, options->quiet);
+    const gb_request request = {"POST", target.data, .context = &moving, .produce = produce,
+                                .upload_size = size ? (int64_t)size : GB_UNKNOWN_SIZE};
+    json_auto_t *ref = NULL;
+    if (!gb_client_send(client, &request, &ref, err))
+        return false;
+    GB_AUTO_FREE char *id = gb_printable(text_of(ref, "artifact_id", ""));
+    gb_error ignored;
+    if (!verify(&moving, ref, err)) {
+        delete_artifact(client, id, &ignored);
+        return false;
+    }
+    return options->json ? print_json(ref) : puts(id) >= 0;
+}
+
+static bool consume(void *context, const void *data, size_t size, gb_error *err)
+{
+    transfer *moving = context;
+    advance(moving, data, size);
+    return gb_write_all(moving->fd, data, size) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write the artifact");
+}
+
+static bool download(gb_client *client, const gb_invocation *invocation, int fd, gb_error *err)
+{
+    const artifact_options *options = invocation->options;
+    GB_AUTO_FREE char *about = target_of(invocation->operands[0], "");
+    GB_AUTO_FREE char *content = target_of(invocation->operands[0], "/content");
+    json_auto_t *artifact = NULL;
+    if (!gb_client_get(client, about, &artifact, err))
+        return false;
+    uint64_t size = (uint64_t)json_integer_value(json_object_get(artifact, "size_bytes"));
+    GB_CLEANUP(end_transfer) transfer moving = start_transfer(fd, size, options->quiet);
+    const gb_request request = {"GET", content, .context = &moving, .consume = consume};
+    if (gb_client_send(client, &request, NULL, err))
+        return verify(&moving, artifact, err);
+    if (err->status == GB_OUTCOME_UNKNOWN)
+        return GB_FAIL(err, GB_OUTCOME_UNKNOWN,
+                       "the download broke off after %" PRIu64 " of %" PRIu64 " bytes: the server "
+                       "was lost, or it found the stored bytes corrupt and has logged that",
+                       moving.done, size);
+    return false;
+}
+
+static bool interrupted(void *context, gb_error *err)
+{
+    (void)context;
+    return GB_FAIL(err, GB_INTERNAL, "interrupted");
+}
+
+/* Beside the file, which is replaced only by verified bytes, and keeps its mode. */
+static bool download_and_replace(gb_client *client, const gb_invocation *invocation,
+                                 const char *path, const struct stat *old, gb_error *err)
+{
+    GB_AUTO_CLOSE int signals = -1;
+    if (!gb_signals_take((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, &signals, err))
+        return false;
+    gb_client_set_watch(client, &(gb_client_watch){signals, .attend = interrupted});
+    char id[GB_ID_SIZE];
+    gb_new_id(id);
+    GB_AUTO_FREE char *temporary =
+        gb_format("%.*s.glovebox-%s", (int)(basename(path) - path), path, id);
+    GB_AUTO_CLOSE int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+                                old ? old->st_mode & ACCESSPERMS : DEFFILEMODE);
+    if (fd < 0)
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot write to --out");
+    bool done = download(client, invocation, fd, err) &&
+                ((fsync(fd) == 0 && rename(temporary, path) == 0) ||
+                 GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to --out"));
+    if (!done)
+        unlink(temporary);
+    return done;
+}
+
+static bool get(gb_invocation *invocation, gb_error *err)
+{
+    const char *out = ((const artifact_options *)invocation->options)->out;
+    GB_AUTO(gb_client) *client = NULL;
+    if (!gb_client_open_default(&client, err))
+        return false;
+    if (!out && isatty(STDOUT_FILENO))
+        return GB_FAIL(err, GB_BAD_REQUEST,
+                       "an artifact can upset a terminal: give --out FILE, or --out - to show it");
+    if (!out || strcmp(out, "-") == 0)
+        return download(client, invocation, STDOUT_FILENO, err);
+    struct stat old;
+    if (stat(out, &old) != 0)
+        return download_and_replace(client, invocation, out, NULL, err);
+    GB_AUTO_FREE char *file = S_ISREG(old.st_mode) ? realpath(out, NULL) : NULL;
+    if (file)
+        return download_and_replace(client, invocation, file, &old, err);
+    GB_AUTO_CLOSE int device = open(out, O_WRONLY | O_CLOEXEC);
+    return device >= 0 ? download(client, invocation, device, err)
+                       : GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot write to --out");
+}
+
+#define ROW_FORMAT "%-36s  %-17s  %10s  %-10.10s  %s"
+
+static void print_row(const json_t *artifact)
+{
+    GB_AUTO_FREE char *size = gb_format(
+        "%" JSON_INTEGER_FORMAT, json_integer_value(json_object_get(artifact, "size_bytes")));
+    GB_AUTO_FREE char *row = gb_format(
+        ROW_FORMAT, text_of(artifact, "artifact_id", "-"), text_of(artifact, "origin", "-"), size,
+        text_of(artifact, "expires_at", "never"), text_of(artifact, "filename", "-"));
+    GB_AUTO_FREE char *shown = gb_printable(row);
+    puts(shown);
+}
+
+static bool list(gb_invocation *invocation, gb_error *err)
+{
+    const artifact_options *options = invocation->options;
+    GB_AUTO(gb_client) *client = NULL;
+    if (!gb_client_open_default(&client, err))
+        return false;
+    json_auto_t *all = json_array();
+    json_auto_t *page = NULL;
+    do {
+        GB_AUTO_BUFFER target = {0};
+        gb_buffer_append_text(&target, "/v1/artifacts");
+        add_query(&target, "run", options->run);
+        add_query(&target, "origin", options->origin);
+        add_query(&target, "cursor", text_of(page, "next_cursor", NULL));
+        json_decref(GB_TAKE(page));
+        if (!gb_client_get(client, target.data, &page, err))
+            return false;
+        json_array_extend(all, json_object_get(page, "artifacts"));
+    } while (text_of(page, "next_cursor", NULL));
+    json_auto_t *listing = json_pack("{s:O}", "artifacts", all);
+    if (options->json)
+        return print_json(listing);
+    printf(ROW_FORMAT "\n", "ARTIFACT", "ORIGIN", "BYTES", "EXPIRES", "FILENAME");
+    for (size_t i = 0; i < json_array_size(all); i++)
+        print_row(json_array_get(all, i));
+    return true;
+}
+
+static bool rm(gb_invocation *invocation, gb_error *err)
+{
+    GB_AUTO(gb_client) *client = NULL;
+    if (!gb_client_open_default(&client, err))
+        return false;
+    for (size_t i = 0; i < invocation->operand_count; i++) {
+        GB_AUTO_FREE char *shown = gb_printable(invocation->operands[i]);
+        if (!delete_artifact(client, invocation->operands[i], err))
+            return GB_WRAP(err, "%.64s", shown);
+    }
+    return true;
+}
+
+#define AT(field) offsetof(artifact_options, field)
+
+static const gb_option put_options[] = {
+    {"filename", GB_OPTION_TEXT, AT(filename), "NAME", .help = "what a download is called"},
+    {"media-type", GB_OPTION_TEXT, AT(media_type), "TYPE", .help = "such as text/csv"},
+    {"origin", GB_OPTION_TEXT, AT(origin), "ORIGIN",
+     .help = "UPLOAD (the default), KNOWLEDGE_SOURCE or TRAJECTORY_EXPORT"},
+    {"run", GB_OPTION_TEXT, AT(run), "RUN",
+     .help = "claim it for this run; an unclaimed UPLOAD expires in a day"},
+    {"json", GB_OPTION_FLAG, AT(json), .help = "print the whole reference"},
+    {"quiet", GB_OPTION_FLAG, AT(quiet), .help = "show no progress", .letter = 'q'},
+};
+
+static const gb_option get_options[] = {
+    {"out", GB_OPTION_TEXT, AT(out), "FILE", "write to a file, whole or not at all", 'o'},
+    {"quiet", GB_OPTION_FLAG, AT(quiet), .help = "show no progress", .letter = 'q'},
+};
+
+static const gb_option list_options[] = {
+    {"run", GB_OPTION_TEXT, AT(run), "RUN", .help = "only this run's"},
+    {"origin", GB_OPTION_TEXT, AT(origin), "ORIGIN", .help = "only those of this origin"},
+    {"json", GB_OPTION_FLAG, AT(json), .help = "print {\"artifacts\": [...]} with every field"},
+};
+
+static const gb_action actions[] = {
+    {"put", "FILE", "Upload a file, or - for standard input, and print its id", put_options,
+     GB_COUNT(put_options), sizeof(artifact_options), 1, 1, .run = put},
+    {"get", "ID", "Download an artifact and verify its SHA-256", get_options, GB_COUNT(get_options),
+     sizeof(artifact_options), 1, 1, .run = get},
+    {"list", NULL, "List artifacts, newest first", list_options, GB_COUNT(list_options),
+     sizeof(artifact_options), .run = list},
+    {"rm", "ID...", "Delete artifacts", .operands_min = 1, .operands_max = SIZE_MAX, .run = rm},
+};
+
+const gb_verb gb_verb_artifact = {actions, GB_COUNT(actions)};

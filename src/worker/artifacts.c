@@ -1,0 +1,91 @@
+#include "worker/artifacts.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "worker/sweep.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define DEFAULT_DIRECTORY "artifacts"
+#define KEY_BYTES_MAX 4096
+#define HOUR_MS (GB_DAY_MS / 24)
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
+#define WHITE_SPACE " \t\r\n"
+
+/* Leaves just the key in `text`, however an editor saved it. */
+static bool read_key(const char *file, gb_buffer *text, gb_error *err)
+{
+    if (!gb_read_file(AT_FDCWD, file, KEY_BYTES_MAX, text))
+        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read the S3 key in %s", file);
+    if (text->length && gb_starts_with(text->data, BYTE_ORDER_MARK))
+        gb_buffer_consume(text, strlen(BYTE_ORDER_MARK));
+    while (text->length && strchr(WHITE_SPACE, text->data[text->length - 1]))
+        gb_buffer_truncate(text, text->length - 1);
+    return (text->length && strcspn(text->data, WHITE_SPACE) == text->length) ||
+           GB_FAIL(err, GB_CONFIGURATION, "%s must hold an S3 key and nothing else", file);
+}
+
+static bool reach_bucket(gb_worker *worker, gb_error *err)
+{
+    const gb_storage_config *storage = &worker->config->storage;
+    const gb_s3_config *s3 = &storage->s3;
+    GB_AUTO_BUFFER id = {0};
+    GB_AUTO_BUFFER secret = {0};
+    if (!read_key(s3->access_key_id_file, &id, err) ||
+        !read_key(s3->secret_access_key_file, &secret, err))
+        return false;
+    gb_s3_options options =
+        GB_INIT(gb_s3_options, .endpoint = s3->endpoint, .bucket = s3->bucket, .region = s3->region,
+                .access_key_id = id.data, .secret_access_key = secret.data, .ca_file = s3->ca_file);
+    return gb_artifact_store_open_s3(&options, storage->max_bytes, &worker->store, err);
+}
+
+/* A directory that was there before is not taken from its owner. */
+static bool reach_directory(gb_worker *worker, gb_error *err)
+{
+    const gb_service_config *service = &worker->config->service;
+    const char *directory = worker->config->storage.directory;
+    struct stat status;
+    bool is_new = stat(directory, &status) != 0 && errno == ENOENT;
+    if (!gb_artifact_store_open_directory(directory, worker->config->storage.max_bytes,
+                                          &worker->store, err))
+        return false;
+    if (is_new)
+        return lchown(directory, service->worker_uid, service->worker_gid) == 0 ||
+               GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot give %s to worker_user", directory);
+    return status.st_uid == service->worker_uid ||
+           GB_FAIL(err, GB_CONFIGURATION,
+                   "artifacts.directory must belong to worker_user: chown -R %u:%u %s",
+                   service->worker_uid, service->worker_gid, directory);
+}
+
+bool gb_worker_reach_store(gb_worker *worker, gb_error *err)
+{
+    if (worker->config->storage.store == GB_STORE_S3)
+        return reach_bucket(worker, err);
+    return !worker->config->storage.directory || reach_directory(worker, err);
+}
+
+bool gb_worker_open_artifacts(gb_worker *worker, gb_error *err)
+{
+    const gb_storage_config *storage = &worker->config->storage;
+    gb_artifact_policy policy = {.tenant_bytes = storage->tenant_bytes,
+                                 .retention_ms = (int64_t)storage->retention_days * GB_DAY_MS,
+                                 .unclaimed_ms = (int64_t)storage->unclaimed_hours * HOUR_MS,
+                                 .sole_worker = !storage->database_url_file,
+                                 .stopping = &worker->stopping};
+    return (worker->store || gb_artifact_store_open_directory(DEFAULT_DIRECTORY, storage->max_bytes,
+                                                              &worker->store, err)) &&
+           gb_artifacts_open(worker->db, worker->store, &policy, &worker->artifacts, err);
+}
+
+json_t *gb_artifact_ref_json(const gb_artifact_ref *ref)
+{
+    return json_pack("{s:s, s:s, s:I, s:s}", "artifact_id", ref->artifact_id, "sha256", ref->sha256,
+                     "size_bytes", (json_int_t)ref->size_bytes, "media_type", ref->media_type);
+}

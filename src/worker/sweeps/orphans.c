@@ -1,0 +1,10 @@
+/* Rare, because it lists the whole artifact store. */
+#include "worker/artifacts.h"
+#include "worker/sweep.h"
+
+static bool run(gb_worker *worker, gb_error *err)
+{
+    return gb_artifacts_sweep_orphans(worker->artifacts, err);
+}
+
+const gb_sweep gb_sweep_orphans = {"orphans", GB_DAY_MS, run};
