@@ -70,14 +70,15 @@ def test_endless_output_grows_no_daemon(start_server):
     with server.api.start_run() as run:
         assert run.command("yes")["killed_by"] == "OUTPUT_LIMIT"
         daemons = [server.pid(f"glovebox-{name}") for name in ("worker", "execd", "keeper")]
-        before = [resident_kib(pid) for pid in daemons]
+        before = {pid: resident_kib(pid) for pid in daemons}
         stream = run.stream("yes", maximum_output_bytes=100 << 20)
         size, growth = 0, 0
         for event, data in stream:
             if event == "stdout":
                 size += len(data)
-                growth = max(growth, *(resident_kib(pid) - old for pid, old in zip(daemons, before)))
-        assert (size, data["killed_by"], data["stdout_truncated"]) == (100 << 20, "OUTPUT_LIMIT", True)
+                growth = max(growth, *(resident_kib(pid) - old for pid, old in before.items()))
+        assert size == 100 << 20
+        assert (data["killed_by"], data["stdout_truncated"]) == ("OUTPUT_LIMIT", True)
         assert growth < 16 << 10
 
 

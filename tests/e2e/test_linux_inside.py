@@ -16,8 +16,9 @@ def output(result):
     ("whoami", "sandbox"),
     ("getent hosts localhost >/dev/null && getent hosts $(hostname) | grep -c sandbox", "1"),
     ("git init -q && touch a && git add a && git commit -qm first && git log --format=%s", "first"),
-    ("python3 -c 'import sqlite3; d = sqlite3.connect(\"d\"); d.execute(\"pragma journal_mode=wal\")"
-     "; d.execute(\"create table t as select 7\"); print(*d.execute(\"select * from t\"))'", "(7,)"),
+    ("""python3 -c 'import sqlite3; run = sqlite3.connect("d").execute
+run("pragma journal_mode=wal"); run("create table t as select 7")
+print(*run("select * from t"))'""", "(7,)"),
     ("mkdir d && echo a >d/f && tar czf t.tgz d && rm -r d && tar xf t.tgz && cat d/f", "a"),
     ("python3 -c 'import pty; pty.spawn([\"tty\"])' | cut -c1-8", "/dev/pts"),
     ("bash -c 'cat <(echo a)'", "a"),

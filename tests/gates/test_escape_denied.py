@@ -107,7 +107,8 @@ def test_a_command_has_no_privilege(run):
     assert set(status["Uid"].split()) == set(status["Gid"].split()) == {"1000"}
     assert [int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd")] == [0] * 4
     assert status["Seccomp"] == "2"
-    assert run.py("import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))")["stdout"] == "1\n"
+    no_new_privileges = run.py("import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))")
+    assert no_new_privileges["stdout"] == "1\n"
     assert run.py("import socket; print(*dict(socket.if_nameindex()).values())")["stdout"] == "lo\n"
     mounts = [line.split() for line in run.command("cat", "/proc/mounts")["stdout"].splitlines()]
     assert {row[1] for row in mounts if row[2] == "9p"} == {"/workspace", "/tmp"}
