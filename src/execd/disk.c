@@ -29,10 +29,11 @@
 #define BALLAST "ballast"
 
 /* No journal, because a workspace does not outlive a crash of the host. Naming every feature keeps
- * the host's mke2fs.conf out of it. */
+ * the host's mke2fs.conf out of it. Nothing is encrypted: that feature turns large folios off, with
+ * which a write fails while up to 2 MiB are free, and a full volume would go unnoticed. */
 #define FEATURES                                                                                   \
     "none,extent,flex_bg,sparse_super2,uninit_bg,filetype,dir_index,dir_nlink,ext_attr,"           \
-    "extra_isize,large_file,huge_file"
+    "extra_isize,large_file,huge_file,encrypt"
 
 /* EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH, which older kernel headers do not export. */
 #define SHUT_DOWN _IOR('X', 125, uint32_t)
@@ -43,7 +44,7 @@ static bool make_file(gb_disk *disk, int state, const char *name, const gb_limit
                       gb_error *err)
 {
     /* More than ext4 takes for itself; the ballast uses up the rest. */
-    uint64_t size = limits->workspace_bytes + limits->workspace_bytes / 4096 +
+    uint64_t size = limits->workspace_bytes + limits->workspace_bytes / 192 +
                     (limits->inodes_max + OWN_INODES) * INODE_BYTES + (24 << 20);
     disk->file = openat(state, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     return (disk->file >= 0 && unlinkat(state, name, 0) == 0 &&
@@ -160,6 +161,7 @@ static bool furnish(gb_disk *disk, const gb_limits *limits, uid_t user, gb_error
         !make_directory(disk, BALLAST, 0, 0700) || !add_ballast(disk, limits) ||
         fstatat(disk->mount, GB_VOLUME_WORKSPACE, &workspace, 0) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare a volume");
+    disk->capacity = limits->workspace_bytes;
     disk->workspace_device = workspace.st_dev;
     disk->workspace_inode = workspace.st_ino;
     return true;
@@ -208,7 +210,7 @@ static void skip_writing(const gb_disk *disk)
 {
     struct statfs room;
     GB_AUTO_CLOSE int top = openat(disk->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fstatfs(top, &room) == 0 && (room.f_blocks - room.f_bfree) * BLOCK > WORTH_SKIPPING_BYTES)
+    if (fstatfs(top, &room) == 0 && room.f_bavail * BLOCK + WORTH_SKIPPING_BYTES < disk->capacity)
         ioctl(top, SHUT_DOWN, &(uint32_t){WITHOUT_WRITING});
 }
 

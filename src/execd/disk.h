@@ -13,6 +13,7 @@
 typedef struct gb_disk {
     int file, loop, mount; /* each -1 when there is none */
     char device[32];
+    uint64_t capacity;
     dev_t workspace_device;
     ino_t workspace_inode;
 } gb_disk;

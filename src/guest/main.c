@@ -41,6 +41,7 @@ typedef struct guest {
     uint32_t pids_max;
     pid_t leader; /* the command's own process, or 0 once it is reaped */
     uint32_t exit_code;
+    rlim_t doomed; /* the highest mark that is being killed */
     int64_t next_review;
 } guest;
 
@@ -87,6 +88,7 @@ static bool obey(guest *self, const gb_frame *frame)
     case GB_CHANNEL_KILL:
         if (self->leader) /* One stroke for the whole group, which no fork can outrun. */
             kill(-self->leader, SIGKILL);
+        self->doomed = gb_mark_of(self->commands);
         self->phase = KILLING;
         return true;
     default:
@@ -107,11 +109,23 @@ static void reap(guest *self)
         }
 }
 
+/* False once nothing is left to kill. Background processes go too if they leave room for no
+ * command, since no command could then stop them. */
+static bool kill_command(guest *self)
+{
+    if (gb_kill_marked(self->doomed))
+        return true;
+    if (gb_count_tasks() < self->pids_max)
+        return false;
+    self->doomed = RLIM_INFINITY;
+    return true;
+}
+
 /* Moves to whichever phase the processes now call for. */
 static void review(guest *self)
 {
     uint32_t tasks = gb_count_tasks();
-    if (self->phase == KILLING && !gb_kill_marked(gb_mark_of(self->commands))) {
+    if (self->phase == KILLING && !kill_command(self)) {
         let_go(self);
         gb_link_put(&self->channel, GB_CHANNEL_KILLED, 0, NULL, 0);
     } else if (self->phase == RUNNING && tasks > self->pids_max) {

@@ -1,11 +1,10 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ports/adapter.h"
+#include "ports/resolve.h"
 
 #include <limits.h>
 #include <string.h>
-
-#define RELATIVE_MAX (GB_PATH_SIZE - sizeof GB_WORKSPACE_ROOT "/")
 
 /* What the caller probably meant by /workspace/a, ./a or a/, for free(). NULL if that is unclear.
  */
@@ -43,10 +42,10 @@ bool gb_path_check(const char *path, size_t length, gb_error *err)
 {
     if (length == 0 || (length == 1 && path[0] == '.'))
         return true;
-    if (length > RELATIVE_MAX)
+    if (length > GB_RELATIVE_MAX)
         return GB_FAIL(err, GB_WORKSPACE_ESCAPE,
                        "the path is %zu bytes long, and at most %zu fit under /workspace", length,
-                       RELATIVE_MAX);
+                       GB_RELATIVE_MAX);
     if (memchr(path, '\0', length))
         return GB_FAIL(err, GB_WORKSPACE_ESCAPE, "the path holds a NUL byte");
     if (path[0] == '/')

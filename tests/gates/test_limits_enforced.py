@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.executor import Executor
+from harness.waiting import wait_for
 
 MIB = 1 << 20
 LIMITS = {"cpu_millicores": 1000, "memory_bytes": 384 * MIB, "pids_max": 32,
@@ -23,6 +24,7 @@ OFFENDERS = {
                         "for _ in range(200): t.Thread(target=time.sleep, args=[600]).start()'"),
     "disk filler": ("DISK", "head -c 64M /dev/zero >big"),
     "disk filler that ignores errors": ("DISK", "while :; do head -c 1M /dev/zero >>big; done"),
+    "disk filler with large writes": ("DISK", "dd if=/dev/zero of=big bs=16M count=4; true"),
     "/tmp filler": ("DISK", "head -c 64M /dev/zero >/tmp/big"),
     "file-count filler": ("DISK", "seq 1000 | xargs touch"),
     "endless output": ("OUTPUT_LIMIT", "yes"),
@@ -79,3 +81,17 @@ def test_a_full_volume_can_be_emptied(limited):
     assert limited.command("ls")["exit_code"] == 0
     assert limited.command("rm", "big")["exit_code"] == 0
     assert limited.sh("head -c 30M /dev/zero >big")["exit_code"] == 0
+
+
+def test_the_largest_volume_has_its_full_size(server):
+    with server.api.start_run(limits={"workspace_bytes": 64 << 30, "inodes_max": 10**6}) as run:
+        assert run.sh("stat -fc '%a %d' .")["stdout"].split() == [str(16 << 20), str(10**6)]
+
+
+def test_background_processes_cannot_lock_commands_out(server):
+    with server.api.start_run(limits={"pids_max": 2}) as run:
+        run.sh("(until [ -e go ]; do :; done; sleep 600 & echo >full; exec sleep 600) &")
+        run.put("go", b"").ok()
+        wait_for(lambda: run.get("full").status == 200, "the second process")
+        assert run.command("sleep", "600")["killed_by"] == "PIDS"
+        assert run.command("true")["exit_code"] == 0
