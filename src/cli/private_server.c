@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/unix.h"
 #include "cli/launcher.h"
+#include "cli/run/allow.h"
 #include "config/daemon.h"
 
 #include <errno.h>
@@ -185,15 +186,23 @@ static bool default_server_exists(void)
     return connection >= 0 || (errno != ENOENT && errno != ECONNREFUSED);
 }
 
-bool gb_reach_server(const char *config_file, int impatience, gb_client **client,
-                     gb_private_server **server, gb_error *err)
+bool gb_reach_server(const char *config_file, const gb_strings *allowed, int impatience,
+                     gb_client **client, gb_private_server **server, gb_error *err)
 {
+    GB_AUTO_STRINGS overrides = {0};
+    if (!gb_allow_overrides(allowed, &overrides, err))
+        return false;
     if (config_file && gb_client_has_url())
         return GB_FAIL(err, GB_BAD_REQUEST,
                        "--config is for a private server, but GLOVEBOX_URL names another: drop "
                        "one of them");
     if (!config_file && (gb_client_has_url() || default_server_exists()))
-        return gb_client_open_default(client, err);
+        return allowed->count == 0
+                   ? gb_client_open_default(client, err)
+                   : GB_FAIL(
+                         err, GB_BAD_REQUEST,
+                         "--allow is for a private server, and a running server's hosts are its "
+                         "operator's to list: unset GLOVEBOX_URL and pass --config /dev/null");
     if (geteuid() != 0)
         return GB_FAIL(err, GB_FORBIDDEN,
                        "%s a private server needs root: use sudo, or set GLOVEBOX_URL to a "
@@ -202,6 +211,8 @@ bool gb_reach_server(const char *config_file, int impatience, gb_client **client
                                    : "no server is running, and starting");
 
     gb_private_server *started = gb_alloc(sizeof *started);
+    started->overrides = overrides;
+    overrides = (gb_strings){0};
     started->lock = started->launcher.log = -1;
     if (start(started, config_file, impatience, err)) {
         GB_AUTO_FREE char *url = gb_format("unix:%s/api.sock", started->directory);

@@ -3,10 +3,9 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "cli/listing.h"
 
 #include <string.h>
-
-#define PAGE_SIZE_RUNS 100
 
 char *gb_run_target(const char *run_id, const char *rest)
 {
@@ -39,33 +38,11 @@ bool gb_run_act(gb_client *client, const char *run_id, const char *action, gb_er
     return gb_client_post(client, target, NULL, NULL, err);
 }
 
-static void add_parameter(gb_buffer *target, const char *name, const char *value)
-{
-    if (!value)
-        return;
-    gb_buffer_printf(target, "&%s=", name);
-    gb_append_url_encoded(target, value);
-}
-
 bool gb_runs_list(gb_client *client, bool with_ended, const char *label, json_t **runs,
                   gb_error *err)
 {
-    json_auto_t *all = json_array();
-    json_auto_t *cursor = NULL;
-    do {
-        GB_AUTO_BUFFER target = {0};
-        gb_buffer_printf(&target, "/v1/runs?limit=%d", PAGE_SIZE_RUNS);
-        add_parameter(&target, "state", with_ended ? NULL : "active,suspended");
-        add_parameter(&target, "label", label);
-        add_parameter(&target, "cursor", gb_json_string(cursor));
-        json_auto_t *page = NULL;
-        if (!gb_client_get(client, target.data, &page, err))
-            return false;
-        if (json_array_extend(all, json_object_get(page, "runs")) != 0)
-            return GB_FAIL(err, GB_INTERNAL, "the server's reply holds no list of runs");
-        json_decref(cursor);
-        cursor = json_incref(json_object_get(page, "next_cursor"));
-    } while (gb_json_string(cursor));
-    *runs = GB_TAKE(all);
-    return true;
+    GB_AUTO_BUFFER parameters = {0};
+    gb_add_parameter(&parameters, "state", with_ended ? NULL : "active,suspended");
+    gb_add_parameter(&parameters, "label", label);
+    return gb_fetch_pages(client, "/v1/runs", parameters.data, "runs", SIZE_MAX, runs, err);
 }

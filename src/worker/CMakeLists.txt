@@ -1,4 +1,5 @@
-gb_module(worker USES base confine ports workspace wire images db artifacts config PACKAGES libmicrohttpd)
+gb_module(worker USES base confine ports workspace wire egress images db artifacts config
+          PACKAGES libcurl libmicrohttpd)
 foreach(directory IN ITEMS routes tools sweeps collectors)
     gb_registry(worker ${directory})
 endforeach()

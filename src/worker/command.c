@@ -3,7 +3,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "ports/values.h"
+#include "worker/egress/journal.h"
 #include "worker/excerpt.h"
 #include "worker/overflow.h"
 #include "worker/sandbox.h"
@@ -52,6 +54,8 @@ const gb_field gb_command_result_fields[] = {
     {"files_changed", GB_ARRAY,
      .element = &(const gb_field){.type = GB_OBJECT, .members = change_fields}},
     {"files_changed_truncated", .type = GB_BOOLEAN},
+    {"egress_refused", GB_ARRAY, .about = "Connections that the proxy refused, each once.",
+     .element = &gb_refusal_field},
     {"workspace_fresh", GB_BOOLEAN, .about = "The sandbox is new, and earlier files are gone."},
     {"expires_at", GB_STRING, .about = "When the sandbox and its files will be destroyed."},
     {"usage", GB_OBJECT, .members = usage_fields},
@@ -111,16 +115,36 @@ static bool open_stdin(gb_run_call *call, int *reading, gb_error *err)
     return true;
 }
 
-static bool attempt(gb_run_call *call, gb_command command, const gb_execute_options *options,
-                    gb_result **result, gb_error *err)
+/* The context of both callbacks is the call's journal. */
+static bool pass_output(void *journal, gb_stream stream, const void *data, size_t size)
 {
+    const gb_output_sink *sink = ((gb_journal *)journal)->call->caller.sink;
+    return sink->write(sink->context, stream, data, size);
+}
+
+static void record_egress(void *journal, const gb_egress_decision *decision)
+{
+    const gb_run_call *call = ((gb_journal *)journal)->call;
+    gb_error err;
+    if (gb_journal_record(journal, decision, &err))
+        return;
+    GB_LOG(GB_ERROR, "egress.not_stored", GB_TEXT("call", call->id),
+           GB_TEXT("message", err.message));
+    gb_cancel_fire(call->caller.cancel);
+}
+
+static bool attempt(gb_run_call *call, const gb_command_request *request,
+                    const gb_execute_options *options, gb_result **result, gb_error *err)
+{
+    gb_command command = request->command;
     command.maximum_output_bytes = output_limit(call, command.maximum_output_bytes);
     return fold_timeout(call, command.timeout_seconds, &command.timeout_seconds, err) &&
+           (!request->consent || gb_consent_spend(call, request->consent, err)) &&
            gb_execute(call->worker->port, &call->run.sandbox, &command, options, result, err);
 }
 
-static bool execute(gb_run_call *call, const gb_command_request *request, gb_result **result,
-                    gb_error *err)
+static bool execute(gb_run_call *call, const gb_command_request *request, gb_journal *journal,
+                    gb_result **result, gb_error *err)
 {
     const gb_output_sink *sink = call->caller.sink;
     GB_AUTO_CLOSE int input = -1;
@@ -130,17 +154,18 @@ static bool execute(gb_run_call *call, const gb_command_request *request, gb_res
         (sink && !check_directory(call, request->command.working_directory, err)) ||
         (request->stream_stdin && !open_stdin(call, &input, err)))
         return false;
-    gb_execute_options options = GB_INIT(gb_execute_options, .cancel = call->caller.cancel,
-                                         .stream_stdin = input >= 0, .stdin_fd = input);
+    gb_execute_options options =
+        GB_INIT(gb_execute_options, .cancel = call->caller.cancel, .stream_stdin = input >= 0,
+                .stdin_fd = input, .context = journal, .on_egress = record_egress,
+                .grant = request->consent ? request->consent->grant : 0);
     if (sink) {
-        options.context = sink->context;
-        options.on_output = sink->write;
+        options.on_output = pass_output;
         sink->start(sink->context);
     }
     /* Of all failures, only a lost workspace is tried again: it promises that nothing started. */
-    return attempt(call, request->command, &options, result, err) ||
+    return attempt(call, request, &options, result, err) ||
            (err->status == GB_WORKSPACE_LOST && gb_run_call_replace_sandbox(call, err) &&
-            attempt(call, request->command, &options, result, err));
+            attempt(call, request, &options, result, err));
 }
 
 static json_t *describe_changes(const gb_result *result)
@@ -190,12 +215,14 @@ bool gb_run_call_command(gb_run_call *call, const gb_command_request *request, j
                          gb_error *err)
 {
     GB_AUTO(gb_result) *ended = NULL;
-    if (!execute(call, request, &ended, err))
+    GB_AUTO_JOURNAL journal = {.call = call};
+    if (!execute(call, request, &journal, &ended, err))
         return false;
     gb_kill_reason cause = call->cancelled_as;
     call->killed_by = ended->killed_by == GB_KILL_CANCELLED && cause ? cause : ended->killed_by;
     call->exit_code = ended->exit_code;
     gb_metric_add(call->worker->metrics, &busy, NULL, (double)ended->duration_ms / 1000);
     *result = describe(call, ended, request->base64);
+    json_object_set_new(*result, "egress_refused", gb_journal_refused(&journal));
     return true;
 }

@@ -1,11 +1,19 @@
 #include "worker/failure.h"
 
+#include "worker/egress/destinations.h"
+#include "worker/egress/journal.h"
+
 #include <string.h>
 
 static const gb_field error_fields[] = {
     {"code", GB_STRING, .about = "The class of failure, for programs."},
     {"message", GB_STRING, .about = "What went wrong and what to do, for people."},
     {"retryable", GB_BOOLEAN, .about = "Nothing was started, and the same request may work later."},
+    {"approval_id", GB_STRING, .about = "With approval_required.", .optional = true},
+    {"destinations", GB_ARRAY, .about = "With approval_required: all that it would open.",
+     .optional = true, .element = &gb_destination_field},
+    {"egress_refused", GB_ARRAY, .about = "From http.fetch.", .optional = true,
+     .element = &gb_refusal_field},
     {0},
 };
 

@@ -2,6 +2,7 @@
 #include "base/log.h"
 #include "config/daemon.h"
 #include "worker/calls.h"
+#include "worker/egress/boundary.h"
 #include "worker/http/server.h"
 #include "worker/leases.h"
 #include "worker/sweep.h"
@@ -31,8 +32,7 @@ static bool serve(gb_daemon *daemon, gb_worker *worker, const gb_listeners *list
     GB_LOG(GB_INFO, "worker.started", GB_TEXT("version", GB_VERSION), GB_NUMBER("uid", getuid()));
     gb_daemon_ready(daemon);
     while (gb_daemon_next_signal(daemon) == SIGHUP)
-        GB_LOG(GB_INFO, "worker.hangup_ignored",
-               GB_TEXT("message", "restart the server to apply a new configuration"));
+        gb_boundary_reload(worker->boundary, gb_strings_vector(&daemon->overrides));
     stop_calls(worker, server);
     return true;
 }

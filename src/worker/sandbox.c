@@ -4,6 +4,8 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "ports/values.h"
+#include "worker/egress/boundary.h"
+#include "worker/egress/destinations.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -70,16 +72,19 @@ static bool reserve(gb_db *tx, void *context, gb_error *err)
 }
 
 /* Fails if the lease ended while the sandbox was being made. */
-static bool record(gb_run_call *call, const gb_handle *handle, gb_error *err)
+static bool record(gb_run_call *call, const gb_handle *handle, const gb_egress_policy *egress,
+                   gb_error *err)
 {
     bool replaces = *call->run.sandbox.environment_id;
+    GB_AUTO_FREE char *lists = gb_policy_to_text(egress);
     return gb_db_run(call->worker->db,
                      "UPDATE runs SET environment_id = $3, sandbox_created_at = $4, "
-                     "sandbox_expires_at = $5, loss_unreported = $6 "
+                     "sandbox_expires_at = $5, loss_unreported = $6, sandbox_egress = $7 "
                      "WHERE state = 'active' AND " THIS_LEASE,
                      GB_VALUES(LEASE_OF(&call->run), GB_SQL_TEXT(handle->environment_id),
                                GB_SQL_NUMBER(handle->created_at_ms),
-                               GB_SQL_NUMBER(handle->expires_at_ms), GB_SQL_NUMBER(replaces)),
+                               GB_SQL_NUMBER(handle->expires_at_ms), GB_SQL_NUMBER(replaces),
+                               GB_SQL_TEXT(lists)),
                      NULL, err) &&
            gb_run_call_refresh(call, err);
 }
@@ -91,9 +96,10 @@ static bool provision(gb_run_call *call, gb_error *err)
     if (worker->config->worker.tenant_sandboxes &&
         !gb_db_transact(worker->db, run->tenant_id, GB_DB_ORDINARY, reserve, call, err))
         return false;
+    GB_AUTO_SETTINGS egress = gb_boundary_settings(worker->boundary);
     gb_spec spec = GB_INIT(gb_spec, .tenant_id = run->tenant_id, .run_id = run->id,
                            .lease_epoch = run->lease_epoch, .image_digest = run->image_digest,
-                           .limits = run->limits, .egress = worker->config->egress.policy,
+                           .limits = run->limits, .egress = egress.policy,
                            .environment = gb_strings_vector(&worker->environment));
     gb_handle handle;
     int64_t started_ms = gb_now_ms();
@@ -104,7 +110,7 @@ static bool provision(gb_run_call *call, gb_error *err)
     }
     gb_metric_add(worker->metrics, &latency, gb_mechanism_names[worker->config->sandbox.mechanism],
                   (double)(gb_now_ms() - started_ms) / 1000);
-    call->provisioned = record(call, &handle, err);
+    call->provisioned = record(call, &handle, &spec.egress, err);
     if (!call->provisioned)
         destroy(worker, &handle);
     return call->provisioned;

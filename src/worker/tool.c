@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "worker/egress/consent.h"
 
 #include <glovebox/workspace.h>
 #include <string.h>
@@ -58,7 +59,11 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
     if (!gb_run_call_begin(worker, caller, tool->name, audited, &call, err))
         return false;
     bool done = valid && tool->run(call, arguments, result, err);
+    gb_run run = call->run;
     gb_run_call_end(call, done ? GB_OK : err->status);
+    /* A call that only came back too early costs the run nothing. */
+    if (!done && err->status == GB_APPROVAL_REQUIRED && !gb_member_text(arguments, "approval_id"))
+        gb_consent_suspend(worker, &run, err);
     if (done && !json_object_get(*result, "trust"))
         json_object_set_new(*result, "trust",
                             json_string(gb_trust_names[GB_TRUST_EXTERNAL_UNTRUSTED]));

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "config/daemon.h"
 #include "config/database_url.h"
+#include "config/environment.h"
 #include "confine/filter.h"
 #include "confine/identity.h"
 #include "db/tokens.h"
@@ -13,7 +14,7 @@
 #include "wire/status.h"
 #include "worker/artifacts.h"
 #include "worker/calls.h"
-#include "worker/environment.h"
+#include "worker/egress/boundary.h"
 #include "worker/leases.h"
 #include "worker/metrics.h"
 
@@ -85,9 +86,9 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
     if (!gb_passthrough_load(config->sandbox.environment_passthrough_file, &made->environment,
                              err) ||
         !gb_read_database_url(config, &url, err) || !gb_worker_reach_store(made, err) ||
-        !open_port(made, err) || !give_up_root(&config->service, directory, err) ||
-        !load_id(made, err) || !gb_db_open(GB_DATABASE_FILE, url, &made->db, err) ||
-        !gb_worker_open_artifacts(made, err))
+        !gb_boundary_open(config, &made->boundary, err) || !open_port(made, err) ||
+        !give_up_root(&config->service, directory, err) || !load_id(made, err) ||
+        !gb_db_open(GB_DATABASE_FILE, url, &made->db, err) || !gb_worker_open_artifacts(made, err))
         return false;
     *worker = GB_TAKE(made);
     return true;
@@ -105,6 +106,7 @@ void gb_worker_free(gb_worker *worker)
     gb_strings_release(&worker->environment);
     gb_metrics_free(worker->metrics);
     gb_calls_free(worker->calls);
+    gb_boundary_free(worker->boundary);
     free(worker);
 }
 

@@ -4,6 +4,7 @@
  *   http/        listeners, authentication, dispatch and replies
  *   routes/      a table of routes per file; dispatch, validation and OpenAPI derive from them
  *   tools/       one tool per file; nothing there knows of HTTP
+ *   egress/      the two yeses, the record of decisions, and the outbound guard
  *   sweeps/      one periodic job per file
  *   collectors/  metrics that are read when they are scraped
  *
@@ -29,6 +30,7 @@ typedef struct gb_worker {
     gb_strings environment; /* tier 1 */
     struct gb_metrics *metrics;
     struct gb_calls *calls;
+    struct gb_boundary *boundary;
     _Atomic uint64_t large_body_bytes; /* held by all requests together */
     atomic_bool draining;              /* grants no new lease */
     atomic_bool stopping;              /* admits no call either */

@@ -50,3 +50,9 @@ def test_a_wrong_credential(tmp_path, entry, words):
 
 def test_there_is_no_open_mode(tmp_path):
     assert "deny, allowlist" in check(tmp_path, "egress: {mode: allow}").stderr
+
+
+def test_a_credential_in_the_passthrough_file_is_seen(tmp_path):
+    (tmp_path / "names").write_text("LANG\nAWS_SECRET_ACCESS_KEY\n")
+    result = check(tmp_path, "sandbox: {environment_passthrough_file: names}")
+    assert result.returncode != 0 and "names:2: AWS_SECRET_ACCESS_KEY" in result.stderr

@@ -82,14 +82,14 @@ class SealedNetwork:
                               stdout=subprocess.PIPE).stdout
 
     def configure(self):
-        self.files = {
+        self.resolver = {
             "/etc/hosts": "".join(f"{address} {name}\n" for name, address in HOSTS.items()),
             "/etc/resolv.conf": f"nameserver {DNS}\nsearch .\noptions timeout:30 attempts:1\n",
             "/etc/nsswitch.conf": "passwd: files\ngroup: files\nhosts: files dns\n",
-            "/etc/ssl/certs/ca-certificates.crt": self.ca.read_text(),
         }
+        trusted = {"/etc/ssl/certs/ca-certificates.crt": self.ca.read_text()}
         script = ["ip link set lo up", "[ ! -d /run/nscd ] || mount -t tmpfs none /run/nscd"]
-        for target, text in self.files.items():
+        for target, text in {**self.resolver, **trusted}.items():
             source = self.directory / Path(target).name
             source.write_text(text)
             source.chmod(0o644)
@@ -105,7 +105,7 @@ class SealedNetwork:
         assert [link["ifname"] for link in links if "UP" in link["flags"]] == ["lo"]
         assert all(route["dev"] == "lo" and route["dst"] != "default" and "gateway" not in route
                    for family in routes for route in family)
-        assert self.shell("cat " + " ".join(self.files)) == "".join(self.files.values())
+        assert self.shell("cat " + " ".join(self.resolver)) == "".join(self.resolver.values())
         assert self.inside.submit(os.readlink, "/proc/thread-self/ns/net").result() == self.identity
 
     def new_socket(self, address, kind=socket.SOCK_STREAM):

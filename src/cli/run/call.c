@@ -121,6 +121,8 @@ static json_t *arguments_for(const gb_call_settings *settings)
                             json_integer((json_int_t)settings->timeout_seconds));
     if (settings->with_stdin)
         json_object_set_new(arguments, "stdin_stream", json_true());
+    if (settings->network)
+        json_object_set_new(arguments, "network", json_true());
     return arguments;
 }
 
@@ -145,7 +147,8 @@ bool gb_call_command(gb_job *job, const gb_call_settings *settings, json_t **res
     job->stage = GB_JOB_COPYING;
     bool fed = gb_feeder_stop(c.feeder, answered ? err : &(gb_error){0});
     if (c.streams[1].mid_line && !c.streams[1].dropped && !job->abandoned &&
-        !json_is_null(json_object_get(c.result, "killed_by")))
+        (!json_is_null(json_object_get(c.result, "killed_by")) ||
+         json_array_size(json_object_get(c.result, "egress_refused"))))
         fputc('\n', stderr);
     if (!answered || !fed)
         return false;

@@ -11,6 +11,7 @@ typedef struct gb_call_settings {
     uint64_t timeout_seconds; /* 0 for the run's own */
     bool with_stdin;
     bool collect; /* put the output in the result as text, and not on our stdout and stderr */
+    bool network;
 } gb_call_settings;
 
 /* A killed command is a result, and leaves our stderr at the start of a line. */

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/run/allow.h"
 #include "config/config.h"
 
 #include <inttypes.h>
@@ -54,6 +55,7 @@ static char *explain(const gb_job *job, const gb_call_settings *settings, gb_kil
 bool gb_verdict(const gb_job *job, const gb_call_settings *settings, const json_t *result,
                 int *exit_code, gb_error *err)
 {
+    gb_print_refusals(result);
     const char *killed_by = gb_json_string(json_object_get(result, "killed_by"));
     if (killed_by) {
         gb_kill_reason reason = reason_named(killed_by);

@@ -1,13 +1,15 @@
 /* glovebox config check */
 #include "config/config.h"
 #include "cli/verb.h"
+#include "config/environment.h"
 
 #include <stdio.h>
 
 static bool check(gb_invocation *invocation, gb_error *err)
 {
     GB_AUTO(gb_config) *config = NULL;
-    if (!gb_config_load(invocation->operands[0], NULL, &config, err))
+    if (!gb_config_load(invocation->operands[0], NULL, &config, err) ||
+        !gb_passthrough_check(config->sandbox.environment_passthrough_file, err))
         return false;
     printf("%s is valid\n", config->file);
     return true;

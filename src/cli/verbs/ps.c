@@ -1,30 +1,16 @@
 /* glovebox ps: lists runs. */
 #include "base/text.h"
+#include "cli/listing.h"
 #include "cli/runs.h"
 #include "cli/verb.h"
-
-#include <stdio.h>
-#include <string.h>
 
 typedef struct ps_options {
     bool all, json;
 } ps_options;
 
-static char *as_text(json_t *value)
-{
-    const char *text = gb_json_string(value);
-    return gb_printable(text ? text : "-");
-}
-
 static char *as_yes_or_no(json_t *value)
 {
     return gb_copy_string(json_is_true(value) ? "yes" : "no");
-}
-
-static char *as_second(json_t *value)
-{
-    GB_AUTO_FREE char *time = as_text(value);
-    return strchr(time, '.') ? gb_format("%.*sZ", (int)strcspn(time, "."), time) : GB_TAKE(time);
 }
 
 static char *as_labels(json_t *labels)
@@ -38,36 +24,12 @@ static char *as_labels(json_t *labels)
     return gb_printable(text.length ? text.data : "-");
 }
 
-static const struct {
-    const char *heading, *field;
-    char *(*show)(json_t *value);
-} columns[] = {
-    {"RUN", "run_id", as_text},      {"TENANT", "tenant_id", as_text},
-    {"STATE", "state", as_text},     {"SANDBOX", "has_sandbox", as_yes_or_no},
-    {"IMAGE", "image", as_text},     {"CREATED", "created_at", as_second},
+static const gb_column columns[] = {
+    {"RUN", "run_id", gb_show_text},  {"TENANT", "tenant_id", gb_show_text},
+    {"STATE", "state", gb_show_text}, {"SANDBOX", "has_sandbox", as_yes_or_no},
+    {"IMAGE", "image", gb_show_text}, {"CREATED", "created_at", gb_show_second},
     {"LABELS", "labels", as_labels},
 };
-
-static void print_table(const json_t *runs)
-{
-    const size_t across = GB_COUNT(columns);
-    GB_AUTO_STRINGS cells = {0};
-    for (size_t i = 0; i < across; i++)
-        gb_strings_add(&cells, columns[i].heading);
-    for (size_t row = 0; row < json_array_size(runs); row++)
-        for (size_t i = 0; i < across; i++)
-            gb_strings_adopt(&cells, columns[i].show(json_object_get(json_array_get(runs, row),
-                                                                     columns[i].field)));
-    size_t widths[GB_COUNT(columns)] = {0};
-    for (size_t i = 0; i < cells.count; i++)
-        widths[i % across] = GB_MAX(widths[i % across], strlen(cells.items[i]));
-    for (size_t i = 0; i < cells.count; i++) {
-        if (i % across == across - 1)
-            puts(cells.items[i]);
-        else
-            printf("%-*s  ", (int)widths[i % across], cells.items[i]);
-    }
-}
 
 static bool ps(gb_invocation *invocation, gb_error *err)
 {
@@ -77,13 +39,10 @@ static bool ps(gb_invocation *invocation, gb_error *err)
     if (!gb_client_open_default(&client, err) ||
         !gb_runs_list(client, options->all, NULL, &runs, err))
         return false;
-    if (options->json) {
-        json_auto_t *listing = json_pack("{s:O}", "runs", runs);
-        json_dumpf(listing, stdout, JSON_COMPACT);
-        putchar('\n');
-    } else {
-        print_table(runs);
-    }
+    if (options->json)
+        gb_print_listing("runs", runs);
+    else
+        gb_print_table(columns, GB_COUNT(columns), runs);
     return true;
 }
 

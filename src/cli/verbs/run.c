@@ -21,7 +21,7 @@
 
 typedef struct run_options {
     bool interactive, json;
-    gb_strings in;
+    gb_strings in, allow;
     const char *out, *timeout, *memory, *image, *config;
 } run_options;
 
@@ -91,7 +91,8 @@ static char *program_path(const char *given)
 static bool make_plan(const gb_invocation *invocation, plan *p, gb_error *err)
 {
     const run_options *options = invocation->options;
-    p->call = (gb_call_settings){json_array(), 0, options->interactive, options->json};
+    p->call = (gb_call_settings){json_array(), 0, options->interactive, options->json,
+                                 options->allow.count > 0};
     GB_AUTO_FREE char *program = program_path(invocation->operands[0]);
     for (size_t i = 0; i < invocation->operand_count; i++)
         if (json_array_append_new(p->call.command,
@@ -141,7 +142,7 @@ static bool run_job(gb_invocation *invocation, json_t **result, gb_error *err)
     GB_CLEANUP(gb_job_release) gb_job job = {.signals = -1};
     gb_private_server *server = NULL;
     if (!make_plan(invocation, &p, err) || !gb_job_take_signals(&job, err) ||
-        !gb_reach_server(options->config, job.signals, &job.client, &server, err))
+        !gb_reach_server(options->config, &options->allow, job.signals, &job.client, &server, err))
         return false;
     bool done = carry_out(&job, &p, result, &invocation->exit_code, err);
     clean_up(&job, server);
@@ -193,6 +194,8 @@ static const gb_option options[] = {
     {"memory", GB_OPTION_TEXT, FIELD(memory), "SIZE",
      .help = "the sandbox's memory, such as 512MiB (usually 2GiB)"},
     {"image", GB_OPTION_TEXT, FIELD(image), "NAME", .help = "the image to run in (usually base)"},
+    {"allow", GB_OPTION_STRINGS, FIELD(allow), "HOST:PORT",
+     .help = "let the command reach this host (private server only)"},
     {"config", GB_OPTION_TEXT, FIELD(config), "FILE",
      .help = "start a private server with this configuration"},
 };

@@ -2,7 +2,9 @@
 #include "base/clock.h"
 #include "base/digest.h"
 #include "base/error.h"
+#include "config/grants.h"
 #include "ports/values.h"
+#include "worker/egress/consent.h"
 #include "worker/http/route.h"
 #include "worker/page.h"
 
@@ -51,6 +53,9 @@ static const gb_field create_fields[] = {
      .element = &(const gb_field){.type = GB_STRING, .maximum = 256}, .check = check_label_names},
     {"on_workspace_loss", GB_STRING, .about = "What a call does when the sandbox has gone.",
      .optional = true, .choices = loss_choices},
+    {"approve", GB_ARRAY, .about = "Classes approved for the whole run. Needs the approve scope.",
+     .example = "[\"sandbox_network\"]", .optional = true, .maximum = GB_GRANT_CLASSES,
+     .element = &(const gb_field){.type = GB_STRING, .choices = gb_grant_class_names}},
     {0},
 };
 
@@ -90,9 +95,13 @@ static bool create(gb_http_request *request, gb_error *err)
     run.deadline_at_ms = deadline_ms ? run.created_at_ms + deadline_ms : 0;
     GB_SET_STRING(run.tenant_id, request->principal.tenant_id);
     json_t *created = NULL;
-    return choose_limits(worker->config, json_object_get(body, "limits"), &run.limits, err) &&
+    unsigned approved;
+    return gb_consent_read_classes(&request->principal, json_object_get(body, "approve"), &approved,
+                                   err) &&
+           choose_limits(worker->config, json_object_get(body, "limits"), &run.limits, err) &&
            choose_image(worker, gb_member_text(body, "image"), &run, err) &&
            gb_run_create(worker, &run, json_object_get(body, "labels"), err) &&
+           gb_consent_approve_run(worker, &request->principal, &run, approved, err) &&
            gb_run_describe(worker->db, NULL, run.id, &created, err) &&
            gb_reply_json(request, created);
 }

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/text.h"
+#include "config/grants.h"
 #include "worker/command.h"
 #include "worker/tool.h"
 
@@ -50,6 +51,13 @@ static const gb_field argument_fields[] = {
      .optional = true, .choices = encodings},
     {"maximum_output_bytes", GB_INTEGER, .about = "The command is killed when it prints more.",
      .optional = true, .minimum = 1},
+    {"network", GB_BOOLEAN,
+     .about = "Lets this call reach the hosts that the operator lists, through a proxy.",
+     .optional = true, .audited = true},
+    {"install_packages", GB_BOOLEAN,
+     .about = "The same, for the package registries that the operator lists.", .optional = true,
+     .audited = true},
+    GB_APPROVAL_ID_FIELD,
     {0},
 };
 
@@ -80,26 +88,36 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
         gb_strings_add(&argv, json_string_value(json_array_get(command, i)));
     GB_AUTO_FREE char *directory = gb_tool_path(arguments, "working_directory");
     const char *encoding = gb_member_text(arguments, "output_encoding");
+    GB_AUTO_CONSENT consent = {.in_sandbox = true};
+    for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
+        if (gb_member_flag(arguments, gb_grant_classes[i].argument))
+            consent.grant |= gb_grant_classes[i].bit;
     gb_command_request request = {
         GB_INIT(gb_command, .argv = gb_strings_vector(&argv), .working_directory = directory,
                 .timeout_seconds = gb_member_number(arguments, "timeout_seconds", 0),
                 .maximum_output_bytes = gb_member_number(arguments, "maximum_output_bytes", 0)),
         .base64 = encoding && strcmp(encoding, "base64") == 0,
+        .consent = &consent,
     };
     GB_AUTO_BUFFER decoded = {0};
-    return read_input(call, arguments, &decoded, &request, err) &&
-           gb_run_call_command(call, &request, result, err);
+    bool done = read_input(call, arguments, &decoded, &request, err) &&
+                gb_consent_seek(call, arguments, &consent, err) &&
+                gb_run_call_command(call, &request, result, err);
+    if (!done && err->status == GB_EXECUTION_UNAVAILABLE)
+        gb_consent_refund(call, &consent);
+    return done;
 }
 
 const gb_tool gb_tool_run_command = {
     .name = "sandbox.run_command",
     .description =
-        "Runs a program in an isolated Linux sandbox, and returns its output, its exit code or "
-        "why it was killed, and the files it changed. There is no network, so a connection "
-        "simply fails. Files in /workspace last from one call to the next, and are discarded "
-        "when the run finishes or pauses. Keep a file for the user with artifact.export. Long "
-        "output is cut down to its start and its end, and all of it becomes an artifact: read that "
-        "with artifact.read, and do not run the command again.",
+        "Runs a program in an isolated Linux sandbox, and returns its output, its exit code or why "
+        "it was killed, and the files it changed. There is no network, so a connection simply "
+        "fails, unless the call sets network or install_packages; either may need a person's "
+        "approval, which pauses the run. Files in /workspace last from one call to the next, and "
+        "are discarded when the run finishes or pauses. Keep a file for the user with "
+        "artifact.export. Long output is cut down to its start and its end, and all of it becomes "
+        "an artifact: read that with artifact.read, and do not run the command again.",
     .scope = GB_SCOPE_SANDBOX_EXECUTE,
     .side_effect = "CODE_EXECUTION",
     .risk = "HIGH",

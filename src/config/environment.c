@@ -1,4 +1,4 @@
-#include "worker/environment.h"
+#include "config/environment.h"
 
 #include "base/error.h"
 #include "base/fd.h"
@@ -63,6 +63,12 @@ static bool read_names(const char *file, gb_strings *names, gb_error *problem, g
                          file, line);
     }
     return true;
+}
+
+bool gb_passthrough_check(const char *file, gb_error *err)
+{
+    GB_AUTO_STRINGS names = {0};
+    return !file || read_names(file, &names, &(gb_error){0}, err);
 }
 
 bool gb_passthrough_load(const char *file, gb_strings *variables, gb_error *err)

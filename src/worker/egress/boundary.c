@@ -1,0 +1,120 @@
+#include "worker/egress/boundary.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "base/text.h"
+#include "egress/policy.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <unistd.h>
+
+#define COPY_BYTES_MAX (2 << 20) /* more than the loader takes */
+
+GB_DEFINE_AUTO(gb_boundary)
+
+/* For free(). It changes when the file is renamed or replaced. */
+static char *name_of(int fd)
+{
+    GB_AUTO_FREE char *link = gb_format("/proc/self/fd/%d", fd);
+    char name[PATH_MAX];
+    ssize_t length = readlink(link, name, sizeof name);
+    return gb_copy_bytes(name, (size_t)GB_MAX(length, 0));
+}
+
+static void hold_file(gb_boundary *boundary, const char *path)
+{
+    GB_AUTO_FREE char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
+    boundary->path = here ? gb_format("%s/%s", here, path) : gb_copy_string(path);
+    boundary->file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    boundary->file_name = name_of(boundary->file);
+}
+
+bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error *err)
+{
+    GB_AUTO(gb_boundary) *made = gb_alloc(sizeof *made);
+    *made = (gb_boundary){.resolver = gb_resolver_new(),
+                          .first = config,
+                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                          .file = -1};
+    if (config->file)
+        hold_file(made, config->file);
+    if (!gb_vault_open(&config->egress.credentials, &made->vault, err))
+        return false;
+    *boundary = GB_TAKE(made);
+    return true;
+}
+
+void gb_boundary_free(gb_boundary *boundary)
+{
+    if (!boundary)
+        return;
+    gb_vault_free(boundary->vault);
+    gb_resolver_free(boundary->resolver);
+    gb_config_free(boundary->reloaded);
+    gb_close(&boundary->file);
+    free(boundary->path);
+    free(boundary->file_name);
+    free(boundary);
+}
+
+/* The worker is no longer root. A file that only root can open is read through the descriptor from
+ * the start, which shows an edit in place but not a new file of the same name. */
+static bool load(const gb_boundary *boundary, const char *const *overrides, gb_config **config,
+                 gb_error *err)
+{
+    if (!boundary->path || access(boundary->path, R_OK) == 0)
+        return gb_config_load(boundary->path, overrides, config, err);
+    GB_AUTO_FREE char *name = name_of(boundary->file);
+    if (strcmp(name, boundary->file_name) != 0)
+        return GB_FAIL(err, GB_CONFIGURATION,
+                       "%s was replaced by a file that worker_user cannot read: make it readable, "
+                       "or restart the server",
+                       boundary->path);
+    GB_AUTO_CLOSE int copy = memfd_create("configuration", MFD_CLOEXEC);
+    if (copy < 0 || sendfile(copy, boundary->file, &(off_t){0}, COPY_BYTES_MAX) < 0)
+        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read %s", boundary->path);
+    GB_AUTO_FREE char *link = gb_format("/proc/self/fd/%d", copy);
+    if (gb_config_load(link, overrides, config, err))
+        return true;
+    gb_error about_copy = *err;
+    return gb_starts_with(about_copy.message, link) &&
+           GB_FAIL(err, GB_CONFIGURATION, "%s%s", boundary->path,
+                   about_copy.message + strlen(link));
+}
+
+void gb_boundary_reload(gb_boundary *boundary, const char *const *overrides)
+{
+    gb_config *config = NULL;
+    gb_error err;
+    if (!load(boundary, overrides, &config, &err)) {
+        GB_LOG(GB_ERROR, "config.not_reloaded", GB_TEXT("message", err.message));
+        return;
+    }
+    {
+        GB_LOCKED(&boundary->lock);
+        gb_config_free(boundary->reloaded);
+        boundary->reloaded = config;
+    }
+    GB_LOG(GB_INFO, "config.reloaded",
+           GB_TEXT("message", "egress and policy are new; all other keys need a restart"));
+}
+
+gb_egress_config gb_boundary_settings(gb_boundary *boundary)
+{
+    GB_LOCKED(&boundary->lock);
+    gb_egress_config settings = (boundary->reloaded ? boundary->reloaded : boundary->first)->egress;
+    settings.policy = gb_egress_policy_copy(&settings.policy);
+    settings.credentials = (gb_credential_bindings){0};
+    return settings;
+}
+
+void gb_boundary_settings_release(gb_egress_config *settings)
+{
+    gb_egress_policy_release(&settings->policy);
+}

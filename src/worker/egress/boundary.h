@@ -1,0 +1,44 @@
+/* The worker's side of the egress boundary.
+ *
+ *   consent.h    the two yeses, and approvals.h for when the second is a person's
+ *   journal.h    the record of every decision
+ *   guard.h      requests that the worker itself makes, and vault.h for their secrets
+ *
+ * This is their shared state: the operator's settings, which SIGHUP replaces. Safe with threads. */
+#ifndef GB_WORKER_EGRESS_BOUNDARY_H
+#define GB_WORKER_EGRESS_BOUNDARY_H
+
+#include "config/config.h"
+#include "egress/resolver.h"
+#include "worker/egress/vault.h"
+
+#include <pthread.h>
+
+typedef struct gb_boundary {
+    gb_vault *vault;
+    gb_resolver *resolver;
+
+    /* The rest belongs to boundary.c. */
+    const gb_config *first;
+    gb_config *reloaded; /* or NULL */
+    pthread_mutex_t lock;
+    char *path;      /* of the configuration, absolute; or NULL */
+    int file;        /* the same, opened as root; or -1 */
+    char *file_name; /* what the kernel called it then */
+} gb_boundary;
+
+/* Call it as root. `config` must outlive the boundary. */
+bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error *err);
+void gb_boundary_free(gb_boundary *boundary);
+
+/* Reads the keys under `egress` and `policy` again, and logs how that went. A failure changes
+ * nothing. One thread calls this. */
+void gb_boundary_reload(gb_boundary *boundary, const char *const *overrides);
+
+#define GB_AUTO_SETTINGS GB_CLEANUP(gb_boundary_settings_release) gb_egress_config
+
+/* A copy of the present settings, without the credentials. */
+gb_egress_config gb_boundary_settings(gb_boundary *boundary);
+void gb_boundary_settings_release(gb_egress_config *settings);
+
+#endif

@@ -1,0 +1,214 @@
+#include "worker/egress/consent.h"
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "config/grants.h"
+#include "worker/egress/boundary.h"
+#include "worker/leases.h"
+
+#include <string.h>
+
+/* What bears on one call. */
+typedef struct standing {
+    gb_egress_config settings;
+    gb_egress_policy pinned;
+    const gb_egress_policy *lists; /* one of the two above */
+    unsigned approved_for_run;
+} standing;
+
+static void standing_release(standing *s)
+{
+    gb_boundary_settings_release(&s->settings);
+    gb_egress_policy_release(&s->pinned);
+}
+
+static bool read_standing(const gb_run_call *call, const gb_consent *consent, standing *s,
+                          gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(call->worker->db,
+                   "SELECT approved_grants, sandbox_egress, environment_id FROM runs "
+                   "WHERE run_id = $1",
+                   GB_VALUES(GB_SQL_TEXT(call->run.id)), &rows, err))
+        return false;
+    if (gb_rows_count(rows) == 0)
+        return GB_FAIL(err, GB_NOT_FOUND, "the run is gone: start a new one");
+    s->settings = gb_boundary_settings(call->worker->boundary);
+    s->approved_for_run = (unsigned)gb_rows_number(rows, 0, 0);
+    s->pinned = gb_policy_from_text(gb_rows_text(rows, 0, 1));
+    s->lists = consent->in_sandbox && gb_rows_text(rows, 0, 2) ? &s->pinned : &s->settings.policy;
+    return true;
+}
+
+static bool check_permitted(const gb_egress_config *settings, size_t which, gb_error *err)
+{
+    return gb_permission_of(settings, which) != GB_PERMISSION_DENY ||
+           GB_FAIL(err, GB_POLICY_DENIED,
+                   "policy.%s is deny, and only the operator can change that: go on without %s",
+                   gb_grant_class_names[which], gb_grant_classes[which].argument);
+}
+
+/* Gives the classes of `grant` that need an approval. */
+static bool weigh(const standing *s, unsigned grant, unsigned *asking, gb_error *err)
+{
+    for (size_t i = 0; i < GB_GRANT_CLASSES; i++) {
+        const gb_grant_class *which = &gb_grant_classes[i];
+        if (!(grant & which->bit))
+            continue;
+        GB_AUTO_DESTINATIONS opened = gb_egress_granted(s->lists, which->bit);
+        if (!check_permitted(&s->settings, i, err))
+            return false;
+        if (opened.count == 0)
+            return GB_FAIL(err, GB_POLICY_DENIED,
+                           "no host can be reached with %s: the operator must list some in %s, "
+                           "under egress.mode: allowlist%s",
+                           which->argument, which->list,
+                           s->lists == &s->pinned ? ", before the run gets its sandbox" : "");
+        if (gb_permission_of(&s->settings, i) == GB_PERMISSION_ASK)
+            *asking |= which->bit & ~s->approved_for_run;
+    }
+    return true;
+}
+
+static void digest_arguments(const json_t *arguments, char sha256[GB_SHA256_SIZE])
+{
+    json_auto_t *bound = json_copy((json_t *)arguments);
+    json_object_del(bound, "approval_id");
+    GB_AUTO_FREE char *text = json_dumps(bound, JSON_COMPACT | JSON_SORT_KEYS);
+    if (!text)
+        abort();
+    gb_sha256(text, strlen(text), sha256);
+}
+
+static bool require_approval(const gb_run_call *call, const char *id,
+                             const gb_destination_list *destinations, gb_error *err)
+{
+    json_object_set_new(call->caller.details, "approval_id", json_string(id));
+    json_object_set_new(call->caller.details, "destinations",
+                        gb_destinations_to_json(destinations));
+    return GB_FAIL(err, GB_APPROVAL_REQUIRED,
+                   "this call needs a person's approval to reach %s:%u%s, which "
+                   "`glovebox approval approve %s` gives",
+                   destinations->items[0].host, destinations->items[0].port,
+                   destinations->count > 1 ? " and the other destinations" : "", id);
+}
+
+static bool ask(const gb_approval_subject *subject, const standing *s, unsigned grant,
+                gb_error *err)
+{
+    /* The call will be repeated in a new sandbox, which gets the present lists. */
+    GB_AUTO_DESTINATIONS destinations = gb_egress_granted(&s->settings.policy, grant);
+    char id[GB_ID_SIZE];
+    if (destinations.count == 0)
+        return GB_FAIL(err, GB_POLICY_DENIED,
+                       "the operator no longer lists any host: go on without the network");
+    return gb_approval_request(subject, &destinations, s->settings.approval_seconds, id, err) &&
+           require_approval(subject->call, id, &destinations, err);
+}
+
+bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *consent, gb_error *err)
+{
+    GB_CLEANUP(standing_release) standing s = {0};
+    gb_approval_subject subject = {.call = call};
+    if (consent->grant &&
+        (!read_standing(call, consent, &s, err) || !weigh(&s, consent->grant, &subject.grant, err)))
+        return false;
+    if (!subject.grant)
+        return true;
+    digest_arguments(arguments, subject.arguments_sha256);
+    const char *id = gb_member_text(arguments, "approval_id");
+    if (!id)
+        return ask(&subject, &s, consent->grant, err);
+    gb_approval_state state;
+    if (!gb_approval_find(&subject, id, &state, &consent->approved, err))
+        return false;
+    if (state == GB_APPROVAL_PENDING && consent->approved.count)
+        return require_approval(call, id, &consent->approved, err);
+    if (state != GB_APPROVAL_APPROVED)
+        return GB_FAIL(err, GB_POLICY_DENIED,
+                       "the approval is %s: go on without the network, or leave approval_id out "
+                       "to ask again",
+                       gb_approval_state_names[state]);
+    return GB_SET_STRING(consent->approval_id, id);
+}
+
+bool gb_consent_spend(gb_run_call *call, gb_consent *consent, gb_error *err)
+{
+    GB_CLEANUP(standing_release) standing s = {0};
+    if (!*consent->approval_id)
+        return true;
+    if (!read_standing(call, consent, &s, err))
+        return false;
+    GB_AUTO_DESTINATIONS opened = gb_egress_granted(s.lists, consent->grant);
+    for (const gb_destination *d = opened.items; d < opened.items + opened.count; d++)
+        if (!gb_destination_list_covers(&consent->approved, d->host, d->port))
+            return GB_FAIL(err, GB_POLICY_DENIED,
+                           "the operator's list has changed, and the approval does not cover "
+                           "%s:%u: leave approval_id out to ask again",
+                           d->host, d->port);
+    if (!consent->spent &&
+        !gb_approval_move(call->worker->db, consent->approval_id, GB_APPROVAL_APPROVED,
+                          GB_APPROVAL_USED, &consent->spent, err))
+        return false;
+    return consent->spent ||
+           GB_FAIL(err, GB_POLICY_DENIED,
+                   "the approval was used, denied or expired a moment ago: leave approval_id out "
+                   "to ask again");
+}
+
+void gb_consent_refund(gb_run_call *call, gb_consent *consent)
+{
+    bool moved;
+    gb_error ignored; /* the caller then has to ask again */
+    if (consent->spent)
+        gb_approval_move(call->worker->db, consent->approval_id, GB_APPROVAL_USED,
+                         GB_APPROVAL_APPROVED, &moved, &ignored);
+}
+
+void gb_consent_release(gb_consent *consent)
+{
+    gb_destination_list_release(&consent->approved);
+}
+
+void gb_consent_suspend(gb_worker *worker, const gb_run *run, gb_error *err)
+{
+    gb_error request = *err;
+    if (gb_lease_end(worker, run, GB_RUN_SUSPENDED, err))
+        gb_error_set(err, GB_APPROVAL_REQUIRED,
+                     "%s. The run is suspended, and its workspace is gone: once it is approved, "
+                     "resume the run and repeat the call with approval_id",
+                     request.message);
+}
+
+bool gb_consent_read_classes(const gb_principal *principal, const json_t *names, unsigned *grant,
+                             gb_error *err)
+{
+    *grant = 0;
+    if (json_array_size(names) == 0)
+        return true;
+    if (!gb_principal_require(principal, GB_SCOPE_APPROVE, err))
+        return false;
+    for (size_t i = 0; i < json_array_size(names); i++)
+        for (size_t which = 0; which < GB_GRANT_CLASSES; which++)
+            if (strcmp(json_string_value(json_array_get(names, i)), gb_grant_class_names[which]) ==
+                0)
+                *grant |= gb_grant_classes[which].bit;
+    return true;
+}
+
+bool gb_consent_approve_run(gb_worker *worker, const gb_principal *principal, const gb_run *run,
+                            unsigned grant, gb_error *err)
+{
+    if (!grant)
+        return true;
+    if (!gb_db_run(worker->db, "UPDATE runs SET approved_grants = $2 WHERE run_id = $1",
+                   GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(grant)), NULL, err))
+        return false;
+    for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
+        if (grant & gb_grant_classes[i].bit)
+            GB_LOG(GB_INFO, "run.approved", GB_TEXT("tenant", run->tenant_id),
+                   GB_TEXT("run", run->id), GB_TEXT("class", gb_grant_class_names[i]),
+                   GB_TEXT("token", principal->token_id));
+    return true;
+}

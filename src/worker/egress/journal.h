@@ -1,0 +1,33 @@
+/* The record of egress decisions: each is logged, counted, and stored with the call that caused it.
+ * Its text may come from a sandbox, but is printable ASCII by the time it gets here. */
+#ifndef GB_WORKER_EGRESS_JOURNAL_H
+#define GB_WORKER_EGRESS_JOURNAL_H
+
+#include "worker/calls.h"
+#include "worker/page.h"
+
+/* One call's part of it. Start it with `call`, and all else zero. */
+typedef struct gb_journal {
+    gb_run_call *call;
+    unsigned count;
+    json_t *refused; /* each different refusal once, and at most 100; or NULL */
+} gb_journal;
+
+#define GB_AUTO_JOURNAL GB_CLEANUP(gb_journal_release) gb_journal
+
+extern const gb_metric gb_metric_egress_refusals;
+extern const gb_field gb_refusal_field, gb_decision_field;
+
+bool gb_journal_record(gb_journal *journal, const gb_egress_decision *decision, gb_error *err);
+
+/* A new reference to an array of gb_refusal_field. */
+json_t *gb_journal_refused(const gb_journal *journal);
+void gb_journal_release(gb_journal *journal);
+
+/* Starts a page of all decisions. */
+gb_page gb_journal_page(void);
+
+/* An id that sorts after those of earlier decisions, and before all others. */
+void gb_journal_id_at(int64_t wall_ms, char id[GB_ID_SIZE]);
+
+#endif
