@@ -122,7 +122,8 @@ def test_ranges(server, wanted, status, body, content_range):
 def test_the_etag_is_the_digest(server):
     ref, etag = upload(server.api, b"abc").ok(), f'"{sha256(b"abc")}"'
     assert download(server.api, ref).headers["ETag"] == etag
-    assert download(server.api, ref, If_None_Match=f'"x", W/{etag}').status == 304
+    held = download(server.api, ref, If_None_Match=f'"x", W/{etag}')
+    assert (held.status, held.headers.get("Content-Length", "3")) == (304, "3")
     assert download(server.api, ref, If_Range=etag, Range="bytes=1-").body == b"bc"
     assert download(server.api, ref, If_Range='"x"', Range="bytes=1-").body == b"abc"
     head = server.api.request("HEAD", f"{path_of(ref)}/content")
@@ -154,7 +155,8 @@ def test_put_get_list_and_rm(server, cli, tmp_path):
     cli.ok("artifact", "get", "-q", name, "-o", "copy")
     assert (tmp_path / "copy").read_bytes() == data
     assert (tmp_path / "copy").stat().st_mode & 0o777 == 0o600
-    assert re.search(rf"{name} +UPLOAD +{MIB} .* a b\+\\x1b.bin\n", cli.ok("artifact", "list").decode())
+    table = cli.ok("artifact", "list").decode()
+    assert re.search(rf"{name} +UPLOAD +{MIB} .* a b\+\\x1b.bin\n", table)
     cli.ok("artifact", "rm", name)
     assert "no such artifact" in cli.fails(1, "artifact", "get", name, "-o", "copy")
     assert (tmp_path / "copy").read_bytes() == data

@@ -99,6 +99,14 @@ static bool read_piece(void *state, char *data, size_t capacity, size_t *got, gb
            log_failure(sending, err);
 }
 
+/* A 304 has no body, and its Content-Length must still be the artifact's. */
+static bool read_nothing(void *state, char *data, size_t capacity, size_t *got, gb_error *err)
+{
+    (void)state, (void)data, (void)capacity, (void)err;
+    *got = 0;
+    return true;
+}
+
 static bool refuse_range(gb_http_request *request, uint64_t size)
 {
     gb_error err;
@@ -153,7 +161,7 @@ static bool send_content(gb_http_request *request, gb_error *err)
     const char *held = gb_http_header(request, "If-None-Match");
     if (held && (strstr(held, etag) || strcmp(held, "*") == 0)) {
         request->status = 304;
-        gb_reply_bytes(request, safe_media_type(ref->media_type), &(gb_buffer){0});
+        gb_reply_stream(request, safe_media_type(ref->media_type), ref->size_bytes, read_nothing);
     } else if (!reply_with_bytes(request, etag, err)) {
         return false;
     }
