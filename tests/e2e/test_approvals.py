@@ -8,22 +8,18 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.api import Run
-from harness.sealed import SealedNetwork, allowlist
+from harness.sealed import allowlist
 from harness.server import Server
 from harness.tenants import FAKE, client, edit_database
 from harness.waiting import wait_for
+
+pytest_plugins = ["harness.sealed_fixture"]
 
 EGRESS = {"mode": "allowlist", "destinations": allowlist("api.example.com", ports=[443]),
           "package_destinations": allowlist("packages.example.org", ports=[443])}
 NETWORK = [{"host": "api.example.com", "port": 443}]
 COMMAND = ("sandbox.run_command", {"command": ["true"], "network": True})
 FETCH = ("http.fetch", {"url": "https://api.example.com/hello"})
-
-
-@pytest.fixture(scope="module")
-def network():
-    with SealedNetwork() as made:
-        yield made
 
 
 @pytest.fixture(scope="module")
@@ -168,6 +164,34 @@ def test_an_approval_outlasts_a_restart_but_not_its_time(start):
     run.post("resume").ok()
     call(run, COMMAND, approval_id=kept).ok()
     call(run, FETCH, approval_id=overdue).error(403, "policy_denied")
+
+
+def test_a_call_that_could_not_start_keeps_its_approval(start):
+    api = start(tenants={"max_sandboxes": 1}).api
+    run, other = api.start_run(), api.start_run()
+    approval = ask(run)
+    decide(api, approval).ok()
+    other.command("true")
+    call(run, COMMAND, approval_id=approval).error(503, "execution_unavailable")
+    other.post("finish").ok()
+    call(run, COMMAND, approval_id=approval).ok()
+
+
+def test_old_approvals_and_decisions_are_deleted(start):
+    def listed():
+        return [len(server.api.request("GET", f"/v1/{route}").ok()[name])
+                for route, name in [("approvals", "approvals"), ("egress", "decisions")]]
+    server = start()
+    run = server.api.start_run()
+    old, _ = ask(run), ask(run, FETCH)
+    for port in (1, 2):
+        call(run, FETCH, url=f"http://api.example.com:{port}/").error(403, "policy_denied")
+    assert listed() == [2, 2]
+    server.stop()
+    edit_database(server, f"UPDATE approvals SET expires_at = 1 WHERE approval_id = '{old}'; "
+                          "UPDATE egress_decisions SET decision_id = '00' WHERE port = 1")
+    server.start()
+    wait_for(lambda: listed() == [1, 1], "the sweep")
 
 
 def test_an_approval_expires(start):

@@ -13,10 +13,12 @@ import pytest
 
 from harness import sealed
 from harness.build import GLOVEBOX, ROOT
-from harness.sealed import SealedNetwork, allowlist
+from harness.sealed import allowlist
 from harness.sealed_hosts import SLOW_REPLY
 from harness.server import Server
 from harness.waiting import wait_for
+
+pytest_plugins = ["harness.sealed_fixture"]
 
 TRUST = ("export " + " ".join(f"{name}=/workspace/ca.pem" for name in (
     "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "PIP_CERT", "NODE_EXTRA_CA_CERTS")) + "; ")
@@ -41,12 +43,6 @@ def tunnel(port):
     assert b" 200 " in stream.readline() and stream.readline() == b"\\r\\n"
     return client, stream
 """
-
-
-@pytest.fixture(scope="module")
-def network():
-    with SealedNetwork() as made:
-        yield made
 
 
 @pytest.fixture(scope="module")

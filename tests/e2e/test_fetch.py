@@ -11,18 +11,15 @@ import pytest
 
 from harness import sealed
 from harness.build import GLOVEBOX
-from harness.sealed import SealedNetwork, allowlist
+from harness.sealed import allowlist
 from harness.server import Server, descendants, program_of
+from harness.tenants import FAKE
 from harness.waiting import wait_for
+
+pytest_plugins = ["harness.sealed_fixture"]
 
 SECRET = "example-secret-" + "5eC" * 8
 API = "https://api.example.com"
-
-
-@pytest.fixture(scope="module")
-def network():
-    with SealedNetwork() as made:
-        yield made
 
 
 @pytest.fixture(scope="module")
@@ -177,9 +174,27 @@ def test_a_caller_that_hangs_up_ends_its_fetch(network, server, run):
     wait_for(lambda: [e for e in server.events("call.ended") if e["run"] == run.id], "its end")
 
 
+def test_a_host_that_stalls_is_given_up_on(network, start_server):
+    server = start_server({**FAKE, "policy": {"sandbox_network": "allow"}, "egress": {
+        "mode": "allowlist", "destinations": allowlist("api.example.com"),
+        "fetch_timeout_seconds": 1}}, prefix=network.prefix)
+    assert "Timeout" in fetch(server.api.start_run(), f"{API}/stall").error(502, "fetch_failed")
+
+
+@pytest.mark.parametrize("content", [None, b"\n", b"one\ntwo\n", "secret".encode("utf-16")])
+def test_an_unusable_secret_file_stops_the_server(tmp_path, content):
+    key = tmp_path / "billing.key"
+    if content:
+        key.write_bytes(content)
+    binding = {"name": "billing", "secret_file": str(key), "tenants": "*", "hosts": "example.com"}
+    with contextlib.closing(Server({**FAKE, "credentials": [binding]})) as server:
+        result = server.cli("serve", "--config", server.config)
+    assert result.returncode != 0 and f"secret_file {key}".encode() in result.stderr
+
+
 def test_a_credential_is_attached_and_shows_nowhere(network, server, run):
     small = fetch(run, via("/echo"), credential="billing").ok()
-    large = fetch(run, f"{API}/echo?pad=2000000", credential="key").ok()
+    large = fetch(run, f"{API}/echo?pad=2000000&gzip", credential="key").ok()
     assert network.site.requests[1]["headers"]["authorization"] == f"Bearer {SECRET}"
     assert network.site.requests[2]["headers"]["x-api-key"] == SECRET
     assert small["headers"]["x-seen"] == "Bearer [redacted]"

@@ -12,19 +12,15 @@ import pytest
 
 from harness import sealed
 from harness.build import BUILD
-from harness.sealed import API, ECHO_PORT, SLOW_PORT, SealedNetwork, allowlist
+from harness.sealed import API, ECHO_PORT, SLOW_PORT, allowlist
 from harness.sealed_hosts import SLOW_REPLY
 from harness.sealed_proxy import DESTINATION, UID, Decision, Keeper, read_all
 from harness.waiting import wait_for
 
+pytest_plugins = ["harness.sealed_fixture"]
+
 GRANTED = allowlist("*.example.com") + allowlist("api.example.com", ports=[ECHO_PORT, SLOW_PORT, 9])
 ECHO = f"api.example.com:{ECHO_PORT}"
-
-
-@pytest.fixture(scope="module")
-def network():
-    with SealedNetwork() as made:
-        yield made
 
 
 @pytest.fixture

@@ -5,8 +5,10 @@ import contextlib
 import pytest
 
 from harness import sealed
-from harness.sealed import SealedNetwork, allowlist
+from harness.sealed import allowlist
 from harness.server import Server
+
+pytest_plugins = ["harness.sealed_fixture"]
 
 REFUSED = [
     ("unlisted.example.net", 443, "not_allowlisted", sealed.UNLISTED),
@@ -17,12 +19,6 @@ REFUSED = [
     ("link-local.example.com", 80, "private_address", sealed.LINK_LOCAL),
     ("loopback.example.com", 80, "private_address", "127.0.0.1"),
 ]
-
-
-@pytest.fixture(scope="module")
-def network():
-    with SealedNetwork() as made:
-        yield made
 
 
 @pytest.fixture(scope="module")

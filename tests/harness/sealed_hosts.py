@@ -1,6 +1,7 @@
 """The hosts of the sealed network. Each is given its socket, and none looks up a name."""
 
 import contextlib
+import gzip
 import http.server
 import ipaddress
 import json
@@ -123,7 +124,7 @@ class Site:
     """A web server that keeps connections alive, and records each request in `requests`.
 
     /hello greets, /echo returns the request, /redirect?to=URL&status=N redirects, /stall never
-    answers, and any other path is a file in `directory`.
+    answers, and any other path is a file in `directory`. A query that ends in gzip compresses.
     """
 
     def __init__(self, directory):
@@ -150,6 +151,8 @@ class Page(http.server.SimpleHTTPRequestHandler):
         return body
 
     def reply(self, status, body, headers):
+        if self.path.endswith("gzip"):
+            body, headers = gzip.compress(body), {**headers, "Content-Encoding": "gzip"}
         self.send_response(status)
         for name, value in {"Content-Length": len(body), **headers}.items():
             self.send_header(name, value)
