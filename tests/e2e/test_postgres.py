@@ -14,12 +14,12 @@ from harness.storage import StorageServer, download, serving, upload
 from harness.tenants import FAKE
 
 
-@pytest.mark.parametrize("pattern", [
-    "test_api_runs.py", pytest.param("test_api_*.py", marks=pytest.mark.long)])
-def test_the_api_tests_pass_on_it(pattern):
+@pytest.mark.parametrize("topics", [
+    "api_runs", pytest.param("api_* approvals egress fetch", marks=pytest.mark.long)])
+def test_the_api_tests_pass_on_it(topics):
+    files = [path for topic in topics.split() for path in ROOT.glob(f"tests/e2e/test_{topic}.py")]
     done = subprocess.run(
-        [sys.executable, "-B", "-m", "pytest", "-q", "-p", "harness.on_postgres",
-         *sorted((ROOT / "tests/e2e").glob(pattern))],
+        [sys.executable, "-B", "-m", "pytest", "-q", "-p", "harness.on_postgres", *files],
         env={**os.environ, "PYTHONPATH": str(ROOT / "tests")}, cwd=ROOT, timeout=1200)
     assert done.returncode == 0
 

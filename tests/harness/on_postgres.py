@@ -10,7 +10,9 @@ configure = Server.configure
 def configure_with_postgres(server, settings):
     url_file = server.directory / "database-url"
     if not url_file.exists():
-        url_file.write_text(shared_postgres().new_database())
+        # By its unix socket, which a server on the sealed network can reach too.
+        postgres = shared_postgres()
+        url_file.write_text(f"{postgres.new_database()}?host={postgres.directory}")
     configure(server, {**settings, "database": {"url_file": str(url_file)}})
 
 

@@ -13,6 +13,11 @@ from pathlib import Path
 from .waiting import wait_for
 
 PASSWORD = "correct-horse-battery"
+ACCESS = """
+local all postgres peer
+local all all scram-sha-256
+host all all 127.0.0.1/32 scram-sha-256
+"""
 
 
 def free_ports(count):
@@ -38,8 +43,10 @@ class Postgres:
         (self.port,) = free_ports(1)
         self.process, self.numbers = None, itertools.count()
         subprocess.run([program("initdb"), "--no-sync", "--encoding=UTF8", "--locale=C",
-                        "--auth-local=trust", "--auth-host=scram-sha-256", "data"],
+                        "--auth=reject", "data"],
                        check=True, stdout=subprocess.DEVNULL, **self.as_owner)
+        (self.directory / "data/pg_hba.conf").write_text(ACCESS)
+        self.directory.chmod(0o711)
 
     def start(self):
         log_file = self.directory / "log"
@@ -72,7 +79,8 @@ class Postgres:
         name = f"test{next(self.numbers)}"
         subprocess.run([program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1", *self.address(),
                         "-c", f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'",
-                        "-c", f"CREATE DATABASE {name} OWNER {name}"], check=True)
+                        "-c", f"CREATE DATABASE {name} OWNER {name}"], check=True,
+                       **self.as_owner)
         return f"postgresql://{name}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
 
