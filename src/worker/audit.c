@@ -16,11 +16,13 @@ bool gb_audit_begin(const gb_run_call *call, const json_t *arguments, gb_error *
     const char *token_id = call->caller.principal->token_id;
     return gb_db_run(call->worker->db,
                      "INSERT INTO audit (call_id, tenant_id, run_id, lease_epoch, token_id, tool, "
-                     "arguments, started_at) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)",
+                     "arguments, started_at, script_call_id) "
+                     "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)",
                      GB_VALUES(GB_SQL_TEXT(call->id), GB_SQL_TEXT(call->run.tenant_id),
                                GB_SQL_TEXT(call->run.id), GB_SQL_NUMBER(call->run.lease_epoch),
                                GB_SQL_TEXT(*token_id ? token_id : NULL), GB_SQL_TEXT(call->tool),
-                               GB_SQL_TEXT(text.data), GB_SQL_NUMBER(gb_wall_ms())),
+                               GB_SQL_TEXT(text.data), GB_SQL_NUMBER(gb_wall_ms()),
+                               GB_SQL_TEXT(call->caller.script_call_id)),
                      NULL, err);
 }
 

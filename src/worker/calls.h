@@ -22,6 +22,7 @@ typedef struct gb_caller {
     gb_cancel *cancel;          /* required; the worker fires it too, to end the call */
     const gb_output_sink *sink; /* may be NULL */
     json_t *details; /* an object, in which a failing call may put fields for its error */
+    const char *script_call_id; /* of the script that calls over the bridge, else NULL */
 } gb_caller;
 
 /* What the calls of one lease do one at a time. A call may hold several. */
@@ -39,6 +40,7 @@ typedef struct gb_run_call {
     gb_run run;
     int64_t started_ms;
     bool provisioned;         /* this call made the sandbox */
+    bool hold_ran_out;        /* its script waited for an approval in vain */
     int exit_code;            /* for the audit trail; -1 unless a command exited */
     gb_kill_reason killed_by; /* likewise */
     /* Why the worker fired the token, if it did. */

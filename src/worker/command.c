@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/text.h"
 #include "ports/values.h"
 #include "worker/egress/journal.h"
 #include "worker/excerpt.h"
@@ -105,6 +106,25 @@ static bool check_directory(gb_run_call *call, const char *path, gb_error *err)
     return GB_WRAP(err, "working_directory");
 }
 
+bool gb_command_read_input(const gb_run_call *call, const json_t *arguments, gb_buffer *decoded,
+                           gb_command_request *request, gb_error *err)
+{
+    const json_t *text = json_object_get(arguments, "stdin");
+    const char *encoded = gb_member_text(arguments, "stdin_base64");
+    request->stream_stdin = gb_member_flag(arguments, "stdin_stream");
+    if (!!text + !!encoded + request->stream_stdin > 1)
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "send only one of stdin, stdin_base64 and stdin_stream");
+    if (request->stream_stdin && !call->caller.sink)
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "stdin_stream needs a streamed call: send Accept: text/event-stream");
+    if (encoded && !gb_decode_base64(encoded, strlen(encoded), decoded))
+        return GB_FAIL(err, GB_TOOL_VALIDATION, "stdin_base64 is not base64");
+    request->command.stdin_data = text ? json_string_value(text) : decoded->data;
+    request->command.stdin_size = text ? json_string_length(text) : decoded->length;
+    return true;
+}
+
 static bool open_stdin(gb_run_call *call, int *reading, gb_error *err)
 {
     int ends[2];
@@ -115,16 +135,28 @@ static bool open_stdin(gb_run_call *call, int *reading, gb_error *err)
     return true;
 }
 
-/* The context of both callbacks is the call's journal. */
-static bool pass_output(void *journal, gb_stream stream, const void *data, size_t size)
+/* The context of the port's callbacks. */
+typedef struct listeners {
+    gb_journal *journal;
+    const gb_command_bridge *bridge;
+} listeners;
+
+static char *pass_request(void *context, gb_bridge_call *call, const char *request, size_t size)
 {
-    const gb_output_sink *sink = ((gb_journal *)journal)->call->caller.sink;
+    const gb_command_bridge *bridge = ((listeners *)context)->bridge;
+    return bridge->answer(bridge->context, call, request, size);
+}
+
+static bool pass_output(void *context, gb_stream stream, const void *data, size_t size)
+{
+    const gb_output_sink *sink = ((listeners *)context)->journal->call->caller.sink;
     return sink->write(sink->context, stream, data, size);
 }
 
-static void record_egress(void *journal, const gb_egress_decision *decision)
+static void record_egress(void *context, const gb_egress_decision *decision)
 {
-    const gb_run_call *call = ((gb_journal *)journal)->call;
+    gb_journal *journal = ((listeners *)context)->journal;
+    const gb_run_call *call = journal->call;
     gb_error err;
     if (gb_journal_record(journal, decision, &err))
         return;
@@ -154,10 +186,12 @@ static bool execute(gb_run_call *call, const gb_command_request *request, gb_jou
         (sink && !check_directory(call, request->command.working_directory, err)) ||
         (request->stream_stdin && !open_stdin(call, &input, err)))
         return false;
-    gb_execute_options options =
-        GB_INIT(gb_execute_options, .cancel = call->caller.cancel, .stream_stdin = input >= 0,
-                .stdin_fd = input, .context = journal, .on_egress = record_egress,
-                .grant = request->consent ? request->consent->grant : 0);
+    listeners context = {journal, request->bridge};
+    gb_execute_options options = GB_INIT(
+        gb_execute_options, .cancel = call->caller.cancel, .stream_stdin = input >= 0,
+        .stdin_fd = input, .context = &context, .on_egress = record_egress,
+        .grant = request->consent ? request->consent->grant : 0,
+        .bridge = request->bridge ? &request->bridge->endpoint : NULL, .on_bridge = pass_request);
     if (sink) {
         options.on_output = pass_output;
         sink->start(sink->context);

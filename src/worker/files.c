@@ -6,6 +6,11 @@ json_t *gb_file_summary(const char *path, const gb_file_info *info)
                      (json_int_t)info->size_bytes, "checksum", info->sha256);
 }
 
+gb_provenance gb_write_provenance(const gb_run_call *call, gb_provenance direct)
+{
+    return call->caller.script_call_id ? GB_PROVENANCE_SANDBOX_WRITTEN : direct;
+}
+
 void gb_label_trust(json_t *result, gb_provenance provenance)
 {
     gb_trust trust = provenance == GB_PROVENANCE_TOOL_WRITTEN ? GB_TRUST_INTERNAL_TOOL

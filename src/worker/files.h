@@ -19,6 +19,9 @@
 
 json_t *gb_file_summary(const char *path, const gb_file_info *info);
 
+/* What a tool's write records: `direct`, unless a script chose the bytes. */
+gb_provenance gb_write_provenance(const gb_run_call *call, gb_provenance direct);
+
 /* Sets a result's "trust" from the provenance of all that it shows. */
 void gb_label_trust(json_t *result, gb_provenance provenance);
 

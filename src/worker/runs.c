@@ -39,6 +39,7 @@ const gb_field gb_run_fields[] = {
     {"tenant_id", .type = GB_STRING},
     {"state", GB_STRING, .choices = gb_run_state_names},
     {"lease_epoch", GB_INTEGER, .about = "Rises by one at each resume."},
+    {"lease_seconds", GB_INTEGER, .about = "The lease lapses after this long with no call."},
     {"image", .type = GB_STRING},
     {"image_digest", GB_STRING, .about = "What the image's name stood for when the run was made."},
     {"limits", GB_OBJECT, .element = &(const gb_field){.type = GB_INTEGER}},
@@ -90,10 +91,11 @@ json_t *gb_run_describe_row(const gb_rows *rows, size_t row)
                             json_integer(gb_rows_number(rows, row, FIRST_LIMIT + i)));
     bool active = run.state == GB_RUN_ACTIVE;
     return json_pack(
-        "{s:s, s:s, s:s, s:I, s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "run_id", run.id,
+        "{s:s, s:s, s:s, s:I, s:I, s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "run_id", run.id,
         "tenant_id", run.tenant_id, "state", gb_run_state_names[run.state], "lease_epoch",
-        (json_int_t)run.lease_epoch, "image", run.image, "image_digest", run.image_digest, "limits",
-        limits, "labels", json_loads(gb_rows_text(rows, row, LABELS), 0, NULL), "created_at",
+        (json_int_t)run.lease_epoch, "lease_seconds", (json_int_t)run.lease_seconds, "image",
+        run.image, "image_digest", run.image_digest, "limits", limits, "labels",
+        json_loads(gb_rows_text(rows, row, LABELS), 0, NULL), "created_at",
         gb_json_time(run.created_at_ms), "lease_expires_at",
         gb_json_time(active ? run.lease_expires_at_ms : 0), "deadline_at",
         gb_json_time(run.deadline_at_ms), "has_sandbox",

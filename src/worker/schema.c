@@ -8,6 +8,8 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define VALUES_MAX 70000 /* a parsed value can take a hundred times the bytes of its text */
+
 #define EXACT_DOUBLE_MAX 9007199254740992.0
 
 static const struct {
@@ -25,6 +27,25 @@ typedef struct validation {
     gb_status status;
     gb_error *err;
 } validation;
+
+static size_t count_values(const char *text, size_t size)
+{
+    size_t count = 1;
+    bool quoted = false;
+    for (size_t i = 0; i < size; i++) {
+        quoted ^= text[i] == '"';
+        count += !quoted && (text[i] == ',' || text[i] == '[' || text[i] == '{');
+        i += quoted && text[i] == '\\';
+    }
+    return count;
+}
+
+bool gb_parse_request(const char *text, size_t size, json_t **object, gb_error *err)
+{
+    if (size > VALUES_MAX && count_values(text, size) > VALUES_MAX)
+        return GB_FAIL(err, GB_TOO_LARGE, "the JSON holds more than %d values", VALUES_MAX);
+    return gb_json_parse(text, size, object, err);
+}
 
 static bool refuse(const validation *v, const gb_field *field, const char *name, const char *fault)
 {

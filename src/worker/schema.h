@@ -32,6 +32,9 @@ typedef struct gb_field {
     bool (*check)(const gb_config *config, const json_t *value, gb_error *err);
 } gb_field;
 
+/* gb_json_parse for what a caller sent. GB_TOO_LARGE if it holds too many values. */
+bool gb_parse_request(const char *text, size_t size, json_t **object, gb_error *err);
+
 /* Checks the fields in the table's order, and fails with `status` unless a field's own check gives
  * another. It removes optional fields that are null, and turns 5.0 into 5. */
 bool gb_schema_validate(const gb_config *config, const gb_field *fields, json_t *object,

@@ -60,9 +60,11 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
         return false;
     bool done = valid && tool->run(call, arguments, result, err);
     gb_run run = call->run;
+    /* A call that only came back too early costs the run nothing, and a script's is held. */
+    bool suspends = call->hold_ran_out ||
+                    (!caller->script_call_id && !gb_member_text(arguments, "approval_id"));
     gb_run_call_end(call, done ? GB_OK : err->status);
-    /* A call that only came back too early costs the run nothing. */
-    if (!done && err->status == GB_APPROVAL_REQUIRED && !gb_member_text(arguments, "approval_id"))
+    if (!done && err->status == GB_APPROVAL_REQUIRED && suspends)
         gb_consent_suspend(worker, &run, err);
     if (done && !json_object_get(*result, "trust"))
         json_object_set_new(*result, "trust",

@@ -5,6 +5,7 @@
  *   routes/      a table of routes per file; dispatch, validation and OpenAPI derive from them
  *   tools/       one tool per file; nothing there knows of HTTP
  *   egress/      the two yeses, the record of decisions, and the outbound guard
+ *   bridge/      scripts that call tools
  *   sweeps/      one periodic job per file
  *   collectors/  metrics that are read when they are scraped
  *

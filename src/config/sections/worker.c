@@ -26,6 +26,8 @@ static const gb_key keys[] = {
     {"tools.command_bytes", SIZE(command_bytes, GB_KIB, GB_MIB), .initial = "64KiB"},
     {"tools.output_bytes", SIZE(output_bytes, GB_KIB, 16 * GB_MIB), .initial = "1MiB"},
     {"tools.stream_bytes", SIZE(stream_bytes, GB_KIB, GB_TIB), .initial = "1GiB"},
+    {"bridge.max_calls", NUMBER(bridge_calls, 1, 10000), .initial = "64"},
+    {"bridge.approval_hold_seconds", NUMBER(approval_hold_seconds, 0, 3600), .initial = "300"},
     {"audit.retention_days", NUMBER(audit_retention_days, 1, 36500), .initial = "90"},
 };
 

@@ -23,6 +23,8 @@ typedef struct gb_worker_config {
     uint64_t command_bytes;
     uint64_t output_bytes;
     uint64_t stream_bytes;
+    uint64_t bridge_calls;
+    uint64_t approval_hold_seconds;
     uint64_t audit_retention_days;
 } gb_worker_config;
 

@@ -6,7 +6,6 @@
 
 #define SMALL_BODY_BYTES (64 * 1024) /* up to this, a body never has to wait for room */
 #define LARGEST_BODIES_HELD 32
-#define VALUES_MAX 70000 /* a parsed value can take a hundred times the bytes of its text */
 
 bool gb_exchange_check_size(const gb_exchange *exchange, uint64_t size, gb_error *err)
 {
@@ -40,27 +39,13 @@ bool gb_exchange_collect(gb_exchange *exchange, const char *data, size_t size, g
     return true;
 }
 
-static size_t count_values(const gb_buffer *text)
-{
-    size_t count = 1;
-    bool quoted = false;
-    for (const char *at = text->data; at < text->data + text->length; at++) {
-        quoted ^= *at == '"';
-        count += !quoted && (*at == ',' || *at == '[' || *at == '{');
-        at += quoted && *at == '\\';
-    }
-    return count;
-}
-
 bool gb_exchange_parse(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
     gb_buffer *text = &exchange->text;
-    if (text->length > VALUES_MAX && count_values(text) > VALUES_MAX)
-        return GB_FAIL(err, GB_TOO_LARGE, "the JSON holds more than %d values", VALUES_MAX);
     if (text->length == 0)
         request->body = json_object();
-    else if (!gb_json_parse(text->data, text->length, &request->body, err))
+    else if (!gb_parse_request(text->data, text->length, &request->body, err))
         return false;
     gb_buffer_release(text);
     return request->route->any_body ||

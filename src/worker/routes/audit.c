@@ -25,6 +25,8 @@ static const gb_field call_fields[] = {
     {"duration_ms", GB_INTEGER, .nullable = true},
     {"exit_code", GB_INTEGER, .nullable = true},
     {"killed_by", GB_STRING, .nullable = true},
+    {"script_call_id", GB_STRING, .about = "Of the script that made it over the bridge.",
+     .nullable = true},
     {0},
 };
 
@@ -37,7 +39,8 @@ static const gb_field reply_fields[] = {
 
 #define SELECT_CALLS                                                                               \
     "SELECT call_id, tenant_id, run_id, lease_epoch, token_id, tool, arguments, started_at, "      \
-    "outcome, COALESCE(duration_ms, -1), COALESCE(exit_code, -1), killed_by FROM audit"
+    "outcome, COALESCE(duration_ms, -1), COALESCE(exit_code, -1), killed_by, script_call_id "      \
+    "FROM audit"
 
 static json_t *number_or_null(int64_t number)
 {
@@ -50,7 +53,7 @@ static json_t *describe(const gb_rows *rows, size_t row)
     json_t *argv = json_incref(json_object_get(arguments, "command"));
     json_object_del(arguments, "command");
     // clang-format off
-    return json_pack("{s:s, s:s, s:s, s:I, s:s?, s:s, s:o?, s:o, s:o, s:s?, s:o, s:o, s:s?}",
+    return json_pack("{s:s, s:s, s:s, s:I, s:s?, s:s, s:o?, s:o, s:o, s:s?, s:o, s:o, s:s?, s:s?}",
                      "call_id", gb_rows_text(rows, row, 0),
                      "tenant_id", gb_rows_text(rows, row, 1),
                      "run_id", gb_rows_text(rows, row, 2),
@@ -63,7 +66,8 @@ static json_t *describe(const gb_rows *rows, size_t row)
                      "outcome", gb_rows_text(rows, row, 8),
                      "duration_ms", number_or_null(gb_rows_number(rows, row, 9)),
                      "exit_code", number_or_null(gb_rows_number(rows, row, 10)),
-                     "killed_by", gb_rows_text(rows, row, 11));
+                     "killed_by", gb_rows_text(rows, row, 11),
+                     "script_call_id", gb_rows_text(rows, row, 12));
     // clang-format on
 }
 

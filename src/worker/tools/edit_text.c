@@ -64,7 +64,8 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
         !replace_once(text, info.size_bytes, arguments, &edited, err))
         return false;
     /* The rest of the file is as it was, so an edit never raises its trust. */
-    gb_write_options options = GB_INIT(gb_write_options, .provenance = info.provenance);
+    gb_write_options options =
+        GB_INIT(gb_write_options, .provenance = gb_write_provenance(call, info.provenance));
     if (!gb_workspace_write(workspace, path, edited.data, edited.length, &options, &info, err))
         return false;
     *result = gb_file_summary(path, &info);

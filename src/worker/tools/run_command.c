@@ -1,5 +1,4 @@
 #include "base/error.h"
-#include "base/text.h"
 #include "config/grants.h"
 #include "worker/command.h"
 #include "worker/tool.h"
@@ -61,25 +60,6 @@ static const gb_field argument_fields[] = {
     {0},
 };
 
-static bool read_input(const gb_run_call *call, const json_t *arguments, gb_buffer *decoded,
-                       gb_command_request *request, gb_error *err)
-{
-    const json_t *text = json_object_get(arguments, "stdin");
-    const char *encoded = gb_member_text(arguments, "stdin_base64");
-    request->stream_stdin = gb_member_flag(arguments, "stdin_stream");
-    if (!!text + !!encoded + request->stream_stdin > 1)
-        return GB_FAIL(err, GB_TOOL_VALIDATION,
-                       "send only one of stdin, stdin_base64 and stdin_stream");
-    if (request->stream_stdin && !call->caller.sink)
-        return GB_FAIL(err, GB_TOOL_VALIDATION,
-                       "stdin_stream needs a streamed call: send Accept: text/event-stream");
-    if (encoded && !gb_decode_base64(encoded, strlen(encoded), decoded))
-        return GB_FAIL(err, GB_TOOL_VALIDATION, "stdin_base64 is not base64");
-    request->command.stdin_data = text ? json_string_value(text) : decoded->data;
-    request->command.stdin_size = text ? json_string_length(text) : decoded->length;
-    return true;
-}
-
 static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_error *err)
 {
     const json_t *command = json_object_get(arguments, "command");
@@ -100,7 +80,7 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
         .consent = &consent,
     };
     GB_AUTO_BUFFER decoded = {0};
-    bool done = read_input(call, arguments, &decoded, &request, err) &&
+    bool done = gb_command_read_input(call, arguments, &decoded, &request, err) &&
                 gb_consent_seek(call, arguments, &consent, err) &&
                 gb_run_call_command(call, &request, result, err);
     if (!done && err->status == GB_EXECUTION_UNAVAILABLE)

@@ -18,7 +18,8 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 {
     const json_t *content = json_object_get(arguments, "content");
     GB_AUTO_FREE char *path = gb_tool_path(arguments, "path");
-    gb_write_options options = GB_INIT(gb_write_options, .provenance = GB_PROVENANCE_TOOL_WRITTEN);
+    gb_write_options options = GB_INIT(
+        gb_write_options, .provenance = gb_write_provenance(call, GB_PROVENANCE_TOOL_WRITTEN));
     GB_AUTO(gb_workspace) *workspace = NULL;
     gb_file_info info;
     if (!gb_run_call_take_turn(call, GB_TURN_EDIT, err) ||

@@ -1,0 +1,21 @@
+# shellcheck shell=bash
+# Unpacks a bash script from the start of stdin, and runs it.
+set -e
+directory=$1 stdin=$2 module_size=$3 script_size=$4 program_size=$5
+
+# In the C locale, read counts bytes. It takes no more than it is asked for.
+unpack() {
+    local LC_ALL=C text
+    IFS= read -r -N "$2" text
+    printf %s "$text" >"$directory/$1"
+}
+
+if [[ -e $directory ]]; then rm -rf "$directory"; fi
+mkdir "$directory"
+unpack glovebox_bridge.py "$module_size"
+unpack script.sh "$script_size"
+dd of="$directory/glovebox-call" bs="$program_size" count=1 iflag=fullblock status=none
+chmod +x "$directory/glovebox-call"
+if [[ $stdin == none ]]; then exec </dev/null; fi
+export PATH=$PATH:$directory PYTHONPATH=$directory${PYTHONPATH:+:$PYTHONPATH}
+exec bash "$directory/script.sh"
