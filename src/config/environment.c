@@ -7,23 +7,16 @@
 #include "ports/values.h"
 
 #include <fcntl.h>
-#include <fnmatch.h>
 #include <string.h>
 
 #define FILE_BYTES_MAX (64 * 1024)
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-static const char *const tier_zero[] = {
-    "DATABASE_URL", "PG*",      "AWS_*",      "GOOGLE_APPLICATION_CREDENTIALS", "AZURE_*", "*_KEY",
-    "*_TOKEN",      "*_SECRET", "*_PASSWORD",
-};
-
 /* Why a name may not be passed, or NULL. */
 static const char *objection(const char *name)
 {
-    for (size_t i = 0; i < GB_COUNT(tier_zero); i++)
-        if (fnmatch(tier_zero[i], name, FNM_CASEFOLD) == 0)
-            return "is a credential (tier 0), which never reaches a sandbox";
+    if (gb_is_credential_variable(name))
+        return "is a credential (tier 0), which never reaches a sandbox";
     return gb_is_fixed_variable(name, strlen(name)) ? "is set by the sandbox itself" : NULL;
 }
 

@@ -141,7 +141,8 @@ static void put_off_reaping(gb_member *member)
 {
     /* Clients vouch four times an interval, and an orphan must be gone within two. */
     member->vouched_at = gb_now_ms();
-    member->reap_at = member->vouched_at + (int64_t)member->fleet->host->config->reaper_interval_seconds * 1500;
+    member->reap_at =
+        member->vouched_at + (int64_t)member->fleet->host->config->reaper_interval_seconds * 1500;
 }
 
 static bool hand_out(gb_member *member, const gb_spec *spec, gb_error *err)
@@ -174,6 +175,8 @@ static bool await_boot(gb_member *member, gb_error *err)
             gb_member_end(member, GB_KILL_CANCELLED, "start_budget");
     if (member->stage == GB_READY)
         return true;
+    if (member->failure.status == GB_EXECUTION_REJECTED)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "%s", member->failure.message);
     if (member->failure.status)
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the sandbox did not start: %s",
                        member->failure.message);

@@ -147,6 +147,10 @@ static bool grant(gb_sandbox *sandbox, gb_plea plea, int *given, gb_error *err)
         return true;
     case GB_PLEA_PROXY:
         return start_proxy(sandbox, given, err);
+    case GB_PLEA_UNFIT:
+        return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                       "the files that the image copies into the workspace do not fit: raise the "
+                       "limit workspace_bytes or inodes_max");
     default:
         return GB_FAIL(err, GB_INTERNAL, "the keeper broke its protocol");
     }

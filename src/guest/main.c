@@ -4,10 +4,12 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "guest/image.h"
 #include "guest/lockdown.h"
 #include "guest/pipes.h"
 #include "guest/processes.h"
 #include "guest/services.h"
+#include "images/catalog.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -34,6 +36,7 @@ static const int patience[] = {
 typedef struct guest {
     gb_link channel;
     int children; /* a signalfd */
+    gb_manifest manifest;
     gb_pipes pipes;
     gb_services services;
     phase phase;
@@ -63,8 +66,10 @@ static bool start(guest *self, const gb_frame *frame)
     int stdio[3] = {-1, -1, -1};
     rlim_t mark = gb_mark_of(++self->commands);
     if (gb_pipes_open(&self->pipes, launch.start.has_stdin, stdio) &&
-        gb_services_open(&self->services, &launch))
+        gb_services_open(&self->services, &launch)) {
+        gb_image_add_variables(&self->manifest, &launch.environment);
         self->leader = gb_launch_process(&launch, stdio, mark);
+    }
     if (self->leader < 0) {
         GB_AUTO_FREE char *line = gb_format("cannot start a command: %s\n", strerrordesc_np(errno));
         gb_link_put(&self->channel, GB_CHANNEL_STDERR, 0, line, strlen(line));
@@ -79,6 +84,10 @@ static bool start(guest *self, const gb_frame *frame)
 static bool obey(guest *self, const gb_frame *frame)
 {
     switch (frame->kind) {
+    case GB_CHANNEL_FILL:
+        gb_link_put_number(&self->channel, GB_CHANNEL_FILLED, 0,
+                           (uint32_t)gb_image_fill_workspace(&self->manifest, GB_SANDBOX_UID));
+        return true;
     case GB_CHANNEL_START:
         return start(self, frame);
     case GB_CHANNEL_STDIN:
@@ -187,7 +196,7 @@ static bool prepare(guest *self, gb_error *err)
     if (self->children < 0 || !gb_pipes_init(&self->pipes, &self->channel) ||
         chdir("/workspace") != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare");
-    return gb_guest_lock_down(err);
+    return gb_guest_lock_down(err) && gb_manifest_load(GB_MANIFEST_PATH, &self->manifest, err);
 }
 
 int main(void)

@@ -60,8 +60,9 @@ bool gb_image_resolve(int directory, const char *name, char digest[GB_IMAGE_DIGE
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot look up the image \"%s\"", name);
     if (faccessat(directory, file, F_OK, 0) != 0 || !gb_image_file_digest(file, digest))
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
-                       "there is no image \"%s\": build it as root with `glovebox image build %s`",
-                       name, name);
+                       "there is no image \"%s\": build it as root with `glovebox image build %s`, "
+                       "or bring your own with `glovebox image import SOURCE %s`",
+                       name, name, name);
     return true;
 }
 

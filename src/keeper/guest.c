@@ -2,8 +2,11 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "workspace/volume.h"
 
+#include <errno.h>
+#include <string.h>
 #include <unistd.h>
 
 /* Long enough that commands in quick succession never pay for a thaw. */
@@ -12,7 +15,7 @@
 
 gb_guest gb_guest_of(gb_keeper *keeper)
 {
-    return (gb_guest){keeper, gb_link_over(-1, 0), GB_NEVER, false, -1};
+    return (gb_guest){keeper, gb_link_over(-1, 0), GB_NEVER, false, -1, false};
 }
 
 gb_usage gb_guest_halt(gb_guest *guest)
@@ -24,11 +27,11 @@ gb_usage gb_guest_halt(gb_guest *guest)
     return usage;
 }
 
-static bool await_ready(gb_guest *guest)
+static bool await_frame(gb_guest *guest, uint8_t kind, gb_frame *frame)
 {
     int64_t deadline = gb_now_ms() + (int64_t)guest->keeper->setup.start_budget_seconds * 1000;
-    gb_frame frame;
-    while (!gb_link_next(&guest->channel, &frame)) {
+    while (!gb_link_next(&guest->channel, frame)) {
+        gb_link_flush(&guest->channel);
         struct pollfd watches[] = {gb_link_watch(&guest->channel, true),
                                    {.fd = gb_cancel_fd(guest->keeper->ending), .events = POLLIN}};
         if (guest->channel.ended ||
@@ -36,15 +39,34 @@ static bool await_ready(gb_guest *guest)
             return false;
         gb_link_fill(&guest->channel);
     }
-    return frame.kind == GB_CHANNEL_READY;
+    return frame->kind == kind;
+}
+
+/* The copy's changes are counted and thrown away, so that they are no command's. */
+static bool fill_workspace(gb_guest *guest, gb_error *err)
+{
+    gb_frame frame;
+    uint32_t cause;
+    GB_AUTO(gb_result) *nobodys = gb_alloc(sizeof *nobodys);
+    gb_link_put(&guest->channel, GB_CHANNEL_FILL, 0, NULL, 0);
+    if (!await_frame(guest, GB_CHANNEL_FILLED, &frame) || !gb_frame_number(&frame, &cause))
+        return false;
+    if (cause == ENOSPC)
+        gb_plead(GB_PLEA_UNFIT, NULL);
+    if (cause)
+        GB_LOG(GB_ERROR, "workspace.not_filled", GB_TEXT("message", strerrordesc_np((int)cause)));
+    guest->filled = !cause && gb_volume_changes(guest->keeper->volume, 0, nobodys, err);
+    return guest->filled;
 }
 
 static bool boot(gb_guest *guest, gb_usage *usage, gb_error *err)
 {
     int channel = -1;
+    gb_frame ready;
     gb_plead(GB_PLEA_BOOT, &channel);
     guest->channel = gb_link_over(channel, GB_CHUNK_SIZE);
-    if (channel < 0 || !await_ready(guest)) {
+    if (channel < 0 || !await_frame(guest, GB_CHANNEL_READY, &ready) ||
+        (!guest->filled && !fill_workspace(guest, err))) {
         gb_guest_halt(guest);
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the sandbox did not start again: try again");
     }

@@ -11,7 +11,8 @@ typedef struct gb_guest {
     gb_link channel; /* its fd is -1 while halted */
     int64_t freeze_at;
     bool frozen;
-    int proxy; /* the control socket, or -1 */
+    int proxy;   /* the control socket, or -1 */
+    bool filled; /* the workspace has had the image's project */
 } gb_guest;
 
 gb_guest gb_guest_of(gb_keeper *keeper);

@@ -5,6 +5,7 @@
 #include "base/id.h"
 #include "base/text.h"
 
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -66,6 +67,19 @@ bool gb_is_fixed_variable(const char *name, size_t length)
     static const char *const fixed[] = {"HOME", "PATH", "PWD", "TMPDIR"};
     for (size_t i = 0; i < GB_COUNT(fixed); i++)
         if (strlen(fixed[i]) == length && memcmp(fixed[i], name, length) == 0)
+            return true;
+    return false;
+}
+
+bool gb_is_credential_variable(const char *name)
+{
+    static const char *const patterns[] = {
+        "DATABASE_URL", "PG*",   "AWS_*",   "GOOGLE_APPLICATION_CREDENTIALS",
+        "AZURE_*",      "*_KEY", "*_TOKEN", "*_SECRET",
+        "*_PASSWORD",
+    };
+    for (size_t i = 0; i < GB_COUNT(patterns); i++)
+        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
             return true;
     return false;
 }

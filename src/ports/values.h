@@ -42,4 +42,7 @@ bool gb_is_variable_name(const char *name, size_t length);
 /* HOME, PATH, PWD or TMPDIR, which only the sandbox sets. */
 bool gb_is_fixed_variable(const char *name, size_t length);
 
+/* Tier 0: the names that never reach a sandbox. */
+bool gb_is_credential_variable(const char *name);
+
 #endif

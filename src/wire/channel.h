@@ -5,6 +5,7 @@
  *   guest:   READY         STDOUT STDERR CREDIT...  EXITED or OVER_PIDS       KILLED  IDLE
  *   keeper:         START  STDIN... STDIN_END                            KILL
  *
+ * After a sandbox's first READY only, the keeper sends FILL and waits for FILLED.
  * KILL may come at any time after START, and is always answered. The streams of relay.h pass in
  * both directions while a command runs. */
 #ifndef GB_WIRE_CHANNEL_H
@@ -37,6 +38,8 @@ enum {
     GB_CHANNEL_STREAM_END,
     GB_CHANNEL_STREAM_CREDIT,
     GB_CHANNEL_STREAM_CLOSE,
+    GB_CHANNEL_FILL,   /* copy the image's project into the workspace */
+    GB_CHANNEL_FILLED, /* a number: 0 or an errno */
 };
 
 typedef enum gb_service {

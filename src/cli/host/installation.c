@@ -63,7 +63,8 @@ static bool check_mke2fs(gb_host_report *report, gb_error *err)
 static bool check_image_tools(gb_host_report *report, gb_error *err)
 {
     return find_tool("mmdebstrap", &report->found, err) &&
-           find_tool("mkfs.erofs", &report->found, err);
+           find_tool("mkfs.erofs", &report->found, err) &&
+           find_tool("skopeo", &report->found, err) && find_tool("umoci", &report->found, err);
 }
 
 static bool check_programs(gb_host_report *report, gb_error *err)
@@ -122,7 +123,8 @@ const gb_host_check gb_installation_checks[] = {
                "bookworm-backports)"},
     {"mke2fs", check_mke2fs, .remedy = "run `apt-get install e2fsprogs`"},
     {"image tools", check_image_tools,
-     "to build images, run `apt-get install mmdebstrap erofs-utils`", .is_advice = true},
+     "to make images, run `apt-get install mmdebstrap erofs-utils skopeo umoci`",
+     .is_advice = true},
     {"programs", check_programs,
      .remedy = "run scripts/setup, and keep all of build/bin in one directory"},
     {"image", check_image, .needs_config = true},

@@ -40,7 +40,7 @@ static bool start(const gb_host_tool *tool, int output, gb_child *child, gb_erro
     for (const char *const *argument = tool->argv + 1; *argument; argument++)
         gb_strings_add(&argv, *argument);
     make_environment(&environment);
-    const int fds[] = {-1, output, STDERR_FILENO};
+    const int fds[] = {-1, output, tool->with_stderr ? output : STDERR_FILENO};
     gb_spawn spawn = {
         .argv = gb_strings_vector(&argv),
         .environment = gb_strings_vector(&environment),
@@ -73,10 +73,10 @@ bool gb_host_tool_run(const gb_host_tool *tool, gb_error *err)
         gb_child_kill(&child, GB_NEVER);
         return GB_FAIL(err, GB_INTERNAL, "interrupted");
     }
-    if (status != 0)
-        return GB_FAIL(err, GB_INTERNAL, "%s failed with status %d, for the reason it gave above",
-                       name, status);
     GB_AUTO_FREE char *path = gb_format("/proc/self/fd/%d", output);
-    return !tool->output || gb_read_file(AT_FDCWD, path, OUTPUT_MAX, tool->output) ||
-           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot read the output of %s", name);
+    if (tool->output && !gb_read_file(AT_FDCWD, path, OUTPUT_MAX, tool->output))
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot read the output of %s", name);
+    return status == 0 ||
+           GB_FAIL(err, GB_INTERNAL, "%s failed with status %d, for the reason it gave above", name,
+                   status);
 }

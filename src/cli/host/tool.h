@@ -9,6 +9,7 @@
 typedef struct gb_host_tool {
     const char *const *argv; /* argv[0] is a bare name, looked for in the system's directories */
     gb_buffer *output;       /* takes its stdout, or NULL; its stderr is ours */
+    bool with_stderr;        /* unless that goes to `output` too, for the caller to explain */
     int namespaces;          /* CLONE_NEW* flags */
     const int *interrupt;    /* kills it on becoming readable */
 } gb_host_tool;

@@ -6,8 +6,7 @@
 #include "base/strings.h"
 #include "images/catalog.h"
 
-/* Shows progress on stderr. It takes over the process's umask, its mount namespace and the signals
- * that would end it, so that a failed or interrupted build leaves nothing behind. */
+/* Shows progress on stderr, and takes over the process as gb_scratch_enter does. */
 bool gb_image_build(const char *image_dir, const char *name, const gb_strings *extra_packages,
                     char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err);
 

@@ -2,7 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "images/catalog.h"
+#include "images/manifest.h"
 
 #include <string.h>
 
@@ -18,9 +18,7 @@ static const struct {
     const char *path, *text;
 } files[] = {
     {"/etc/hostname", GB_SANDBOX_HOSTNAME "\n"},
-    {"/etc/hosts", "127.0.0.1 localhost\n"
-                   "127.0.1.1 " GB_SANDBOX_HOSTNAME "\n"
-                   "::1 localhost ip6-localhost ip6-loopback\n"},
+    {"/etc/hosts", GB_SANDBOX_HOSTS},
     {"/etc/resolv.conf", ""},
     {"/etc/gitconfig", "[user]\n\tname = sandbox\n\temail = sandbox@localhost\n"
                        "[init]\n\tdefaultBranch = main\n"},
@@ -34,6 +32,7 @@ static const char *const commands[] = {
     "rm -rf /etc/apt/sources.list* /etc/apt/apt.conf.d /etc/machine-id /var/lib/apt /var/cache/apt",
     "find /var/log /var/cache/ldconfig -type f -delete",
     "find /dev /run /tmp -mindepth 1 -delete",
+    ("rm -rf " GB_IMAGE_OWN_DIRECTORY),
     "mkdir -p /workspace /proc /sys /run/glovebox",
     "rm -r /var/tmp && ln -s ../tmp /var/tmp",
     "ln -sf ../proc/self/mounts /etc/mtab",

@@ -4,8 +4,12 @@
 
 #include "base/buffer.h"
 #include "base/strings.h"
+#include "images/catalog.h"
 
-#include <glovebox/error.h>
+#define GB_SANDBOX_HOSTS                                                                           \
+    "127.0.0.1 localhost\n"                                                                        \
+    "127.0.1.1 " GB_SANDBOX_HOSTNAME "\n"                                                          \
+    "::1 localhost ip6-localhost ip6-loopback\n"
 
 /* The packages of the image `name`, joined by commas. Each of `extra` is a list of more. */
 bool gb_recipe_packages(const char *name, const gb_strings *extra, gb_buffer *packages,
