@@ -10,7 +10,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <linux/loop.h>
 #include <linux/securebits.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
@@ -87,29 +86,6 @@ static bool format(const gb_disk *disk, const gb_limits *limits, gb_error *err)
            GB_FAIL(err, GB_INTERNAL, "mke2fs failed; is the disk under state_dir full?");
 }
 
-static bool attach_loop(gb_disk *disk, gb_error *err)
-{
-    /* Without direct I/O the volume would be cached twice, once outside the memory limit. */
-    struct loop_config config = {.fd = (uint32_t)disk->file,
-                                 .block_size = BLOCK,
-                                 .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
-    GB_AUTO_CLOSE int control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
-    /* Others race for the same free device. */
-    for (int attempt = 0; control >= 0 && attempt < 1000; attempt++) {
-        int number = ioctl(control, LOOP_CTL_GET_FREE);
-        if (number < 0)
-            break;
-        snprintf(disk->device, sizeof disk->device, "/dev/loop%d", number);
-        disk->loop = open(disk->device, O_RDWR | O_CLOEXEC);
-        if (disk->loop >= 0 && ioctl(disk->loop, LOOP_CONFIGURE, &config) == 0)
-            return true;
-        gb_close(&disk->loop);
-        if (errno != EBUSY && errno != ENXIO)
-            break;
-    }
-    return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot get a loop device (run `glovebox doctor`)");
-}
-
 bool gb_disk_mount(const gb_disk *disk, int *mount, gb_error *err)
 {
     GB_AUTO_CLOSE int context = fsopen("ext4", FSOPEN_CLOEXEC);
@@ -170,9 +146,10 @@ static bool furnish(gb_disk *disk, const gb_limits *limits, uid_t user, gb_error
 bool gb_disk_create(int state, const char *name, const gb_limits *limits,
                     const gb_identity *identity, gb_disk *disk, gb_error *err)
 {
+    /* Without direct I/O the volume would be cached twice, once outside the memory limit. */
     return make_file(disk, state, name, limits, err) && format(disk, limits, err) &&
-           attach_loop(disk, err) && gb_disk_mount(disk, &disk->mount, err) &&
-           furnish(disk, limits, identity->user, err);
+           gb_loop_attach(disk->file, LO_FLAGS_DIRECT_IO, &disk->loop, disk->device, err) &&
+           gb_disk_mount(disk, &disk->mount, err) && furnish(disk, limits, identity->user, err);
 }
 
 /* The kernel allows each user 128 fanotify groups, root included. So this thread alone takes the

@@ -7,12 +7,13 @@
 #define GB_EXECD_DISK_H
 
 #include "execd/identity.h"
+#include "execd/loop.h"
 
 #include <glovebox/execution.h>
 
 typedef struct gb_disk {
     int file, loop, mount; /* each -1 when there is none */
-    char device[32];
+    char device[GB_DEVICE_SIZE];
     uint64_t capacity;
     dev_t workspace_device;
     ino_t workspace_inode;

@@ -84,7 +84,8 @@ bool gb_host_open(const gb_sandbox_config *config, int state, gb_host *host, gb_
     for (size_t i = 0; i < GB_PROGRAM_COUNT; i++)
         if (!load_program(program_names[i], &host->programs[i], err))
             return false;
-    return check_default_image(host, err);
+    return check_default_image(host, err) &&
+           (!host->mechanism->prepare || host->mechanism->prepare(host, err));
 }
 
 void gb_host_close(gb_host *host)

@@ -97,7 +97,12 @@ static bool halt(gb_sandbox *sandbox, gb_error *err)
         GB_LOG(GB_ERROR, "runtime.failed", GB_TEXT("environment", sandbox->id),
                GB_TEXT("output", words));
     sandbox->frozen = false;
-    return gb_anchor_kill(&sandbox->anchor, &sandbox->cgroup, err);
+    bool was_running = sandbox->anchor.process.pid;
+    if (!gb_anchor_kill(&sandbox->anchor, &sandbox->cgroup, err))
+        return false;
+    if (was_running && sandbox->host->mechanism->forget)
+        sandbox->host->mechanism->forget(sandbox);
+    return true;
 }
 
 static bool boot(gb_sandbox *sandbox, int *given, gb_error *err)

@@ -1,4 +1,5 @@
 gb_static_program(glovebox-guest
     SHARES base/buffer.c base/clock.c base/error.c base/fd.c base/memory.c base/strings.c
-           confine/filter.c confine/identity.c images/manifest.c wire/link.c wire/relay.c
+           base/unix.c confine/filter.c confine/identity.c images/manifest.c
+           wire/link.c wire/relay.c
     LIBRARIES seccomp)

@@ -1,7 +1,5 @@
 #include "guest/launch.h"
 
-#include "images/catalog.h"
-
 #include <errno.h>
 #include <limits.h>
 #include <sched.h>
@@ -57,6 +55,7 @@ static int give_up(const char *subject, const char *cause, int status)
 static bool become_user(const child *self)
 {
     rlim_t tasks = self->launch->start.pids_max + GB_PIDS_SLACK;
+    uid_t user = self->launch->user;
     sigset_t none;
     sigemptyset(&none);
     for (int fd = 0; fd < 3; fd++)
@@ -66,8 +65,8 @@ static bool become_user(const child *self)
            sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
            setrlimit(RLIMIT_RSS, &(struct rlimit){self->mark, self->mark}) == 0 &&
            setrlimit(RLIMIT_NPROC, &(struct rlimit){tasks, tasks}) == 0 &&
-           syscall(SYS_setresgid, GB_SANDBOX_UID, GB_SANDBOX_UID, GB_SANDBOX_UID) == 0 &&
-           syscall(SYS_setresuid, GB_SANDBOX_UID, GB_SANDBOX_UID, GB_SANDBOX_UID) == 0;
+           syscall(SYS_setresgid, user, user, user) == 0 &&
+           syscall(SYS_setresuid, user, user, user) == 0;
 }
 
 static const char *search_path(const gb_strings *environment)

@@ -9,6 +9,7 @@
 #include <sys/types.h>
 
 typedef struct gb_launch {
+    uid_t user; /* and group */
     gb_start start;
     const char *directory;     /* these two point into the frame */
     const char *bridge_socket; /* empty for none */

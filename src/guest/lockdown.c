@@ -11,9 +11,7 @@
 
 /* To start commands as the user, to find and kill them, and to hand over pipes and sockets. A
  * command loses all of these when it takes the user's ids. */
-#define CAPABILITIES                                                                               \
-    (1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_KILL | 1U << CAP_SYS_RESOURCE |               \
-     1U << CAP_CHOWN)
+#define CAPABILITIES (1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_KILL | 1U << CAP_CHOWN)
 
 /* Parts of a kernel that ordinary programs do without, and that attacks on it favour. */
 // clang-format off
@@ -36,6 +34,8 @@ bool gb_guest_lock_down(gb_error *err)
     if (setgroups(0, NULL) != 0 || prctl(PR_SET_DUMPABLE, 0) != 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot give up privileges");
-    return gb_drop_bounding_set(err) && gb_keep_capabilities(CAPABILITIES, err) &&
+    /* It speeds up finding processes, but is not given where the kernel is the host's. */
+    uint32_t optional = prctl(PR_CAPBSET_READ, CAP_SYS_RESOURCE) == 1 ? 1U << CAP_SYS_RESOURCE : 0;
+    return gb_drop_bounding_set(err) && gb_keep_capabilities(CAPABILITIES | optional, err) &&
            gb_filter_refuse(refused, GB_COUNT(refused), err);
 }

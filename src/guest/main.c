@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "guest/handover.h"
 #include "guest/image.h"
 #include "guest/lockdown.h"
 #include "guest/pipes.h"
@@ -36,6 +37,8 @@ static const int patience[] = {
 typedef struct guest {
     gb_link channel;
     int children; /* a signalfd */
+    uid_t user;
+    int task_counter; /* or -1 */
     gb_manifest manifest;
     gb_pipes pipes;
     gb_services services;
@@ -57,7 +60,7 @@ static void let_go(guest *self)
 
 static bool start(guest *self, const gb_frame *frame)
 {
-    GB_CLEANUP(gb_launch_release) gb_launch launch = {0};
+    GB_CLEANUP(gb_launch_release) gb_launch launch = {.user = self->user};
     if (!gb_launch_read(frame, &launch))
         return false;
     self->pids_max = launch.start.pids_max;
@@ -86,7 +89,7 @@ static bool obey(guest *self, const gb_frame *frame)
     switch (frame->kind) {
     case GB_CHANNEL_FILL:
         gb_link_put_number(&self->channel, GB_CHANNEL_FILLED, 0,
-                           (uint32_t)gb_image_fill_workspace(&self->manifest, GB_SANDBOX_UID));
+                           (uint32_t)gb_image_fill_workspace(&self->manifest, self->user));
         return true;
     case GB_CHANNEL_START:
         return start(self, frame);
@@ -124,7 +127,7 @@ static bool kill_command(guest *self)
 {
     if (gb_kill_marked(self->doomed))
         return true;
-    if (gb_count_tasks() < self->pids_max)
+    if (gb_count_tasks(self->task_counter) < self->pids_max)
         return false;
     self->doomed = RLIM_INFINITY;
     return true;
@@ -133,7 +136,7 @@ static bool kill_command(guest *self)
 /* Moves to whichever phase the processes now call for. */
 static void review(guest *self)
 {
-    uint32_t tasks = gb_count_tasks();
+    uint32_t tasks = gb_count_tasks(self->task_counter);
     if (self->phase == KILLING && !kill_command(self)) {
         let_go(self);
         gb_link_put(&self->channel, GB_CHANNEL_KILLED, 0, NULL, 0);
@@ -193,17 +196,20 @@ static bool prepare(guest *self, gb_error *err)
     signal(SIGPIPE, SIG_IGN);
     umask(022);
     self->children = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (self->children < 0 || !gb_pipes_init(&self->pipes, &self->channel) ||
+    if (self->children < 0 || !gb_pipes_init(&self->pipes, &self->channel, self->user) ||
         chdir("/workspace") != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare");
     return gb_guest_lock_down(err) && gb_manifest_load(GB_MANIFEST_PATH, &self->manifest, err);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
-    guest self = {0};
+    guest self = {.user = GB_SANDBOX_UID, .task_counter = -1};
+    bool in_container = argc == 2 && strcmp(argv[1], GB_HANDOVER_OPTION) == 0;
     gb_error err = {.message = "this program runs only as process 1 of a sandbox"};
-    if (getpid() != 1 || !prepare(&self, &err)) {
+    if (getpid() != 1 ||
+        (in_container && !gb_guest_await_handover(&self.user, &self.task_counter, &err)) ||
+        !prepare(&self, &err)) {
         fprintf(stderr, "glovebox-guest: %s\n", err.message);
         return 1;
     }

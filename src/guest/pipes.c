@@ -1,7 +1,6 @@
 #include "guest/pipes.h"
 
 #include "base/fd.h"
-#include "images/catalog.h"
 #include "wire/relay.h"
 
 #include <errno.h>
@@ -10,9 +9,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-bool gb_pipes_init(gb_pipes *pipes, gb_link *channel)
+bool gb_pipes_init(gb_pipes *pipes, gb_link *channel, uid_t user)
 {
-    *pipes = (gb_pipes){channel, {-1, -1, -1}, .leftovers = epoll_create1(EPOLL_CLOEXEC)};
+    *pipes =
+        (gb_pipes){channel, {-1, -1, -1}, .leftovers = epoll_create1(EPOLL_CLOEXEC), .user = user};
     return pipes->leftovers >= 0;
 }
 
@@ -24,7 +24,7 @@ static bool open_pipe(gb_pipes *pipes, int number, int stdio[3])
     pipes->ends[number] = ends[number == STDIN_FILENO];
     stdio[number] = ends[number != STDIN_FILENO];
     /* As its owner the user can open the pipe again, as `echo > /dev/stderr` does. */
-    return fchown(ends[0], GB_SANDBOX_UID, GB_SANDBOX_UID) == 0 &&
+    return fchown(ends[0], pipes->user, pipes->user) == 0 &&
            fcntl(pipes->ends[number], F_SETFL, O_NONBLOCK) == 0;
 }
 

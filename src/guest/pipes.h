@@ -13,10 +13,11 @@ typedef struct gb_pipes {
     gb_buffer input;
     bool input_ended;
     int leftovers; /* an epoll set of earlier commands' pipes */
+    uid_t user;
 } gb_pipes;
 
 /* Both set errno. The caller closes those of `stdio` that are not negative, even on failure. */
-bool gb_pipes_init(gb_pipes *pipes, gb_link *channel);
+bool gb_pipes_init(gb_pipes *pipes, gb_link *channel, uid_t user);
 bool gb_pipes_open(gb_pipes *pipes, bool has_stdin, int stdio[3]);
 
 /* STDIN or STDIN_END. */

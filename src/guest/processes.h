@@ -12,8 +12,9 @@
 
 rlim_t gb_mark_of(uint64_t command_number);
 
-/* Processes and threads, without the guest. */
-uint32_t gb_count_tasks(void);
+/* Processes and threads, without the guest. `counter` is its cgroup's pids.current, or -1 where
+ * the kernel is the sandbox's own. */
+uint32_t gb_count_tasks(int counter);
 
 /* Sends SIGKILL to those at or below the mark. False if there was none, not even a zombie. */
 bool gb_kill_marked(rlim_t mark);

@@ -59,7 +59,7 @@ static bool open_proxy(gb_services *services, gb_strings *environment)
     return true;
 }
 
-static bool open_bridge(gb_services *services, const char *path)
+static bool open_bridge(gb_services *services, const char *path, uid_t user)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
     GB_SET_STRING(address.sun_path, path);
@@ -68,14 +68,13 @@ static bool open_bridge(gb_services *services, const char *path)
     if (bind(fd, (struct sockaddr *)&address, sizeof address) != 0)
         return false;
     services->bridge_socket = gb_copy_string(path);
-    return chmod(path, 0600) == 0 && lchown(path, GB_SANDBOX_UID, GB_SANDBOX_UID) == 0 &&
-           listen(fd, SOMAXCONN) == 0;
+    return chmod(path, 0600) == 0 && lchown(path, user, user) == 0 && listen(fd, SOMAXCONN) == 0;
 }
 
 bool gb_services_open(gb_services *services, gb_launch *launch)
 {
     return (!launch->start.has_proxy || open_proxy(services, &launch->environment)) &&
-           (!*launch->bridge_socket || open_bridge(services, launch->bridge_socket));
+           (!*launch->bridge_socket || open_bridge(services, launch->bridge_socket, launch->user));
 }
 
 void gb_services_close(gb_services *services)

@@ -27,6 +27,7 @@ static const gb_key keys[] = {
      .choices = gb_mechanism_names},
     {"sandbox.microvm.accelerator", GB_KEY_CHOICE, GB_FIELD(sandbox.accelerator), "kvm",
      .choices = accelerators},
+    {"sandbox.docker.daemon_socket", GB_KEY_PATH, GB_FIELD(sandbox.docker_socket)},
     {"sandbox.image", GB_KEY_TEXT, GB_FIELD(sandbox.image), .initial = "base"},
     {"sandbox.image_dir", GB_KEY_PATH, GB_FIELD(sandbox.image_dir),
      .initial = "/var/lib/glovebox/images"},

@@ -197,4 +197,4 @@ static bool settle(gb_sandbox *sandbox, gb_error *err)
     return true;
 }
 
-const gb_mechanism gb_gvisor = {check, boot, settle};
+const gb_mechanism gb_gvisor = {.check = check, .boot = boot, .settle = settle};

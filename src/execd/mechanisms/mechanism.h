@@ -12,9 +12,13 @@ typedef struct gb_mechanism {
     bool (*boot)(gb_sandbox *sandbox, int channel, gb_error *err);
     /* Once the guest has spoken, and before any command. */
     bool (*settle)(gb_sandbox *sandbox, gb_error *err);
+    /* The rest may be NULL. Once, when the host is open and before any boot. */
+    bool (*prepare)(const gb_host *host, gb_error *err);
+    /* Once an anchor has died, for what a runtime keeps beyond its processes. */
+    void (*forget)(const gb_sandbox *sandbox);
 } gb_mechanism;
 
-extern const gb_mechanism gb_gvisor;
+extern const gb_mechanism gb_docker, gb_gvisor;
 
 bool gb_mechanism_choose(const gb_sandbox_config *config, const gb_mechanism **mechanism,
                          gb_error *err);
