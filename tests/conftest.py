@@ -1,6 +1,7 @@
 """Fixtures for every black-box test. They need root, and the set-up that scripts/test does."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -16,18 +17,19 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not item.get_closest_marker("long")]
 
 
+def forbid_skipping(report):
+    if report.skipped and os.environ.get("CI"):
+        report.outcome, report.longrepr = "failed", f"CI skips nothing: {report.longrepr}"
+
+
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_makereport():
-    report = (yield).get_result()
-    if report.skipped:
-        report.outcome, report.longrepr = "failed", f"a skipped test fails: {report.longrepr}"
+    forbid_skipping((yield).get_result())
 
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_make_collect_report():
-    report = (yield).get_result()
-    if report.skipped:
-        report.outcome, report.longrepr = "failed", f"a skipped file fails: {report.longrepr}"
+    forbid_skipping((yield).get_result())
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #define GB_LOCKED(mutex)                                                                           \
-    pthread_mutex_t *held_ __attribute__((cleanup(gb_unlock_at), unused)) = gb_lock(mutex)
+    __typeof__(mutex) held_ __attribute__((cleanup(gb_unlock_at), unused)) = gb_lock(mutex)
 
 static inline pthread_mutex_t *gb_lock(pthread_mutex_t *mutex)
 {

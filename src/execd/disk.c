@@ -30,9 +30,9 @@
 /* No journal, because a workspace does not outlive a crash of the host. Naming every feature keeps
  * the host's mke2fs.conf out of it. Nothing is encrypted: that feature turns large folios off, with
  * which a write fails while up to 2 MiB are free, and a full volume would go unnoticed. */
-#define FEATURES                                                                                   \
-    "none,extent,flex_bg,sparse_super2,uninit_bg,filetype,dir_index,dir_nlink,ext_attr,"           \
-    "extra_isize,large_file,huge_file,encrypt"
+static const char features[] =
+    "none,extent,flex_bg,sparse_super2,uninit_bg,filetype,dir_index,dir_nlink,ext_attr,"
+    "extra_isize,large_file,huge_file,encrypt";
 
 /* EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH, which older kernel headers do not export. */
 #define SHUT_DOWN _IOR('X', 125, uint32_t)
@@ -68,7 +68,7 @@ static bool format(const gb_disk *disk, const gb_limits *limits, gb_error *err)
         "-N",
         inodes,
         "-O",
-        FEATURES,
+        features,
         "-E",
         "lazy_itable_init=1,nodiscard,num_backup_sb=0,root_owner=0:0",
         "/proc/self/fd/3",

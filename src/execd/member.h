@@ -58,8 +58,8 @@ bool gb_member_suspect(gb_member *member, const char *cause, gb_error *err);
 
 void gb_member_release(gb_member *member);
 
-/* The pool's thread, which runs until the fleet stops. It takes the mutex itself. */
-void *gb_pool_keep(void *fleet);
+/* The pool's thread, which runs until the fleet, its argument, stops. It takes the mutex itself. */
+void *gb_pool_keep(void *argument);
 
 /* The oldest unclaimed member that suits `spec`, or any for NULL. NULL if there is none. */
 gb_member *gb_pool_find(gb_fleet *fleet, const gb_spec *spec);

@@ -4,7 +4,7 @@
 #include <strings.h>
 
 static const char *const fixed[] = {
-    "HOME=" GB_WORKSPACE_ROOT,
+    ("HOME=" GB_WORKSPACE_ROOT),
     "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
     "TMPDIR=/tmp",
 };

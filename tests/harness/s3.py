@@ -12,6 +12,8 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import pytest
+
 from .postgres import free_ports
 from .waiting import wait_for
 
@@ -24,7 +26,8 @@ PORT_FLAGS = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer
 
 class S3:
     def __init__(self):
-        assert WEED.exists(), "the S3 server is missing: run scripts/install-s3-server"
+        if not WEED.exists():
+            pytest.skip("the S3 server is missing: run scripts/install-s3-server")
         self.directory = Path(tempfile.mkdtemp(prefix="glovebox-s3-"))
         self.ports = dict(zip(PORT_FLAGS, free_ports(len(PORT_FLAGS))))
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"

@@ -144,14 +144,14 @@ static bool start_on_boot_cpus(gb_sandbox *sandbox, gb_anchor_plan *plan, int ch
 static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
 {
     static const char *const arguments[] = {
-        "--root=" STAGE "/state",
+        ("--root=" STAGE "/state"),
         "--platform=systrap",
         "--network=none",
         "--overlay2=none",
         "--ignore-cgroups",
         "run",
         "--detach",
-        "--bundle=" STAGE,
+        ("--bundle=" STAGE),
     };
     GB_AUTO_CLOSE int stage = -1;
     GB_AUTO_CLOSE int volume = -1;
