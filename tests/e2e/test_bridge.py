@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import sqlite3
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -292,6 +293,22 @@ def test_what_a_script_writes_is_never_trusted(run):
         assert run.tool("workspace.read_text", path=path).ok()["provenance"] == "sandbox_written"
 
 
+def test_files_written_through_tools_are_changed_files(run):
+    run.put("d", b"old").ok()
+    result = python(run, """
+        for path in "cebe":
+            call("workspace.write_text", path=path, content="1")
+        call("workspace.edit_text", path="d", old="old", new="newer")
+        saved = call("artifact.export", text="12")
+        call("artifact.import", path="f", artifact_id=saved["artifact_id"])
+        os.system("echo >a; echo 12 >>c; rm b")
+        """).ok()
+    assert [(change["path"], change["change"], change["size_bytes"])
+            for change in result["files_changed"]] == [
+        ("a", "CREATED", 1), ("c", "CREATED", 4), ("d", "MODIFIED", 5), ("e", "CREATED", 1),
+        ("f", "CREATED", 2)]
+
+
 def test_a_call_ends_with_its_script(site, online):
     source = f'call("http.fetch", url="{API}/stall")'
     with ThreadPoolExecutor() as pool:
@@ -397,3 +414,42 @@ def test_a_streamed_script_reports_the_approval_as_its_last_event(waiting):
     event, data = reply.body.decode().strip().split("\n")[-2:]
     assert event == "event: error" and state(waiting) == "suspended"
     assert json.loads(data.removeprefix("data: "))["error"]["approval_id"]
+
+
+@pytest.mark.long
+def test_a_reply_too_large_to_keep_is_not_repeated_either(impatient, site, waiting):
+    source = f"""
+        for number in range(18):
+            print(code("http.fetch", url="{API}/echo?pad=1000000", body=str(number)))
+        """
+    for _ in range(18):
+        stopped(impatient, waiting, python(waiting, source))
+    assert printed(python(waiting, source)).split() == ["ok"] * 16 + ["too_large", "ok"]
+    assert bodies(site) == [str(number) for number in range(18)]
+
+
+@pytest.mark.long
+def test_an_expired_approval_is_asked_for_again_and_records_end_with_the_run(network, start_server):
+    server = start_server({"egress": EGRESS, "policy": {"approval_seconds": 1},
+                           "bridge": {"approval_hold_seconds": 0}}, prefix=network.prefix)
+
+    def ask(run):
+        reply = python(run, TWO_POSTS)
+        reply.error(409, "approval_required")
+        return reply.json["error"]["approval_id"]
+
+    def records():
+        server.stop()
+        path = server.state_dir / "worker/glovebox.db"
+        with contextlib.closing(sqlite3.connect(path)) as database:
+            (count,) = database.execute("SELECT COUNT(*) FROM bridge_records").fetchone()
+        server.start()
+        return count
+
+    with server.api.start_run() as run:
+        first = ask(run)
+        wait_for(lambda: server.api.request("GET", "/v1/approvals?state=expired").ok()["approvals"],
+                 "the approval to expire")
+        run.post("resume").ok()
+        assert ask(run) != first and records() == 1
+    wait_for(lambda: records() == 0, "the sweep at start-up")

@@ -8,6 +8,7 @@
 #include "wire/protocol.h"
 #include "worker/bridge/errand.h"
 #include "worker/bridge/replay.h"
+#include "worker/bridge/writes.h"
 #include "worker/command.h"
 #include "worker/failure.h"
 
@@ -22,6 +23,7 @@ typedef struct session {
     char token[2 * TOKEN_BYTES + 1];
     uint64_t calls;
     gb_replay replay;
+    json_t *writes;
     json_t *unapproved; /* the details of the call that was left waiting, with `plea` its error */
     gb_error plea;
 } session;
@@ -36,6 +38,7 @@ static const gb_field request_fields[] = {
 static void session_release(session *s)
 {
     gb_replay_release(&s->replay);
+    json_decref(s->writes);
     json_decref(s->unapproved);
 }
 
@@ -126,6 +129,8 @@ static char *perform(session *s, const gb_errand *errand, gb_record *record)
         s->plea = err;
         return NULL;
     }
+    if (done && strcmp(errand->tool->side_effect, "WORKSPACE_WRITE") == 0)
+        gb_writes_note(s->writes, result);
     char *reply = done ? reply_with(result) : line_of(gb_failure_json(&err, errand->details));
     if (record)
         gb_replay_answer(&s->replay, record, reply);
@@ -188,7 +193,7 @@ static void conclude(const session *s)
 bool gb_run_call_script(gb_run_call *call, const gb_script *script, uint64_t timeout_seconds,
                         const char *approval_id, json_t **result, gb_error *err)
 {
-    GB_CLEANUP(session_release) session s = {call, .replay.call = call};
+    GB_CLEANUP(session_release) session s = {call, .replay.call = call, .writes = json_object()};
     digest_script(script, s.replay.script_sha256);
     if (approval_id && !gb_replay_check_approval(&s.replay, approval_id, err))
         return false;
@@ -211,7 +216,9 @@ bool gb_run_call_script(gb_run_call *call, const gb_script *script, uint64_t tim
         !gb_cancel_fired(call->caller.cancel))
         return leave_waiting(&s, err);
     conclude(&s);
-    if (done)
-        *result = GB_TAKE(ended);
-    return done;
+    if (!done)
+        return false;
+    gb_writes_report(s.writes, call->worker->config->sandbox.files_changed_max, ended);
+    *result = GB_TAKE(ended);
+    return true;
 }

@@ -4,6 +4,7 @@
  *   session    tokens, requests and replies
  *   errand     making one call, and holding the script for an approval
  *   replay     outcomes that outlast a hold
+ *   writes     adding what the tools wrote to files_changed
  *   delivery   getting the script and sandbox/ into the sandbox */
 #ifndef GB_WORKER_BRIDGE_SESSION_H
 #define GB_WORKER_BRIDGE_SESSION_H

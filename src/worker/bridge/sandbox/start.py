@@ -8,8 +8,6 @@ def unpack(path: str, size: int) -> bytes:
     data = b""
     while len(data) < size:
         data += os.read(0, size - len(data)) or sys.exit("the script was cut short")
-    if os.path.lexists(path):
-        os.unlink(path)
     with open(path, "wb") as file:
         file.write(data)
     return data

@@ -10,12 +10,14 @@ unpack() {
     printf %s "$text" >"$directory/$1"
 }
 
-if [[ -e $directory ]]; then rm -rf "$directory"; fi
-mkdir "$directory"
+[[ -d $directory ]] || mkdir "$directory"
 unpack glovebox_bridge.py "$module_size"
 unpack script.sh "$script_size"
-dd of="$directory/glovebox-call" bs="$program_size" count=1 iflag=fullblock status=none
-chmod +x "$directory/glovebox-call"
+# An earlier script's copy may still be running, and then cannot be written.
+program=$directory/glovebox-call
+if [[ -x $program ]]; then program=/dev/null; fi
+dd of="$program" bs="$program_size" count=1 iflag=fullblock status=none
+[[ $program == /dev/null ]] || chmod +x "$program"
 if [[ $stdin == none ]]; then exec </dev/null; fi
 export PATH=$PATH:$directory PYTHONPATH=$directory${PYTHONPATH:+:$PYTHONPATH}
 exec bash "$directory/script.sh"
