@@ -1,0 +1,185 @@
+"""The same client for asyncio, derived from the blocking one.
+
+Each call gets a thread of its own, so that long commands never queue behind one another, and files
+are read and hashed off the event loop. Cancelling the task hangs up, which kills the command.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import functools
+import threading
+from collections.abc import Callable, Coroutine, Generator
+from concurrent.futures import Future
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+
+from . import _cancel
+from ._client import CAPACITY_SECONDS, SILENCE_SECONDS, Glovebox
+from ._output import Chunk, Output
+from ._run import Run
+from ._transfer import LocalPath
+from ._types import CommandResult, RunInfo
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Blocking = TypeVar("Blocking")
+Opened = TypeVar("Opened", bound="_Twin[Any]")
+
+
+async def _in_thread(work: Callable[[], T], *, cancellable: bool = True,
+                     undo: Callable[[T], object] | None = None) -> T:
+    """Outlasts `work` even when cancelled. `undo` then gets a result that came all the same."""
+    cancellation = _cancel.Cancellation()
+    outcome: Future[T] = Future()
+
+    def serve() -> None:
+        _cancel.current.set(cancellation if cancellable else None)
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    done = asyncio.wrap_future(outcome)
+    threading.Thread(target=contextvars.copy_context().run, args=(serve,), name="glovebox").start()
+    try:
+        await asyncio.wait([done])
+    except asyncio.CancelledError:
+        cancellation.fire()
+        while not done.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([done])
+        if not done.exception() and undo:
+            await _in_thread(functools.partial(undo, done.result()), cancellable=False)
+        raise
+    return done.result()
+
+
+class _Twin(Generic[Blocking]):
+    """Wraps a blocking object, and is a context manager as that is."""
+
+    _blocking: Blocking
+
+    def __init__(self, blocking: Blocking) -> None:
+        self._blocking = blocking
+
+    async def __aenter__(self: Opened) -> Opened:
+        return self
+
+    async def __aexit__(self, *raised: object) -> None:
+        await _in_thread(functools.partial(_leave, self._blocking, raised), cancellable=False)
+
+
+def _leave(blocking: Any, raised: tuple[object, ...]) -> None:
+    blocking.__exit__(*raised)
+
+
+class Opening(Generic[Opened]):
+    """Await it, or use it in `async with`."""
+
+    def __init__(self, twin: type[Opened], start: Callable[[], object]) -> None:
+        self._twin, self._start = twin, start
+
+    async def __aenter__(self) -> Opened:
+        raised = (asyncio.CancelledError, asyncio.CancelledError(), None)
+        self._opened = self._twin(
+            await _in_thread(self._start, undo=functools.partial(_leave, raised=raised)))
+        return self._opened
+
+    async def __aexit__(self, *raised: object) -> None:
+        await self._opened.__aexit__(*raised)
+
+    def __await__(self) -> Generator[Any, None, Opened]:
+        return self.__aenter__().__await__()
+
+
+def _awaited(method: Callable[Concatenate[Any, P], T], cancellable: bool = True
+             ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    @functools.wraps(method)
+    async def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> T:
+        return await _in_thread(lambda: method(self._blocking, *arguments, **options),
+                                cancellable=cancellable)
+    return call
+
+
+def _opened(method: Callable[Concatenate[Any, P], object], twin: type[Opened]
+            ) -> Callable[Concatenate[Any, P], Opening[Opened]]:
+    @functools.wraps(method)
+    def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> Opening[Opened]:
+        return Opening(twin, lambda: method(self._blocking, *arguments, **options))
+    return call
+
+
+class AsyncOutput(_Twin[Output]):
+    """`Output`, for `async for`."""
+
+    close = _awaited(Output.close)
+
+    @property
+    def result(self) -> CommandResult:
+        return self._blocking.result
+
+    def __aiter__(self) -> AsyncOutput:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        if chunk := await _in_thread(self._blocking._next):
+            return chunk
+        raise StopAsyncIteration
+
+
+class AsyncRun(_Twin[Run]):
+    """`Run`, with every method awaited."""
+
+    call = _awaited(Run.call)
+    command = _awaited(Run.command)
+    stream = _opened(Run.stream, AsyncOutput)
+    script = _awaited(Run.script)
+    stream_script = _opened(Run.stream_script, AsyncOutput)
+    fetch = _awaited(Run.fetch)
+    write = _awaited(Run.write)
+    read = _awaited(Run.read)
+    list_files = _awaited(Run.list_files)
+    upload = _awaited(Run.upload)
+    download = _awaited(Run.download)
+    export = _awaited(Run.export)
+    import_artifact = _awaited(Run.import_artifact)
+    interrupt = _awaited(Run.interrupt)
+    suspend = _awaited(Run.suspend, cancellable=False)
+    resume = _awaited(Run.resume)
+    finish = _awaited(Run.finish, cancellable=False)
+    cancel = _awaited(Run.cancel, cancellable=False)
+
+    @property
+    def id(self) -> str:
+        return self._blocking.id
+
+    @property
+    def info(self) -> RunInfo:
+        return self._blocking.info
+
+
+class AsyncGlovebox(_Twin[Glovebox]):
+    """`Glovebox`, with every method awaited."""
+
+    def __init__(self, url: str | None = None, token: str | None = None, *,
+                 ca_file: LocalPath | None = None, capacity_timeout: float = CAPACITY_SECONDS,
+                 timeout: float = SILENCE_SECONDS) -> None:
+        super().__init__(Glovebox(url, token, ca_file=ca_file, capacity_timeout=capacity_timeout,
+                                  timeout=timeout))
+
+    run = _opened(Glovebox.run, AsyncRun)
+    resume = _opened(Glovebox.resume, AsyncRun)
+    run_info = _awaited(Glovebox.run_info)
+    runs = _awaited(Glovebox.runs)
+    upload_artifact = _awaited(Glovebox.upload_artifact)
+    read_artifact = _awaited(Glovebox.read_artifact)
+    download_artifact = _awaited(Glovebox.download_artifact)
+    artifact = _awaited(Glovebox.artifact)
+    artifacts = _awaited(Glovebox.artifacts)
+    delete_artifact = _awaited(Glovebox.delete_artifact)
+    approvals = _awaited(Glovebox.approvals)
+    approve = _awaited(Glovebox.approve)
+    deny = _awaited(Glovebox.deny)
+    close = _awaited(Glovebox.close)

@@ -1,0 +1,81 @@
+"""A command's output, as it is written."""
+
+from __future__ import annotations
+
+import base64
+import codecs
+import json
+from dataclasses import dataclass
+
+from . import errors
+from ._transport import Reply, Request, Transport
+from ._types import CommandResult, parse
+
+
+@dataclass(frozen=True)
+class Chunk:
+    stream: str  # "stdout" or "stderr"
+    data: bytes  # exact
+    text: str  # a character that is split between two chunks is in the second
+
+
+class Output:
+    """Iterate for the chunks, then read `result`. Leaving `with` early kills the command."""
+
+    def __init__(self, transport: Transport, request: Request) -> None:
+        request.headers["Accept"] = "text/event-stream"
+        self._reply: Reply | None = transport.perform(request, lambda reply: reply)
+        self._result: CommandResult | None = None
+        self._decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace")
+                          for stream in ("stdout", "stderr")}
+
+    @property
+    def result(self) -> CommandResult:
+        """Its `stdout` and `stderr` are empty, since they went by as chunks."""
+        if not self._result:
+            raise RuntimeError("there is no result until the output has been read to its end")
+        return self._result
+
+    def _read_events(self, reply: Reply) -> Chunk | None:
+        event = ""
+        while True:
+            name, _, value = reply.line().rstrip(b"\r\n").partition(b": ")
+            if name == b"event":
+                event = value.decode()
+            elif name == b"data" and event in self._decoders:
+                data = base64.b64decode(value)
+                return Chunk(event, data, self._decoders[event].decode(data))
+            elif name == b"data" and event == "error":
+                raise errors._from_reply(json.loads(value)["error"])
+            elif name == b"data" and event == "result":
+                self._result = parse(CommandResult, json.loads(value))
+                return None
+
+    def _next(self) -> Chunk | None:
+        chunk = None
+        try:
+            chunk = self._read_events(self._reply) if self._reply else None
+            return chunk
+        finally:
+            if not chunk:
+                self.close()
+
+    def __iter__(self) -> Output:
+        return self
+
+    def __next__(self) -> Chunk:
+        if chunk := self._next():
+            return chunk
+        raise StopIteration
+
+    def close(self) -> None:
+        """Kills the command, if it still runs."""
+        reply, self._reply = self._reply, None
+        if reply:
+            reply.close()
+
+    def __enter__(self) -> Output:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()

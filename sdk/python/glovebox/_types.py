@@ -1,0 +1,172 @@
+"""What the server answers, as values. Fields have the names that the HTTP API gives them."""
+
+import dataclasses
+import functools
+import types
+import typing
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypedDict, TypeVar
+
+T = TypeVar("T")
+Json = dict[str, Any]
+
+
+class Limits(TypedDict, total=False):
+    cpu_millicores: int
+    memory_bytes: int
+    pids_max: int
+    workspace_bytes: int
+    inodes_max: int
+    wall_clock_seconds: int
+
+
+@dataclass(frozen=True)
+class RunInfo:
+    run_id: str
+    tenant_id: str
+    state: str
+    lease_epoch: int
+    lease_seconds: int
+    image: str
+    image_digest: str
+    limits: Limits
+    labels: dict[str, str]
+    created_at: datetime
+    lease_expires_at: datetime | None
+    deadline_at: datetime | None
+    has_sandbox: bool
+
+
+@dataclass(frozen=True)
+class ArtifactRef:
+    artifact_id: str
+    sha256: str
+    size_bytes: int
+    media_type: str
+
+
+@dataclass(frozen=True)
+class Artifact(ArtifactRef):
+    tenant_id: str
+    run_id: str | None
+    origin: str
+    filename: str
+    trust: str
+    created_at: datetime
+    expires_at: datetime | None
+
+
+@dataclass(frozen=True)
+class Destination:
+    host: str
+    port: int
+
+
+@dataclass(frozen=True)
+class RefusedHost(Destination):
+    reason: str
+
+
+@dataclass(frozen=True)
+class Approval:
+    approval_id: str
+    state: str
+    tenant_id: str
+    run_id: str
+    tool: str
+    arguments: Json | None
+    classes: list[str]
+    destinations: list[Destination]
+    created_at: datetime
+    expires_at: datetime
+
+
+@dataclass(frozen=True)
+class FileChange:
+    path: str
+    change: str
+    size_bytes: int
+    sha256: str | None
+
+
+@dataclass(frozen=True)
+class Usage:
+    cpu_ms: int
+    memory_peak_bytes: int
+
+
+@dataclass(frozen=True)
+class OutputArtifacts:
+    stdout: ArtifactRef | None
+    stderr: ArtifactRef | None
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    exit_code: int | None
+    killed_by: str | None
+    timed_out: bool
+    stdout: str
+    stderr: str
+    stdout_truncated: bool
+    stderr_truncated: bool
+    output_artifacts: OutputArtifacts
+    files_changed: list[FileChange]
+    files_changed_truncated: bool
+    egress_refused: list[RefusedHost]
+    duration_ms: int
+    usage: Usage
+    workspace_fresh: bool
+    expires_at: datetime
+    trust: str
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+
+@dataclass(frozen=True)
+class FetchResult:
+    status: int
+    url: str
+    headers: dict[str, str]
+    body: str | None
+    body_truncated: bool
+    byte_count: int
+    artifact: ArtifactRef | None
+    trust: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    path: str
+    kind: str
+    byte_count: int
+
+
+@dataclass(frozen=True)
+class Listing:
+    entries: list[Entry]
+    truncated: bool
+    trust: str
+
+
+def parse(kind: type[T], reply: Json) -> T:
+    """Leaves out fields that it does not know, since replies may gain some."""
+    return kind(**{name: _convert(hint, reply[name]) for name, hint in _hints(kind).items()})
+
+
+_hints: Any = functools.cache(typing.get_type_hints)
+
+
+def _convert(hint: Any, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(hint, types.UnionType):
+        return _convert(typing.get_args(hint)[0], value)
+    if typing.get_origin(hint) is list:
+        return [_convert(typing.get_args(hint)[0], item) for item in value]
+    if hint is datetime:
+        return datetime.fromisoformat(value.replace("Z", "+00:00"))
+    return parse(hint, value) if dataclasses.is_dataclass(hint) else value
