@@ -84,6 +84,17 @@ void gb_client_set_watch(gb_client *client, const gb_client_watch *watch)
     client->watch = watch ? *watch : (gb_client_watch){0};
 }
 
+static bool stop(void *context, gb_error *err)
+{
+    (void)context;
+    return GB_FAIL(err, GB_OUTCOME_UNKNOWN, "the request was cancelled");
+}
+
+void gb_client_stop_at(gb_client *client, const gb_cancel *cancel)
+{
+    client->watch = (gb_client_watch){gb_cancel_fd(cancel), .attend = stop};
+}
+
 static bool is_accepted(const exchange *x)
 {
     return x->status / 100 == 2;
@@ -156,6 +167,8 @@ static bool prepare(exchange *x)
         GB_AUTO_FREE char *accept = gb_format("Accept: %s", request->accept);
         x->headers = curl_slist_append(x->headers, accept);
     }
+    for (const char *const *header = request->headers; header && *header; header++)
+        x->headers = curl_slist_append(x->headers, *header);
     curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request->method);
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, x->headers);
     curl_easy_setopt(handle, CURLOPT_TIMEOUT, (long)request->timeout_seconds);
@@ -215,6 +228,8 @@ static bool read_reply(const exchange *x, json_t **reply, gb_error *err)
                        "%s answered with HTTP status %ld, but not as Glovebox does: check "
                        "GLOVEBOX_URL",
                        x->client->endpoint.url, x->status);
+    if (!is_accepted(x) && x->request->refusal)
+        *x->request->refusal = json_incref(body);
     if (!is_accepted(x))
         return gb_client_refusal(body, err);
     *reply = GB_TAKE(body);

@@ -9,6 +9,7 @@
 
 #include "base/json.h"
 
+#include <glovebox/cancel.h>
 #include <sys/types.h>
 
 #define GB_UNKNOWN_SIZE (-1)
@@ -32,6 +33,9 @@ typedef struct gb_request {
      * arrived. The second takes the body as it comes; while it blocks, so does the server. */
     bool (*on_accepted)(void *context, gb_error *err);
     bool (*consume)(void *context, const void *data, size_t size, gb_error *err);
+
+    const char *const *headers; /* more of them, as "Name: value", ending in NULL; or NULL */
+    json_t **refusal;           /* if not NULL, gets the JSON object of a reply that is not 2xx */
 } gb_request;
 
 /* Something to attend to during a request: `attend` is called whenever `fd` is readable. */
@@ -59,6 +63,9 @@ GB_DEFINE_AUTO(gb_client)
 
 /* NULL ends the watch. */
 void gb_client_set_watch(gb_client *client, const gb_client_watch *watch);
+
+/* A watch that ends any request once `cancel` has fired. */
+void gb_client_stop_at(gb_client *client, const gb_cancel *cancel);
 
 /* `reply`, if not NULL, gets the JSON object that the server answered. */
 bool gb_client_send(gb_client *client, const gb_request *request, json_t **reply, gb_error *err);

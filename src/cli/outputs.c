@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define DIRECTORY_FLAGS (O_PATH | O_DIRECTORY | O_CLOEXEC)
+#define NUMBERED_NAMES_MAX 10000
 #define NO_ID ((id_t)-1)
 
 struct gb_outputs {
@@ -132,13 +133,19 @@ static bool set_mode(int file, const struct stat *replaced, const char *sandbox_
     return fchmod(file, mode) == 0 || errno == EPERM;
 }
 
+/* For free(). */
+static char *temporary_name(void)
+{
+    char id[GB_ID_SIZE];
+    gb_new_id(id);
+    return gb_format(".glovebox-%s", id);
+}
+
 /* The rename replaces a link of that name, and never follows it. */
 static bool replace(const gb_outputs *outputs, gb_client *client, const char *target,
                     const json_t *change, int directory, const char *name, gb_error *err)
 {
-    char id[GB_ID_SIZE];
-    gb_new_id(id);
-    GB_AUTO_FREE char *temporary = gb_format(".glovebox-%s", id);
+    GB_AUTO_FREE char *temporary = temporary_name();
     struct stat replaced = {0};
     fstatat(directory, name, &replaced, AT_SYMLINK_NOFOLLOW);
     GB_AUTO_CLOSE int file = openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
@@ -209,4 +216,55 @@ bool gb_outputs_fetch(const gb_outputs *outputs, gb_client *client, const char *
                        json_array_size(changes));
     return failures == 0 ||
            GB_WRAP(err, "--out lacks %zu file%s", failures, failures == 1 ? "" : "s, such as");
+}
+
+static bool holds(int directory, const char *name, const json_t *expected)
+{
+    GB_AUTO_CLOSE int file =
+        openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    struct stat status;
+    char sha256[GB_SHA256_SIZE];
+    return file >= 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
+           status.st_size == json_integer_value(json_object_get(expected, "size_bytes")) &&
+           gb_sha256_fd(file, UINT64_MAX, sha256, NULL) &&
+           strcmp(sha256, json_string_value(json_object_get(expected, "sha256"))) == 0;
+}
+
+/* Some filesystems lack one of the two ways to take a name only if it is free. Sets errno. */
+static bool publish(int directory, const char *temporary, const json_t *expected,
+                    const char *wanted, char **name)
+{
+    const char *dot = strrchr(wanted, '.');
+    int stem = (int)(dot ? (size_t)(dot - wanted) : strlen(wanted));
+    for (int number = 1; number <= NUMBERED_NAMES_MAX; number++) {
+        GB_AUTO_FREE char *tried =
+            number == 1 ? gb_copy_string(wanted)
+                        : gb_format("%.*s-%d%s", stem, wanted, number, wanted + stem);
+        bool placed = renameat2(directory, temporary, directory, tried, RENAME_NOREPLACE) == 0 ||
+                      (errno == EINVAL && linkat(directory, temporary, directory, tried, 0) == 0);
+        if (!placed && errno != EEXIST)
+            return false;
+        if (placed || holds(directory, tried, expected)) {
+            *name = GB_TAKE(tried);
+            return true;
+        }
+    }
+    errno = EEXIST;
+    return false;
+}
+
+bool gb_outputs_add(const gb_outputs *outputs, gb_client *client, const char *target,
+                    const json_t *expected, const char *wanted, char **name, gb_error *err)
+{
+    GB_AUTO_FREE char *temporary = temporary_name();
+    GB_AUTO_CLOSE int file =
+        openat(outputs->root, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (file < 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot create it");
+    bool added = receive(client, target, expected, file, err) &&
+                 ((hand_over(outputs, file) && close(gb_take_fd(&file)) == 0 &&
+                   publish(outputs->root, temporary, expected, wanted, name)) ||
+                  GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot put it in place"));
+    unlinkat(outputs->root, temporary, 0);
+    return added;
 }

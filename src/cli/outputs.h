@@ -16,6 +16,12 @@ bool gb_outputs_open(const char *directory, gb_outputs **outputs, gb_error *err)
 bool gb_outputs_fetch(const gb_outputs *outputs, gb_client *client, const char *run_id,
                       const json_t *result, gb_error *err);
 
+/* Fetches `target`, whose sha256 and size_bytes `expected` gives, as a new file. `wanted` is one
+ * component, and gets a number if it is taken. A file that has those very bytes is not made twice.
+ * `name` is for free(). */
+bool gb_outputs_add(const gb_outputs *outputs, gb_client *client, const char *target,
+                    const json_t *expected, const char *wanted, char **name, gb_error *err);
+
 void gb_outputs_free(gb_outputs *outputs);
 GB_DEFINE_AUTO(gb_outputs)
 

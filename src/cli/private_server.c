@@ -177,8 +177,7 @@ bool gb_private_server_stop(gb_private_server *server, gb_error *err)
     return clean;
 }
 
-/* A socket that is there but out of our reach counts, so that the client explains why. */
-static bool default_server_exists(void)
+bool gb_default_server_exists(void)
 {
     const char *name;
     GB_AUTO_CLOSE int directory = gb_open_parent(&GB_DEFAULT_LISTEN[strlen("unix:")], &name);
@@ -196,7 +195,7 @@ bool gb_reach_server(const char *config_file, const gb_strings *allowed, int imp
         return GB_FAIL(err, GB_BAD_REQUEST,
                        "--config is for a private server, but GLOVEBOX_URL names another: drop "
                        "one of them");
-    if (!config_file && (gb_client_has_url() || default_server_exists()))
+    if (!config_file && (gb_client_has_url() || gb_default_server_exists()))
         return allowed->count == 0
                    ? gb_client_open_default(client, err)
                    : GB_FAIL(

@@ -8,6 +8,10 @@
 
 typedef struct gb_private_server gb_private_server;
 
+/* Whether a server has the default socket. One that is there but out of our reach counts, so that
+ * the client explains why. */
+bool gb_default_server_exists(void);
+
 /* Gives a client of the server at GLOVEBOX_URL, or else of the one on the default socket. With
  * neither, or with a `config_file`, it starts a private server and sets `server`. `impatience` is
  * as in gb_launcher. Call it on the main thread. `allowed` holds the values of --allow, which only

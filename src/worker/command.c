@@ -222,8 +222,9 @@ static json_t *describe(gb_run_call *call, const gb_result *result, bool base64)
     size_t budget = call->worker->config->worker.output_bytes;
     size_t out_share = gb_excerpt_share(budget, errors->length);
     size_t errors_share = gb_excerpt_share(budget, out->length);
-    gb_overflow out_kept = gb_keep_overflow(call, "stdout", out, out_share);
-    gb_overflow errors_kept = gb_keep_overflow(call, "stderr", errors, errors_share);
+    gb_overflow out_kept = gb_keep_overflow(call->worker, &call->run, "stdout", out, out_share);
+    gb_overflow errors_kept =
+        gb_keep_overflow(call->worker, &call->run, "stderr", errors, errors_share);
     // clang-format off
     return json_pack(
         "{s:o, s:o, s:o, s:b, s:b, s:{s:o, s:o}, s:b, s:s?, s:I, s:o, s:b, s:b, s:o, s:{s:I, s:I}}",

@@ -13,14 +13,14 @@ const gb_field gb_overflow_fields[] = {
     {0},
 };
 
-gb_overflow gb_keep_overflow(gb_run_call *call, const char *name, const gb_output *output,
-                             size_t share)
+gb_overflow gb_keep_overflow(gb_worker *worker, const gb_run *run, const char *name,
+                             const gb_output *output, size_t share)
 {
     gb_overflow kept = {json_null(), ""};
     if (output->length <= share)
         return kept;
-    GB_AUTO(gb_artifact_writer) *writer = gb_artifacts_writer(
-        call->worker->artifacts, call->run.tenant_id, call->run.id, GB_ORIGIN_TOOL_OUTPUT);
+    GB_AUTO(gb_artifact_writer) *writer =
+        gb_artifacts_writer(worker->artifacts, run->tenant_id, run->id, GB_ORIGIN_TOOL_OUTPUT);
     GB_AUTO_FREE char *filename = gb_format("%s.txt", name);
     gb_artifact_span span = {output->data, output->length};
     gb_artifact_source source = gb_artifact_span_source(&span);
@@ -29,10 +29,10 @@ gb_overflow gb_keep_overflow(gb_run_call *call, const char *name, const gb_outpu
     if (gb_artifact_writer_create(writer, &source, filename, "text/plain",
                                   GB_TRUST_EXTERNAL_UNTRUSTED, &ref, &err)) {
         kept.ref = gb_artifact_ref_json(&ref);
-        snprintf(kept.note, sizeof kept.note, "all is in artifact %s", ref.artifact_id);
+        snprintf(kept.note, sizeof kept.note, GB_OVERFLOW_NOTE, ref.artifact_id);
     } else {
-        GB_LOG(GB_WARNING, "artifact.output_lost", GB_TEXT("tenant", call->run.tenant_id),
-               GB_TEXT("run", call->run.id), GB_TEXT("message", err.message));
+        GB_LOG(GB_WARNING, "artifact.output_lost", GB_TEXT("tenant", run->tenant_id),
+               GB_TEXT("run", run->id), GB_TEXT("message", err.message));
         snprintf(kept.note, sizeof kept.note, "not kept: %s", gb_status_name(err.status));
     }
     return kept;

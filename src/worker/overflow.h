@@ -2,7 +2,9 @@
 #ifndef GB_WORKER_OVERFLOW_H
 #define GB_WORKER_OVERFLOW_H
 
-#include "worker/calls.h"
+#include "worker/runs.h"
+
+#define GB_OVERFLOW_NOTE "all is in artifact %s"
 
 typedef struct gb_overflow {
     json_t *ref;    /* the caller's; JSON's null if nothing was kept */
@@ -13,7 +15,7 @@ extern const gb_field gb_overflow_fields[];
 
 /* Keeps the stream `name` if it is longer than `share`. The command has run, so a failure is only
  * logged and noted. */
-gb_overflow gb_keep_overflow(gb_run_call *call, const char *name, const gb_output *output,
-                             size_t share);
+gb_overflow gb_keep_overflow(gb_worker *worker, const gb_run *run, const char *name,
+                             const gb_output *output, size_t share);
 
 #endif

@@ -1,6 +1,7 @@
 #include "worker/runs.h"
 
 #include "base/clock.h"
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
@@ -100,6 +101,16 @@ json_t *gb_run_describe_row(const gb_rows *rows, size_t row)
         gb_json_time(active ? run.lease_expires_at_ms : 0), "deadline_at",
         gb_json_time(run.deadline_at_ms), "has_sandbox",
         active && *run.sandbox.environment_id && run.sandbox.expires_at_ms > gb_wall_ms());
+}
+
+bool gb_run_choose_image(const gb_worker *worker, const char *name, gb_run *run, gb_error *err)
+{
+    GB_SET_STRING(run->image, name ? name : worker->config->sandbox.image);
+    if (worker->images >= 0)
+        return gb_image_resolve(worker->images, run->image, run->image_digest, err);
+    /* The fake boots nothing, but a spec must still carry a digest. */
+    gb_sha256(run->image, strlen(run->image), stpcpy(run->image_digest, "sha256:"));
+    return true;
 }
 
 typedef struct creation {

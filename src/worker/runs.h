@@ -46,6 +46,9 @@ typedef struct gb_run {
 
 extern const gb_field gb_run_fields[];
 
+/* Sets the image of a run that is about to be created. A NULL `name` is the configured one. */
+bool gb_run_choose_image(const gb_worker *worker, const char *name, gb_run *run, gb_error *err);
+
 /* Stores a new run with its first lease. `run` brings the tenant, image, limits, deadline and
  * settings, and gets the rest. `labels` may be NULL. */
 bool gb_run_create(gb_worker *worker, gb_run *run, json_t *labels, gb_error *err);

@@ -40,11 +40,15 @@ static size_t count_values(const char *text, size_t size)
     return count;
 }
 
+bool gb_check_value_count(const char *text, size_t size, gb_error *err)
+{
+    return size <= VALUES_MAX || count_values(text, size) <= VALUES_MAX ||
+           GB_FAIL(err, GB_TOO_LARGE, "the JSON holds more than %d values", VALUES_MAX);
+}
+
 bool gb_parse_request(const char *text, size_t size, json_t **object, gb_error *err)
 {
-    if (size > VALUES_MAX && count_values(text, size) > VALUES_MAX)
-        return GB_FAIL(err, GB_TOO_LARGE, "the JSON holds more than %d values", VALUES_MAX);
-    return gb_json_parse(text, size, object, err);
+    return gb_check_value_count(text, size, err) && gb_json_parse(text, size, object, err);
 }
 
 static bool refuse(const validation *v, const gb_field *field, const char *name, const char *fault)

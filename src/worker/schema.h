@@ -32,7 +32,8 @@ typedef struct gb_field {
     bool (*check)(const gb_config *config, const json_t *value, gb_error *err);
 } gb_field;
 
-/* gb_json_parse for what a caller sent. GB_TOO_LARGE if it holds too many values. */
+/* GB_TOO_LARGE if JSON that a caller sent holds too many values. The second then parses it. */
+bool gb_check_value_count(const char *text, size_t size, gb_error *err);
 bool gb_parse_request(const char *text, size_t size, json_t **object, gb_error *err);
 
 /* Checks the fields in the table's order, and fails with `status` unless a field's own check gives

@@ -16,6 +16,7 @@
 #include "worker/calls.h"
 #include "worker/egress/boundary.h"
 #include "worker/leases.h"
+#include "worker/mcp/pending.h"
 #include "worker/metrics.h"
 
 #include <fcntl.h>
@@ -82,6 +83,7 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
     made->images = -1;
     made->metrics = gb_metrics_new();
     made->calls = gb_calls_new();
+    made->mcp_pending = gb_mcp_pending_new();
     GB_AUTO_FREE char *url = NULL;
     if (!gb_passthrough_load(config->sandbox.environment_passthrough_file, &made->environment,
                              err) ||
@@ -106,6 +108,7 @@ void gb_worker_free(gb_worker *worker)
     gb_strings_release(&worker->environment);
     gb_metrics_free(worker->metrics);
     gb_calls_free(worker->calls);
+    free(worker->mcp_pending);
     gb_boundary_free(worker->boundary);
     free(worker);
 }

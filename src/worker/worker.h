@@ -6,6 +6,7 @@
  *   tools/       one tool per file; nothing there knows of HTTP
  *   egress/      the two yeses, the record of decisions, and the outbound guard
  *   bridge/      scripts that call tools
+ *   mcp/         the Model Context Protocol, over the same tools
  *   sweeps/      one periodic job per file
  *   collectors/  metrics that are read when they are scraped
  *
@@ -31,6 +32,7 @@ typedef struct gb_worker {
     gb_strings environment; /* tier 1 */
     struct gb_metrics *metrics;
     struct gb_calls *calls;
+    struct gb_mcp_pending *mcp_pending;
     struct gb_boundary *boundary;
     _Atomic uint64_t large_body_bytes; /* held by all requests together */
     atomic_bool draining;              /* grants no new lease */

@@ -12,6 +12,7 @@
 
 static const gb_key keys[] = {
     {"listen", GB_KEY_STRINGS, GB_FIELD(worker.listen), .initial = GB_DEFAULT_LISTEN},
+    {"socket_owner", GB_KEY_TEXT, GB_FIELD(worker.socket_owner)},
     {"tls.certificate_file", GB_KEY_PATH, GB_FIELD(worker.certificate_file)},
     {"tls.key_file", GB_KEY_PATH, GB_FIELD(worker.key_file)},
     {"http.max_connections", NUMBER(max_connections, 4, 16384), .initial = "1024"},
@@ -21,6 +22,7 @@ static const gb_key keys[] = {
     {"tenants.max_sandboxes", NUMBER(tenant_sandboxes, 1, 65536)},
     {"tenants.max_calls", NUMBER(tenant_calls, 1, 16384), .initial = "256"},
     {"runs.lease_seconds", NUMBER(lease_seconds, 1, 86400), .initial = "900"},
+    {"runs.mcp_lease_seconds", NUMBER(mcp_lease_seconds, 1, 86400), .initial = "120"},
     {"runs.deadline_floor_seconds", NUMBER(deadline_floor_seconds, 1, 3600), .initial = "5"},
     {"runs.suspended_days", NUMBER(suspended_days, 1, 3650), .initial = "7"},
     {"tools.command_bytes", SIZE(command_bytes, GB_KIB, GB_MIB), .initial = "64KiB"},

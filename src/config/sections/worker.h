@@ -9,6 +9,7 @@
 
 typedef struct gb_worker_config {
     gb_strings listen;
+    char *socket_owner;     /* the one user of each unix socket; NULL leaves them to a group */
     char *certificate_file; /* with key_file, turns on TLS for every TCP listener */
     char *key_file;
     uint64_t max_connections;
@@ -18,6 +19,7 @@ typedef struct gb_worker_config {
     uint64_t tenant_sandboxes; /* 0 for no cap but the executor's */
     uint64_t tenant_calls;
     uint64_t lease_seconds;
+    uint64_t mcp_lease_seconds;
     uint64_t deadline_floor_seconds;
     uint64_t suspended_days;
     uint64_t command_bytes;

@@ -16,6 +16,14 @@ static bool names_loopback(const char *host)
     return gb_listen_address_parse(with_port, &address) && address.local && !address.path;
 }
 
+static bool has_foreign_origin(const gb_http_request *request)
+{
+    const char *origin = gb_http_header(request, "Origin");
+    const char *host = gb_http_header(request, "Host");
+    const char *authority = origin ? strstr(origin, "://") : NULL;
+    return origin && !(authority && host && strcasecmp(authority + strlen("://"), host) == 0);
+}
+
 /* A page can send requests to loopback, or rebind its own name there. Its browser then says where
  * the request comes from, or shows the foreign name. This server has no page of its own. */
 static bool check_not_a_page(const gb_exchange *exchange, gb_error *err)
@@ -27,7 +35,8 @@ static bool check_not_a_page(const gb_exchange *exchange, gb_error *err)
         return GB_FAIL(err, GB_FORBIDDEN,
                        "in auth_mode dev, Host must be localhost or a loopback address: use one, "
                        "or set auth_mode: token");
-    if (gb_http_header(request, "Origin") || (site && strcmp(site, "none") != 0))
+    bool own_origin = request->route->own_origin_only && exchange->peer->tcp;
+    if ((gb_http_header(request, "Origin") && !own_origin) || (site && strcmp(site, "none") != 0))
         return GB_FAIL(err, GB_FORBIDDEN,
                        "auth_mode dev refuses requests from web pages: send no Origin, or set "
                        "auth_mode: token");
@@ -56,6 +65,8 @@ static bool check_token(gb_http_request *request, gb_error *err)
 bool gb_exchange_authenticate(gb_exchange *exchange, bool open, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
+    if (request->route->own_origin_only && has_foreign_origin(request))
+        return GB_FAIL(err, GB_FORBIDDEN, "this route refuses web pages: send no Origin");
     if (request->worker->config->service.auth_mode == GB_AUTH_TOKEN)
         return open || check_token(request, err);
     if (!check_not_a_page(exchange, err))

@@ -43,6 +43,10 @@ bool gb_exchange_parse(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
     gb_buffer *text = &exchange->text;
+    if (request->route->parses_body) {
+        request->text = text;
+        return gb_check_value_count(text->data, text->length, err);
+    }
     if (text->length == 0)
         request->body = json_object();
     else if (!gb_parse_request(text->data, text->length, &request->body, err))

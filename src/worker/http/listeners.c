@@ -8,12 +8,13 @@
 #include <fcntl.h>
 #include <grp.h>
 #include <libgen.h>
+#include <pwd.h>
 #include <string.h>
 
 #define SOCKET_GROUP "glovebox"
 #define PEM_BYTES_MAX (1024 * 1024)
 
-static int listen_unix(const char *path)
+static int listen_unix(const char *path, const struct passwd *owner)
 {
     GB_AUTO_FREE char *parent = gb_copy_string(path);
     if (!gb_make_directories(dirname(parent), 0755))
@@ -22,6 +23,8 @@ static int listen_unix(const char *path)
     GB_AUTO_CLOSE int directory = gb_open_parent(path, &name);
     if (directory < 0)
         return -1;
+    if (owner)
+        return gb_unix_listen(directory, name, owner->pw_uid, 0, 0600);
     const struct group *group = getgrnam(SOCKET_GROUP);
     return gb_unix_listen(directory, name, 0, group ? group->gr_gid : 0, 0660);
 }
@@ -49,12 +52,20 @@ static bool read_pem(const char *key, const char *file, gb_buffer *pem, gb_error
            GB_FAIL(err, GB_CONFIGURATION, "%s %s is not in PEM form", key, file);
 }
 
-static bool open_listener(const char *name, bool tls, gb_listener *listener, gb_error *err)
+static bool open_listener(const gb_worker_config *config, const char *name, gb_listener *listener,
+                          gb_error *err)
 {
+    bool tls = config->key_file != NULL;
+    const struct passwd *owner = config->socket_owner ? getpwnam(config->socket_owner) : NULL;
+    if (config->socket_owner && !owner)
+        return GB_FAIL(err, GB_CONFIGURATION,
+                       "socket_owner is \"%.80s\", and there is no such user",
+                       config->socket_owner);
     gb_listen_address address;
     gb_listen_address_parse(name, &address);
-    *listener = (gb_listener){name, address.path ? listen_unix(address.path) : listen_tcp(&address),
-                              .tcp = !address.path, .tls = tls && !address.path};
+    *listener =
+        (gb_listener){name, address.path ? listen_unix(address.path, owner) : listen_tcp(&address),
+                      .tcp = !address.path, .tls = tls && !address.path};
     if (listener->fd < 0 || !gb_set_nonblocking(listener->fd))
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot listen on %s", name);
     if (!address.local && !tls)
@@ -73,8 +84,7 @@ bool gb_listeners_open(const gb_config *config, gb_listeners **listeners, gb_err
         !read_pem("tls.key_file", worker->key_file, &made->key, err))
         return false;
     for (size_t i = 0; i < worker->listen.count; i++)
-        if (!open_listener(worker->listen.items[i], worker->key_file != NULL,
-                           &made->items[made->count++], err))
+        if (!open_listener(worker, worker->listen.items[i], &made->items[made->count++], err))
             return false;
     *listeners = GB_TAKE(made);
     return true;

@@ -20,6 +20,8 @@ typedef struct gb_route {
     const gb_field *query;
     const gb_field *body;
     bool any_body;          /* a JSON object that the handler validates */
+    bool parses_body;       /* the handler gets the body's text, and answers for what it holds */
+    bool own_origin_only;   /* in every auth_mode, takes no Origin but the server's own */
     unsigned status;        /* of success, if not 200 */
     const gb_field *reply;  /* NULL for any object */
     const char *reply_type; /* if not JSON */
@@ -40,6 +42,7 @@ struct gb_http_request {
     char *parameters[GB_ROUTE_PARAMETERS_MAX]; /* from the path, in order, decoded */
     json_t *query;
     json_t *body;
+    gb_buffer *text;     /* of the body, for a route that parses it */
     uint64_t body_bytes; /* as declared, or 0 */
     json_t *details;     /* more fields for the error, if there is one */
     int64_t patience_ms; /* how long the client may stall a streamed body; a handler may raise it */

@@ -1,6 +1,5 @@
 /* Making runs, and looking at them. */
 #include "base/clock.h"
-#include "base/digest.h"
 #include "base/error.h"
 #include "config/grants.h"
 #include "ports/values.h"
@@ -59,16 +58,6 @@ static const gb_field create_fields[] = {
     {0},
 };
 
-static bool choose_image(const gb_worker *worker, const char *name, gb_run *run, gb_error *err)
-{
-    GB_SET_STRING(run->image, name ? name : worker->config->sandbox.image);
-    if (worker->images >= 0)
-        return gb_image_resolve(worker->images, run->image, run->image_digest, err);
-    /* The fake boots nothing, but a spec must still carry a digest. */
-    gb_sha256(run->image, strlen(run->image), stpcpy(run->image_digest, "sha256:"));
-    return true;
-}
-
 static bool choose_limits(const gb_config *config, const json_t *asked, gb_limits *limits,
                           gb_error *err)
 {
@@ -99,7 +88,7 @@ static bool create(gb_http_request *request, gb_error *err)
     return gb_consent_read_classes(&request->principal, json_object_get(body, "approve"), &approved,
                                    err) &&
            choose_limits(worker->config, json_object_get(body, "limits"), &run.limits, err) &&
-           choose_image(worker, gb_member_text(body, "image"), &run, err) &&
+           gb_run_choose_image(worker, gb_member_text(body, "image"), &run, err) &&
            gb_run_create(worker, &run, json_object_get(body, "labels"), err) &&
            gb_consent_approve_run(worker, &request->principal, &run, approved, err) &&
            gb_run_describe(worker->db, NULL, run.id, &created, err) &&

@@ -1,0 +1,19 @@
+/* The run of one `glovebox mcp`, for the calls that name none. It starts with the first of them,
+ * and heartbeats keep it for as long as the process lives. Safe with threads. */
+#ifndef GB_CLI_MCP_OWN_RUN_H
+#define GB_CLI_MCP_OWN_RUN_H
+
+#include "cli/client.h"
+
+typedef struct gb_own_run gb_own_run;
+
+/* `image` may be NULL, and must outlive the run. */
+bool gb_own_run_open(const gb_client *server, const char *image, gb_own_run **run, gb_error *err);
+
+/* Gives the run's id. A run that somebody else has ended is replaced. */
+bool gb_own_run_id(gb_own_run *run, gb_client *client, char id[GB_ID_SIZE], gb_error *err);
+
+/* Finishes the run, if it was started, and frees it. True for NULL. */
+bool gb_own_run_close(gb_own_run *run, gb_error *err);
+
+#endif

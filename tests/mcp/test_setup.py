@@ -1,0 +1,193 @@
+"""`glovebox setup`, on a host of the test's own: a mount namespace that takes every change."""
+
+import json
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from harness.build import GLOVEBOX
+from harness.host import altered
+from harness.mcp import Official, blocks, structure
+from harness.server import SANITIZER_REPORT, program_of
+from harness.waiting import wait_for
+
+IMAGES = "/var/lib/glovebox/images"
+CONFIG = "/etc/glovebox/glovebox.yaml"
+PID_FILE = "/run/glovebox/serve.pid"
+UNIT = "/etc/systemd/system/glovebox.service"
+MOUNTS = f"""
+cd "$scratch"
+mkdir layers state state/images
+mount -t tmpfs none layers
+for target in /etc /usr/local; do
+    mkdir -p layers$target/upper layers$target/work
+    mount -t overlay none $target -o \
+        lowerdir=$target,upperdir=$PWD/layers$target/upper,workdir=$PWD/layers$target/work
+done
+if [ -L /etc/resolv.conf ]; then cp --remove-destination "$(realpath /etc/resolv.conf)" \
+    /etc/resolv.conf; fi
+mount --bind -o ro {IMAGES} state/images
+mount --rbind state /var/lib/glovebox
+mount -t tmpfs -o mode=755 none /run
+mount -t tmpfs none /var/log
+rm -rf /etc/glovebox /usr/local/lib/glovebox /usr/local/bin/glovebox {UNIT}
+"""
+# Stands in for systemd, and runs the unit's own command.
+SYSTEMCTL = f"""#!/bin/sh
+shift
+echo "$*" >>/run/systemctl.log
+case $1 in
+is-active) [ -e {PID_FILE} ] ;;
+restart) $(sed -n 's/^ExecStart=//p' {UNIT}) >>/var/log/glovebox.log 2>&1 & echo $! >{PID_FILE} ;;
+esac
+"""
+SPREADSHEET = """
+import openpyxl
+book = openpyxl.Workbook()
+for row in [("month", "sales"), ("May", 3), ("June", 5)]:
+    book.active.append(row)
+book.save("sales.xlsx")
+"""
+CHART = """
+import pandas
+table = pandas.read_excel("sales.xlsx")
+table.plot.bar(x="month").figure.savefig("chart.png")
+print(table.sales.sum())
+"""
+
+
+def as_user(uid):
+    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
+
+
+class Host:
+    def __init__(self, scratch):
+        self.scratch, self.program = scratch, GLOVEBOX
+        self.holder = subprocess.Popen([*altered(MOUNTS), "sh", "-c", "echo; cat"],
+                                       env={**os.environ, "scratch": scratch},
+                                       stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        assert self.holder.stdout.readline(), "cannot make the namespace"
+        self.enter = ["nsenter", f"--mount=/proc/{self.holder.pid}/ns/mnt", "env",
+                      "--unset=GLOVEBOX_URL", "--unset=SUDO_USER"]
+
+    def path(self, inside):
+        return Path(f"/proc/{self.holder.pid}/root{inside}")
+
+    def run(self, *command):
+        done = subprocess.run([*self.enter, *command], capture_output=True, text=True,
+                              stdin=subprocess.DEVNULL, timeout=600)
+        assert not SANITIZER_REPORT.search(done.stderr), done.stderr
+        return done
+
+    def setup(self, *arguments, status=0):
+        done = self.run(self.program, "setup", "--user", "nobody", *arguments)
+        assert done.returncode == status, done.stderr
+        return done
+
+    def pid(self):
+        return int(self.path(PID_FILE).read_text())
+
+    def stop(self):
+        if self.path(PID_FILE).exists():
+            pid = self.pid()
+            self.run("sh", "-c", f"kill $(cat {PID_FILE}); rm {PID_FILE}")
+            wait_for(lambda: not program_of(pid), "the server to stop", 60)
+            assert not SANITIZER_REPORT.search(self.path("/var/log/glovebox.log").read_text())
+
+
+@pytest.fixture
+def host():
+    with tempfile.TemporaryDirectory(prefix="glovebox-test-") as scratch:
+        os.chmod(scratch, 0o755)
+        made = Host(Path(scratch))
+        with made.holder:
+            yield made
+            made.stop()
+
+
+def test_a_user_turns_a_spreadsheet_into_a_chart(host):
+    host.program = shutil.copytree(GLOVEBOX.parent, host.scratch / "checkout") / "glovebox"
+    done = host.setup("--allow", "api.example.com:443")
+    assert "will not survive a reboot" in done.stderr and f"kill $(cat {PID_FILE})" in done.stderr
+    shutil.rmtree(host.program.parent)
+    home = host.scratch / "home"
+    made = host.run("/usr/local/bin/glovebox", "run", "--out", home / "in", "python", "-c",
+                    SPREADSHEET)
+    assert made.returncode == 0, made.stderr
+    subprocess.run(["chown", "-R", "nobody", home], check=True)
+    entry = json.loads(done.stdout)["mcpServers"]["glovebox"]
+    entry["args"] += ["--in", "~/in", "--out", "~/out"]
+    with Official(1, [*host.enter, *as_user(65534), "env", f"HOME={home}"], stdio=entry) as client:
+        assert "pandas" in json.dumps(client.ask("listTools"))
+        (found,) = client.ok("folder_list_files")["entries"]
+        client.ok("folder_copy_in", path=found["path"])
+        assert client.ok("sandbox_run_command", command=["python", "-c", CHART])["stdout"] == "8\n"
+        exported = client.call("artifact_export", path="chart.png")
+        assert structure(exported)["saved_as"] == "chart.png" and blocks(exported, "image")
+        assert client.sh("echo $https_proxy", network=True)["stdout"].startswith("http://")
+    chart = home / "out/chart.png"
+    assert chart.read_bytes().startswith(b"\x89PNG") and chart.stat().st_uid == 65534
+    assert "Permission denied" in host.run(*as_user(65533), entry["command"], "ps").stderr
+
+
+def test_it_restarts_the_server_only_for_a_change(host):
+    host.setup()
+    first = host.pid()
+    assert "no host" in host.setup().stderr and host.pid() == first
+    changed = host.setup("--image", "base", "--allow", "*.example.com:443")
+    assert "image base" in changed.stderr and "*.example.com:443" in changed.stderr
+    assert host.pid() != first and not program_of(first)
+
+
+def test_the_operators_own_things_are_left_alone(host):
+    host.setup()
+    edited = host.path(CONFIG).read_text() + "audit: {retention_days: 7}\n"
+    host.path(CONFIG).write_text(edited)
+    refused = host.setup("--allow", "api.example.com:443", status=1)
+    assert "is your own" in refused.stderr and "api.example.com" in refused.stderr
+    assert "Keeping your own" in host.setup().stderr and host.path(CONFIG).read_text() == edited
+    host.path(PID_FILE).rename(host.path(PID_FILE + ".aside"))
+    try:
+        assert "did not start listens" in host.setup(status=1).stderr
+    finally:
+        host.path(PID_FILE + ".aside").rename(host.path(PID_FILE))
+
+
+def test_where_systemd_runs_it_installs_a_unit(host):
+    host.path("/run/systemd/system").mkdir(parents=True)
+    host.path("/usr/local/sbin").mkdir(exist_ok=True)
+    host.path("/usr/local/sbin/systemctl").write_text(SYSTEMCTL)
+    host.path("/usr/local/sbin/systemctl").chmod(0o755)
+    assert "systemctl disable --now glovebox" in host.setup().stderr
+    host.setup()
+    calls = [line for line in host.path("/run/systemctl.log").read_text().splitlines()
+             if not line.startswith("is-active")]
+    enabled = ["daemon-reload", "enable glovebox.service"]
+    assert calls == [*enabled, "restart glovebox.service", *enabled]
+    assert host.run(*as_user(65534), "/usr/local/bin/glovebox", "ps").returncode == 0
+
+
+def test_mistakes_change_nothing(host):
+    for arguments, complaint in ((["--user", "no such"], "no user"), ([], "--user NAME"),
+                                 (["--user", "nobody", "--allow", "example.com"], "--allow"),
+                                 (["--user", "nobody", "--image", 'a"b'], "name")):
+        done = host.run(host.program, "setup", *arguments)
+        assert done.returncode == 1 and complaint in done.stderr
+    assert not host.path("/etc/glovebox").exists() and not host.path("/run/glovebox").exists()
+
+
+def test_a_server_that_does_not_start_is_reported(host):
+    host.path("/var/lib/glovebox").chmod(0o777)
+    assert "/var/log/glovebox.log says why" in host.setup(status=1).stderr
+    host.path(PID_FILE).unlink()
+
+
+@pytest.mark.long
+def test_it_builds_a_missing_image(host):
+    assert host.run("umount", IMAGES).returncode == 0
+    assert "Building the image base" in host.setup().stderr
+    assert host.run(*as_user(65534), "/usr/local/bin/glovebox", "run", "true").returncode == 0
