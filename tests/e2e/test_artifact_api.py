@@ -146,6 +146,15 @@ def test_bad_uploads_are_refused_and_leave_nothing(server):
              "the upload to be dropped")
 
 
+def test_a_stream_refused_at_the_tenants_cap_leaves_no_object():
+    with serving(settings={**FAKE, "artifacts": {"tenant_bytes": "1MiB"}}) as server:
+        kept = upload(server.api, iter([bytes(MIB)])).ok()
+        for _ in range(3):
+            upload(server.api, iter([bytes(MIB)])).error(507, "quota_exceeded")
+        wait_for(lambda: server.objects() == [kept["artifact_id"]], "the streams to be dropped", 30)
+        assert server.metric("glovebox_artifact_bytes{") == MIB
+
+
 def test_put_get_list_and_rm(server, cli, tmp_path):
     data = os.urandom(MIB)
     (tmp_path / "a b+\033.bin").write_bytes(data)

@@ -137,21 +137,25 @@ static bool renew_row(gb_db *tx, void *context, gb_error *err)
                             size - intake->reserved, err);
 }
 
-bool gb_intake_write(gb_intake *intake, const void *data, size_t size, gb_error *err)
+static bool renew(gb_intake *intake, gb_error *err)
 {
-    if (!gb_artifact_upload_write(intake->upload, data, size, err))
-        return false;
-    intake->received += size;
     int64_t now = gb_wall_ms();
-    if (intake->received < intake->reserved + CHARGE_STEP &&
-        now < intake->renewed_at_ms + RENEWAL_MS)
-        return true;
     if (!gb_ledger_transact(intake->artifacts, intake->artifact.tenant_id, GB_DB_ORDINARY,
                             renew_row, intake, err))
         return false;
     intake->reserved = GB_MAX(intake->received, intake->reserved);
     intake->renewed_at_ms = now;
     return true;
+}
+
+bool gb_intake_write(gb_intake *intake, const void *data, size_t size, gb_error *err)
+{
+    if (!gb_artifact_upload_write(intake->upload, data, size, err))
+        return false;
+    intake->received += size;
+    bool is_due = intake->received >= intake->reserved + CHARGE_STEP ||
+                  gb_wall_ms() >= intake->renewed_at_ms + RENEWAL_MS;
+    return !is_due || renew(intake, err);
 }
 
 static gb_value expiry(const gb_artifact_policy *policy, const gb_artifact *artifact, int64_t now)
@@ -183,9 +187,12 @@ static bool show_row(gb_db *tx, void *context, gb_error *err)
                NULL, err);
 }
 
+/* The arrears are charged first: a whole object stays until the sweep, and so refused streams could
+ * otherwise fill the store. */
 bool gb_intake_commit(gb_intake *intake, gb_artifact_ref *ref, gb_error *err)
 {
-    if (!gb_artifact_upload_commit(intake->upload, &intake->artifact.ref, err) ||
+    if ((intake->received > intake->reserved && !renew(intake, err)) ||
+        !gb_artifact_upload_commit(intake->upload, &intake->artifact.ref, err) ||
         !gb_ledger_transact(intake->artifacts, intake->artifact.tenant_id, GB_DB_SYNCED, show_row,
                             intake, err))
         return false;
