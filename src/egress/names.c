@@ -42,7 +42,8 @@ static bool is_ipv6(const char *host)
 
 gb_host_kind gb_host_read(const char *text, size_t length, char host[GB_HOST_SIZE])
 {
-    if (length > 1 && text[length - 1] == '.')
+    /* Not one of two dots, or reading the result again would make a name of it. */
+    if (length > 1 && text[length - 1] == '.' && text[length - 2] != '.')
         length--;
     size_t kept = GB_MIN(length, GB_HOST_SIZE - 1);
     for (size_t i = 0; i < kept; i++) {

@@ -115,6 +115,7 @@ def test_bad_arguments_send_nothing(network, run, arguments):
     ("https://unlisted.example.net/", "not_allowlisted"),
     ("https://packages.example.org/", "not_allowlisted"),
     (f"{API}:{sealed.UNLISTED_PORT}/", "port_not_allowlisted"),
+    ("http://api.example.com../", "invalid_host"),
     ("http://167772167/", "ip_literal"),
     (f"http://[{sealed.PRIVATE_V6}]/", "ip_literal"),
     ("http://private.example.com/", "private_address"),
@@ -152,6 +153,15 @@ def test_redirects_are_followed_as_a_browser_would(network, run):
     assert "mine" not in str(network.site.requests[-1]) and "a/b" in str(network.site.requests[-1])
     assert "10 times" in fetch(run, f"{API}/redirect").error(502, "fetch_failed")
     assert "redirected" in fetch(run, via("file:///etc/hosts")).error(502, "fetch_failed")
+
+
+def test_a_fragment_never_changes_what_is_fetched(network, run):
+    for url in (f"{API}/hello#two words", via("/hello#two words")):
+        result = fetch(run, url).ok()
+        assert (result["url"], result["body"]) == (f"{API}/hello", "hello\n")
+    network.site.requests.clear()
+    assert "10 times" in fetch(run, via("#top")).error(502, "fetch_failed")
+    assert len({request["path"] for request in network.site.requests}) == 1
 
 
 def test_large_and_binary_bodies_become_artifacts(network, run):

@@ -35,8 +35,10 @@ bool gb_url_read(const gb_url *base, const char *text, gb_url *url, gb_error *er
         return GB_FAIL(err, GB_TOOL_VALIDATION, "the URL is over %d bytes", GB_URL_BYTES_MAX);
     GB_CLEANUP(free_handle) CURLU *handle = curl_url();
     CURLUcode code = base ? curl_url_set(handle, CURLUPART_URL, base->text, 0) : CURLUE_OK;
-    if (code == CURLUE_OK)
-        code = curl_url_set(handle, CURLUPART_URL, text, CURLU_ALLOW_SPACE | CURLU_URLENCODE);
+    /* A fragment is never sent, and libcurl trips over one that stands alone or holds a space. */
+    GB_AUTO_FREE char *sent = gb_copy_bytes(text, strcspn(text, "#"));
+    if (code == CURLUE_OK && (*sent || !base))
+        code = curl_url_set(handle, CURLUPART_URL, sent, CURLU_ALLOW_SPACE | CURLU_URLENCODE);
     if (code != CURLUE_OK)
         return refuse(curl_url_strerror(code), err);
     GB_AUTO_FREE char *scheme = part_of(handle, CURLUPART_SCHEME);
