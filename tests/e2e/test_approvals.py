@@ -177,6 +177,18 @@ def test_a_call_that_could_not_start_keeps_its_approval(start):
     call(run, COMMAND, approval_id=approval).ok()
 
 
+def test_an_approval_waits_for_the_directory_that_its_suspension_discarded(agent, approver):
+    run = agent.start_run()
+    in_app = (COMMAND[0], {**COMMAND[1], "working_directory": "app"})
+    run.put("app/file", b"").ok()
+    approval = ask(run, in_app)
+    decide(approver, approval).ok()
+    call(run, in_app, approval_id=approval).error(400, "tool_validation")
+    run.put("app/file", b"").ok()
+    call(run, in_app, approval_id=approval).ok()
+    call(run, in_app, approval_id=approval).error(403, "policy_denied")
+
+
 def test_old_approvals_and_decisions_are_deleted(start):
     def listed():
         return [len(server.api.request("GET", f"/v1/{route}").ok()[name])

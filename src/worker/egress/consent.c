@@ -157,11 +157,13 @@ bool gb_consent_spend(gb_run_call *call, gb_consent *consent, gb_error *err)
                    "to ask again");
 }
 
-void gb_consent_refund(gb_run_call *call, gb_consent *consent)
+void gb_consent_refund(gb_run_call *call, gb_consent *consent, gb_status failure)
 {
+    bool never_started = failure == GB_EXECUTION_UNAVAILABLE || failure == GB_WORKSPACE_LOST ||
+                         failure == GB_TOOL_VALIDATION || failure == GB_WORKSPACE_ESCAPE;
     bool moved;
     gb_error ignored; /* the caller then has to ask again */
-    if (consent->spent)
+    if (consent->spent && never_started)
         gb_approval_move(call->worker->db, consent->approval_id, GB_APPROVAL_USED,
                          GB_APPROVAL_APPROVED, &moved, &ignored);
 }

@@ -32,8 +32,8 @@ bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *con
 /* For just before the call acts: uses the approval up, if it still covers the lists. */
 bool gb_consent_spend(gb_run_call *call, gb_consent *consent, gb_error *err);
 
-/* Gives the approval back, for a call that turned out not to have started. */
-void gb_consent_refund(gb_run_call *call, gb_consent *consent);
+/* Gives the approval back, if a command's `failure` shows that it never started. */
+void gb_consent_refund(gb_run_call *call, gb_consent *consent, gb_status failure);
 void gb_consent_release(gb_consent *consent);
 
 /* Suspends the run of a call that has ended with GB_APPROVAL_REQUIRED, and adds that to `err`. It

@@ -83,8 +83,8 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     bool done = gb_command_read_input(call, arguments, &decoded, &request, err) &&
                 gb_consent_seek(call, arguments, &consent, err) &&
                 gb_run_call_command(call, &request, result, err);
-    if (!done && err->status == GB_EXECUTION_UNAVAILABLE)
-        gb_consent_refund(call, &consent);
+    if (!done)
+        gb_consent_refund(call, &consent, err->status);
     return done;
 }
 
