@@ -16,6 +16,7 @@ from harness.build import GLOVEBOX, ROOT
 from harness.sealed import allowlist
 from harness.sealed_hosts import SLOW_REPLY
 from harness.server import Server
+from harness.tenants import edit_database
 from harness.waiting import wait_for
 
 pytest_plugins = ["harness.sealed_fixture"]
@@ -219,6 +220,20 @@ def test_a_reload_is_for_later_sandboxes_and_the_log_outlasts_a_restart(network,
     assert [line.decode().split()[2:] for line in lines[1:]] == [
         [earlier.id, "api.example.com", "80", sealed.API, "allowed", "allowlisted"],
         [earlier.id, "files.example.com", "80", "-", "refused", "not_allowlisted"]]
+
+
+def test_a_call_whose_decision_cannot_be_stored_goes_no_further(network, start_server):
+    server = start_server(SETTINGS, prefix=network.prefix)
+    server.stop()
+    edit_database(server, "ALTER TABLE egress_decisions RENAME TO elsewhere")
+    run = server.start().api.start_run()
+    network.site.requests.clear()
+    assert run.tool("http.fetch", url="https://api.example.com/hello").status == 500
+    assert network.site.requests == []
+    result = run.sh("curl -s http://api.example.com/hello; sleep 600", network=True,
+                    timeout_seconds=60)
+    assert result["killed_by"] == "CANCELLED" and server.events("egress.not_stored")
+    assert [event["host"] for event in server.events("egress.decision")] == ["api.example.com"] * 2
 
 
 def test_run_allows_hosts_for_the_person_at_the_terminal(network, server, tmp_path):
