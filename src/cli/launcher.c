@@ -3,11 +3,13 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/unix.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
 #define START_MS 300000 /* an executor may have much to clear up after its predecessor */
@@ -30,7 +32,7 @@ static void executor_environment(gb_strings *environment)
     }
 }
 
-static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, int lifeline,
+static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, int lifeline, int reloads,
                          gb_error *err)
 {
     GB_AUTO_STRINGS argv = {0};
@@ -45,10 +47,14 @@ static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, int lif
     }
     gb_strings_add(&argv, "--ready-fd");
     gb_strings_add(&argv, "3");
+    if (reloads >= 0) {
+        gb_strings_add(&argv, "--reload-fd");
+        gb_strings_add(&argv, "5");
+    }
 
     GB_AUTO_STRINGS bare = {0};
     executor_environment(&bare);
-    const int fds[] = {-1, launcher->log, launcher->log, ready, lifeline};
+    const int fds[] = {-1, launcher->log, launcher->log, ready, lifeline, reloads};
     const gb_spawn spawn = {
         .argv = gb_strings_vector(&argv),
         .environment =
@@ -61,24 +67,30 @@ static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, int lif
     return gb_child_start(&spawn, &launcher->children[role], err);
 }
 
-static void drop_lifeline(gb_launcher *launcher)
+static void drop_worker_ends(gb_launcher *launcher)
 {
     if (launcher->lifeline > 0)
         close(launcher->lifeline);
-    launcher->lifeline = 0;
+    if (launcher->reloads > 0)
+        close(launcher->reloads);
+    launcher->lifeline = launcher->reloads = 0;
 }
 
 /* The kernel forgets the parent-death signal of a process that gives up root. So the worker also
  * holds one end of a pipe, which is set to raise SIGTERM when our end closes. */
 static bool spawn_worker(gb_launcher *launcher, int ready, gb_error *err)
 {
-    drop_lifeline(launcher);
+    drop_worker_ends(launcher);
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start the worker");
     GB_AUTO_CLOSE int theirs = ends[0];
     launcher->lifeline = ends[1];
-    if (!spawn_daemon(launcher, GB_ROLE_WORKER, ready, theirs, err))
+    if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start the worker");
+    GB_AUTO_CLOSE int reloads = ends[0];
+    launcher->reloads = ends[1];
+    if (!spawn_daemon(launcher, GB_ROLE_WORKER, ready, theirs, reloads, err))
         return false;
     gb_child *worker = &launcher->children[GB_ROLE_WORKER];
     if (fcntl(theirs, F_SETSIG, SIGTERM) == 0 && fcntl(theirs, F_SETOWN, worker->pid) == 0 &&
@@ -111,7 +123,7 @@ bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", gb_role_program(role));
     GB_AUTO_CLOSE int ready = ends[0];
     bool spawned = role == GB_ROLE_WORKER ? spawn_worker(launcher, ends[1], err)
-                                          : spawn_daemon(launcher, role, ends[1], -1, err);
+                                          : spawn_daemon(launcher, role, ends[1], -1, -1, err);
     gb_close(&ends[1]);
     gb_child *child = &launcher->children[role];
     if (!spawned || await_ready(ready, child, launcher->impatience))
@@ -137,6 +149,18 @@ bool gb_launcher_start(gb_launcher *launcher, const gb_config *config, gb_error 
     return false;
 }
 
+/* The worker has given up root, so the file is opened for it. Each daemon reports its own failure.
+ */
+void gb_launcher_reload(gb_launcher *launcher)
+{
+    const char *path = launcher->config_file ? launcher->config_file : GB_DEFAULT_CONFIG;
+    GB_AUTO_CLOSE int file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file >= 0 && launcher->reloads > 0)
+        gb_send_message(launcher->reloads, "\n", 1, file, MSG_NOSIGNAL);
+    for (gb_role role = 0; role < GB_ROLES; role++)
+        gb_child_signal(&launcher->children[role], SIGHUP);
+}
+
 static bool await_exit(gb_child *child, const char *program, int64_t deadline, gb_error *err)
 {
     int status = 0;
@@ -159,6 +183,6 @@ bool gb_launcher_stop(gb_launcher *launcher, gb_error *err)
     for (gb_role role = 0; role < GB_ROLES; role++)
         if (!await_exit(&launcher->children[role], gb_role_program(role), deadline, err))
             clean = false;
-    drop_lifeline(launcher);
+    drop_worker_ends(launcher);
     return clean;
 }

@@ -19,7 +19,7 @@ typedef struct gb_launcher {
     int log;                      /* the daemons' stdout and stderr */
     int impatience;               /* once readable, a daemon has little time left to start */
     gb_child children[GB_ROLES];
-    int lifeline; /* the worker's; 0 for none */
+    int lifeline, reloads; /* our ends of the worker's; 0 for none */
 } gb_launcher;
 
 const char *gb_role_program(gb_role role);
@@ -29,6 +29,9 @@ bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err);
 
 /* Starts the daemons that `config` needs, or leaves none running. */
 bool gb_launcher_start(gb_launcher *launcher, const gb_config *config, gb_error *err);
+
+/* Has the daemons read the configuration again. */
+void gb_launcher_reload(gb_launcher *launcher);
 
 /* Stops those that run, and fails unless each of them exits with 0. None is left either way. */
 bool gb_launcher_stop(gb_launcher *launcher, gb_error *err);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/unix.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -16,13 +17,13 @@
 
 #define STATE_MODE 0711
 
-static bool adopt_ready(gb_daemon *daemon, const char *text, gb_error *err)
+static bool adopt(const char *option, const char *text, int *adopted, gb_error *err)
 {
     char *end;
     long fd = strtol(text, &end, 10);
     if (*end || fd <= STDERR_FILENO || fd > INT_MAX || fcntl((int)fd, F_SETFD, FD_CLOEXEC) != 0)
-        return GB_FAIL(err, GB_CONFIGURATION, "--ready-fd takes an open descriptor above 2");
-    daemon->ready = (int)fd;
+        return GB_FAIL(err, GB_CONFIGURATION, "%s takes an open descriptor above 2", option);
+    *adopted = (int)fd;
     return true;
 }
 
@@ -31,15 +32,17 @@ static bool read_arguments(int argc, char **argv, gb_daemon *daemon, const char 
 {
     for (int i = 1; i < argc; i += 2) {
         const char *option = i + 1 < argc ? argv[i] : "";
+        bool is_ready = strcmp(option, "--ready-fd") == 0;
         if (strcmp(option, "--config") == 0)
             *file = argv[i + 1];
         else if (strcmp(option, "--set") == 0)
             gb_strings_add(&daemon->overrides, argv[i + 1]);
-        else if (strcmp(option, "--ready-fd") != 0)
+        else if (!is_ready && strcmp(option, "--reload-fd") != 0)
             return GB_FAIL(err, GB_CONFIGURATION,
-                           "usage: %s [--config FILE] [--set KEY=VALUE]... [--ready-fd N]",
+                           "usage: %s [--config FILE] [--set KEY=VALUE]... [--ready-fd N] "
+                           "[--reload-fd N]",
                            argv[0]);
-        else if (!adopt_ready(daemon, argv[i + 1], err))
+        else if (!adopt(option, argv[i + 1], is_ready ? &daemon->ready : &daemon->reloads, err))
             return false;
     }
     return true;
@@ -70,7 +73,7 @@ static bool raise_file_limit(gb_error *err)
 bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err)
 {
     const char *file = NULL;
-    *daemon = (gb_daemon){.ready = -1, .signals = -1, .lock = -1};
+    *daemon = (gb_daemon){.ready = -1, .reloads = -1, .signals = -1, .lock = -1};
     if (read_arguments(argc, argv, daemon, &file, err) && take_signals(daemon, err) &&
         raise_file_limit(err) &&
         gb_config_load(file, gb_strings_vector(&daemon->overrides), &daemon->config, err))
@@ -143,11 +146,20 @@ int gb_daemon_next_signal(const gb_daemon *daemon)
     return read ? (int)info.ssi_signo : SIGTERM;
 }
 
+int gb_daemon_take_config_file(const gb_daemon *daemon)
+{
+    int newest = -1, file;
+    for (char word; gb_receive_message(daemon->reloads, &word, 1, &file) > 0; newest = file)
+        gb_close(&newest);
+    return newest;
+}
+
 void gb_daemon_release(gb_daemon *daemon)
 {
     gb_config_free(GB_TAKE(daemon->config));
     gb_strings_release(&daemon->overrides);
     gb_close(&daemon->ready);
+    gb_close(&daemon->reloads);
     gb_close(&daemon->signals);
     gb_close(&daemon->lock);
 }

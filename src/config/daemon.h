@@ -1,6 +1,6 @@
 /* What the two daemons share at start-up. Both are started as root, as
  *
- *   PROGRAM [--config FILE] [--set KEY=VALUE]... [--ready-fd N]
+ *   PROGRAM [--config FILE] [--set KEY=VALUE]... [--ready-fd N] [--reload-fd N]
  *
  * and stop cleanly on SIGTERM or SIGINT. state_dir is root's, with mode 0711, and holds
  *
@@ -21,6 +21,7 @@ typedef struct gb_daemon {
     gb_config *config;
     gb_strings overrides;
     int ready;   /* or -1 */
+    int reloads; /* a non-blocking socket that brings the file before each SIGHUP; or -1 */
     int signals; /* a signalfd for SIGTERM, SIGINT and SIGHUP, which are blocked */
     int lock;
 } gb_daemon;
@@ -39,6 +40,9 @@ void gb_daemon_ready(gb_daemon *daemon);
 
 /* Waits for the next of the three signals, and returns it. */
 int gb_daemon_next_signal(const gb_daemon *daemon);
+
+/* The configuration file as it was last opened for this daemon, or -1 if none has come since. */
+int gb_daemon_take_config_file(const gb_daemon *daemon);
 
 void gb_daemon_release(gb_daemon *daemon);
 

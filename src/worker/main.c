@@ -32,7 +32,8 @@ static bool serve(gb_daemon *daemon, gb_worker *worker, const gb_listeners *list
     GB_LOG(GB_INFO, "worker.started", GB_TEXT("version", GB_VERSION), GB_NUMBER("uid", getuid()));
     gb_daemon_ready(daemon);
     while (gb_daemon_next_signal(daemon) == SIGHUP)
-        gb_boundary_reload(worker->boundary, gb_strings_vector(&daemon->overrides));
+        gb_boundary_reload(worker->boundary, gb_daemon_take_config_file(daemon),
+                           gb_strings_vector(&daemon->overrides));
     stop_calls(worker, server);
     return true;
 }

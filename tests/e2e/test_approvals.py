@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
@@ -217,9 +218,9 @@ def test_an_approval_expires(start):
 
 
 def test_a_reload_cannot_widen_an_approval_and_a_bad_file_changes_nothing(start):
-    def reload(event):
+    def reload(event, pid=None):
         earlier = len(server.events(event))
-        server.process.send_signal(signal.SIGHUP)
+        os.kill(pid or server.process.pid, signal.SIGHUP)
         return wait_for(lambda: server.events(event)[earlier:], event)[0]["message"]
     server = start()
     run = server.api.start_run()
@@ -232,9 +233,9 @@ def test_a_reload_cannot_widen_an_approval_and_a_bad_file_changes_nothing(start)
     server.config.write_text("egress: {mode: allow}")
     assert f"{server.config}:1:" in reload("config.not_reloaded")
     server.config.unlink()
-    server.config.write_text(json.dumps(server.settings))
-    assert "replaced" in reload("config.not_reloaded")
+    assert "removed" in reload("config.not_reloaded")
+    server.config.write_text(json.dumps({**server.settings, "egress": EGRESS}))
+    assert "glovebox serve" in reload("config.not_reloaded", server.pid("glovebox-worker"))
     ask(run, COMMAND, [{"host": "*.example.com", "port": 443}])
-    server.directory.chmod(0o755)
-    server.config.chmod(0o644)
     reload("config.reloaded")
+    ask(run)

@@ -208,6 +208,7 @@ def test_a_reload_is_for_later_sandboxes_and_the_log_outlasts_a_restart(network,
     server = start_server(SETTINGS, prefix=network.prefix)
     earlier = server.api.start_run()
     earlier.sh("true")
+    server.config.unlink()  # As editors do. The new file is in a directory that only root can read.
     server.configure({**SETTINGS, "egress": {"mode": "allowlist",
                                              "destinations": allowlist("files.example.com")}})
     server.process.send_signal(signal.SIGHUP)

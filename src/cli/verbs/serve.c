@@ -80,12 +80,10 @@ static bool supervise(gb_launcher *launcher, int stop, int hangup, gb_error *err
     restart plans[GB_ROLES] = {0};
     do {
         await_event(launcher, plans, stop, hangup);
-        bool reload = gb_signals_next(hangup) != 0;
-        for (gb_role role = 0; role < GB_ROLES; role++) {
+        for (gb_role role = 0; role < GB_ROLES; role++)
             tend(launcher, role, &plans[role]);
-            if (reload)
-                gb_child_signal(&launcher->children[role], SIGHUP);
-        }
+        if (gb_signals_next(hangup))
+            gb_launcher_reload(launcher);
     } while (!gb_signals_next(stop));
 
     if (!gb_launcher_stop(launcher, err))

@@ -27,12 +27,15 @@ static char *name_of(int fd)
     return gb_copy_bytes(name, (size_t)GB_MAX(length, 0));
 }
 
-static void hold_file(gb_boundary *boundary, const char *path)
+static void hold_file(gb_boundary *boundary, const char *path, int file)
 {
+    GB_AUTO_FREE char *earlier = boundary->path;
     GB_AUTO_FREE char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
     boundary->path = here ? gb_format("%s/%s", here, path) : gb_copy_string(path);
-    boundary->file = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-    boundary->file_name = name_of(boundary->file);
+    gb_close(&boundary->file);
+    free(boundary->file_name);
+    boundary->file = file;
+    boundary->file_name = name_of(file);
 }
 
 bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error *err)
@@ -43,7 +46,7 @@ bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error 
                           .lock = PTHREAD_MUTEX_INITIALIZER,
                           .file = -1};
     if (config->file)
-        hold_file(made, config->file);
+        hold_file(made, config->file, open(config->file, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
     if (!gb_vault_open(&config->egress.credentials, &made->vault, err))
         return false;
     *boundary = GB_TAKE(made);
@@ -63,8 +66,8 @@ void gb_boundary_free(gb_boundary *boundary)
     free(boundary);
 }
 
-/* The worker is no longer root. A file that only root can open is read through the descriptor from
- * the start, which shows an edit in place but not a new file of the same name. */
+/* The worker is no longer root. A file that only root can open is read through the descriptor that
+ * is held, which shows an edit in place but not a new file of the same name. */
 static bool load(const gb_boundary *boundary, const char *const *overrides, gb_config **config,
                  gb_error *err)
 {
@@ -72,10 +75,11 @@ static bool load(const gb_boundary *boundary, const char *const *overrides, gb_c
         return gb_config_load(boundary->path, overrides, config, err);
     GB_AUTO_FREE char *name = name_of(boundary->file);
     if (strcmp(name, boundary->file_name) != 0)
-        return GB_FAIL(err, GB_CONFIGURATION,
-                       "%s was replaced by a file that worker_user cannot read: make it readable, "
-                       "or restart the server",
-                       boundary->path);
+        return GB_FAIL(
+            err, GB_CONFIGURATION,
+            "%s was removed, or replaced by a file that worker_user cannot read: once it "
+            "is there, send SIGHUP to glovebox serve",
+            boundary->path);
     GB_AUTO_CLOSE int copy = memfd_create("configuration", MFD_CLOEXEC);
     if (copy < 0 || sendfile(copy, boundary->file, &(off_t){0}, COPY_BYTES_MAX) < 0)
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read %s", boundary->path);
@@ -88,8 +92,10 @@ static bool load(const gb_boundary *boundary, const char *const *overrides, gb_c
                    about_copy.message + strlen(link));
 }
 
-void gb_boundary_reload(gb_boundary *boundary, const char *const *overrides)
+void gb_boundary_reload(gb_boundary *boundary, int file, const char *const *overrides)
 {
+    if (file >= 0)
+        hold_file(boundary, boundary->path ? boundary->path : GB_DEFAULT_CONFIG, file);
     gb_config *config = NULL;
     gb_error err;
     if (!load(boundary, overrides, &config, &err)) {

@@ -32,8 +32,9 @@ bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error 
 void gb_boundary_free(gb_boundary *boundary);
 
 /* Reads the keys under `egress` and `policy` again, and logs how that went. A failure changes
- * nothing. One thread calls this. */
-void gb_boundary_reload(gb_boundary *boundary, const char *const *overrides);
+ * nothing. It takes `file`, the configuration as root has just opened it, or -1. One thread calls
+ * this. */
+void gb_boundary_reload(gb_boundary *boundary, int file, const char *const *overrides);
 
 #define GB_AUTO_SETTINGS GB_CLEANUP(gb_boundary_settings_release) gb_egress_config
 
