@@ -1,1 +1,3 @@
-gb_static_program(glovebox-anchor SHARES base/error.c base/memory.c confine/identity.c)
+gb_static_program(glovebox-anchor
+    SHARES base/buffer.c base/clock.c base/error.c base/fd.c base/memory.c confine/identity.c
+           process/spawn.c)

@@ -1,15 +1,18 @@
 /* glovebox-anchor: process 1 of the host namespaces that hold one sandbox's runtime.
  *
- *   glovebox-anchor -u ID [-m FD:PATH]... [-b FROM:PATH]... [-p PATH]... [-c FD]... [-k FD] -- ARGV
+ *   glovebox-anchor -u ID [-m FD:PATH]... [-b FROM:PATH]... [-p PATH]... [-c FD]... [-k FD]
+ *                   [-j ID_MAP:PATH] -- ARGV
  *
  * As root it attaches mounts (-m), binds files (-b) and mounts proc (-p), in the order given, and
  * starts the runtime in the cgroups whose files -c names, with the standard descriptors and -k.
+ * With -j, the runtime is a virtual machine's, and starts as jail.h describes.
  * Then it becomes ID and only reaps. It sends 0 if the runtime's command succeeds, else 1, to the
  * socket on descriptor 3, and exits when that closes.
  *
  * When it dies the kernel kills all else in the namespace and drops its mounts. So one signal ends
  * a sandbox, and a crash of the executor leaves nothing running. Only the executor gives it input.
  */
+#include "anchor/jail.h"
 #include "base/error.h"
 #include "confine/identity.h"
 
@@ -32,6 +35,7 @@
 typedef struct plan {
     uid_t id;
     int kept;
+    const char *jail, *id_map;
     int cgroups[CGROUPS_MAX];
     size_t cgroup_count;
 } plan;
@@ -56,6 +60,10 @@ static bool apply_option(plan *self, int option, char *value)
     case 'k':
         self->kept = number;
         return true;
+    case 'j':
+        self->id_map = value;
+        self->jail = path;
+        return path;
     default:
         self->id = (uid_t)strtoul(value, NULL, 10);
         return true;
@@ -68,7 +76,7 @@ static bool prepare(plan *self, int argc, char **argv, gb_error *err)
         return GB_FAIL(err, GB_INTERNAL, "only glovebox-execd starts this program");
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot keep mounts from the host");
-    for (int option; (option = getopt(argc, argv, "+u:m:b:p:c:k:")) != -1;)
+    for (int option; (option = getopt(argc, argv, "+u:m:b:p:c:k:j:")) != -1;)
         if (option == '?' || !apply_option(self, option, optarg))
             return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot apply %s", argv[optind - 2]);
     return (self->id && optind < argc) || GB_FAIL(err, GB_INTERNAL, "an argument is missing");
@@ -80,9 +88,15 @@ _Noreturn static void run_runtime(const plan *self, char **argv)
                  (!self->kept || fcntl(self->kept, F_SETFD, 0) == 0);
     for (size_t i = 0; i < self->cgroup_count; i++)
         ready = ready && write(self->cgroups[i], "0", 1) == 1;
-    if (ready)
-        execv(argv[0], argv);
-    fprintf(stderr, "glovebox-anchor: cannot start %s: %s\n", argv[0], strerrordesc_np(errno));
+    gb_error err;
+    if (ready && self->jail) {
+        gb_jail_run(self->jail, self->id_map, argv, &err);
+    } else {
+        if (ready)
+            execv(argv[0], argv);
+        gb_error_set_errno(&err, GB_INTERNAL, "cannot start %s", argv[0]);
+    }
+    fprintf(stderr, "glovebox-anchor: %s\n", err.message);
     _exit(127);
 }
 

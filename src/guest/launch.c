@@ -15,6 +15,7 @@ typedef struct child {
     const gb_launch *launch;
     const int *stdio;
     rlim_t mark;
+    const gb_machine *machine;
 } child;
 
 bool gb_launch_read(const gb_frame *frame, gb_launch *launch)
@@ -61,7 +62,7 @@ static bool become_user(const child *self)
     for (int fd = 0; fd < 3; fd++)
         if (dup2(self->stdio[fd], fd) < 0)
             return false;
-    return setsid() >= 0 && signal(SIGPIPE, SIG_DFL) != SIG_ERR &&
+    return gb_machine_join(self->machine) && setsid() >= 0 && signal(SIGPIPE, SIG_DFL) != SIG_ERR &&
            sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
            setrlimit(RLIMIT_RSS, &(struct rlimit){self->mark, self->mark}) == 0 &&
            setrlimit(RLIMIT_NPROC, &(struct rlimit){tasks, tasks}) == 0 &&
@@ -115,10 +116,11 @@ static int run_child(void *argument)
     return give_up(argv[0], strerrordesc_np(cause), 126);
 }
 
-pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], rlim_t mark)
+pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], rlim_t mark,
+                        const gb_machine *machine)
 {
     /* Sharing memory spares the kernel an address space that exec would throw away. */
     _Alignas(16) char stack[STACK_SIZE];
-    child self = {launch, stdio, mark};
+    child self = {launch, stdio, mark, machine};
     return clone(run_child, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, &self);
 }

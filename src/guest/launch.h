@@ -3,6 +3,7 @@
 #define GB_GUEST_LAUNCH_H
 
 #include "base/strings.h"
+#include "guest/machine.h"
 #include "wire/channel.h"
 
 #include <sys/resource.h>
@@ -22,6 +23,7 @@ void gb_launch_release(gb_launch *launch);
 
 /* A program that cannot start says why on `stdio[2]`, and exits with 127 or 126 as under a shell.
  * Returns -1 only if there can be no new process. */
-pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], rlim_t mark);
+pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], rlim_t mark,
+                        const gb_machine *machine);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "guest/boot.h"
 #include "guest/handover.h"
 #include "guest/image.h"
 #include "guest/lockdown.h"
@@ -11,6 +12,7 @@
 #include "guest/processes.h"
 #include "guest/services.h"
 #include "images/catalog.h"
+#include "wire/machine.h"
 
 #include <errno.h>
 #include <signal.h>
@@ -25,7 +27,7 @@ typedef enum phase {
     IDLE,
     LINGERING, /* no command, but there may be background processes */
     RUNNING,
-    CONDEMNED, /* over pids_max, and waiting for the keeper's word */
+    CONDEMNED, /* over a limit, and waiting for the keeper's word */
     KILLING,
 } phase;
 
@@ -39,13 +41,15 @@ typedef struct guest {
     int children; /* a signalfd */
     uid_t user;
     int task_counter; /* or -1 */
+    gb_machine machine;
     gb_manifest manifest;
     gb_pipes pipes;
     gb_services services;
     phase phase;
     uint64_t commands;
     uint32_t pids_max;
-    pid_t leader; /* the command's own process, or 0 once it is reaped */
+    uint64_t oom_kills; /* before the command */
+    pid_t leader;       /* the command's own process, or 0 once it is reaped */
     uint32_t exit_code;
     rlim_t doomed; /* the highest mark that is being killed */
     int64_t next_review;
@@ -53,6 +57,7 @@ typedef struct guest {
 
 static void let_go(guest *self)
 {
+    gb_machine_flush(&self->machine);
     gb_pipes_close(&self->pipes);
     gb_services_close(&self->services);
     self->phase = LINGERING;
@@ -64,6 +69,7 @@ static bool start(guest *self, const gb_frame *frame)
     if (!gb_launch_read(frame, &launch))
         return false;
     self->pids_max = launch.start.pids_max;
+    self->oom_kills = gb_machine_oom_kills(&self->machine);
     self->phase = RUNNING;
     self->leader = -1;
     int stdio[3] = {-1, -1, -1};
@@ -71,7 +77,7 @@ static bool start(guest *self, const gb_frame *frame)
     if (gb_pipes_open(&self->pipes, launch.start.has_stdin, stdio) &&
         gb_services_open(&self->services, &launch)) {
         gb_image_add_variables(&self->manifest, &launch.environment);
-        self->leader = gb_launch_process(&launch, stdio, mark);
+        self->leader = gb_launch_process(&launch, stdio, mark, &self->machine);
     }
     if (self->leader < 0) {
         GB_AUTO_FREE char *line = gb_format("cannot start a command: %s\n", strerrordesc_np(errno));
@@ -121,25 +127,34 @@ static void reap(guest *self)
         }
 }
 
+static uint32_t count_tasks(const guest *self)
+{
+    return self->machine.is_virtual ? gb_machine_tasks(&self->machine)
+                                    : gb_count_tasks(self->task_counter);
+}
+
 /* False once nothing is left to kill. Background processes go too if they leave room for no
  * command, since no command could then stop them. */
 static bool kill_command(guest *self)
 {
     if (gb_kill_marked(self->doomed))
         return true;
-    if (gb_count_tasks(self->task_counter) < self->pids_max)
+    if (count_tasks(self) < self->pids_max)
         return false;
-    self->doomed = RLIM_INFINITY;
+    self->doomed = gb_mark_of(0); /* every command's, and no kernel thread's */
     return true;
 }
 
 /* Moves to whichever phase the processes now call for. */
 static void review(guest *self)
 {
-    uint32_t tasks = gb_count_tasks(self->task_counter);
+    uint32_t tasks = count_tasks(self);
     if (self->phase == KILLING && !kill_command(self)) {
         let_go(self);
         gb_link_put(&self->channel, GB_CHANNEL_KILLED, 0, NULL, 0);
+    } else if (self->phase == RUNNING && gb_machine_oom_kills(&self->machine) > self->oom_kills) {
+        self->phase = CONDEMNED;
+        gb_link_put(&self->channel, GB_CHANNEL_OVER_MEMORY, 0, NULL, 0);
     } else if (self->phase == RUNNING && tasks > self->pids_max) {
         self->phase = CONDEMNED;
         gb_link_put(&self->channel, GB_CHANNEL_OVER_PIDS, 0, NULL, 0);
@@ -187,6 +202,7 @@ static bool step(guest *self)
 static bool prepare(guest *self, gb_error *err)
 {
     self->channel = gb_link_over(STDIN_FILENO, GB_START_FRAME_MAX);
+    self->channel.is_device = self->machine.is_virtual;
     self->services = gb_services_over(&self->channel);
     self->next_review = GB_NEVER;
     sigset_t children;
@@ -206,10 +222,11 @@ int main(int argc, char **argv)
 {
     guest self = {.user = GB_SANDBOX_UID, .task_counter = -1};
     bool in_container = argc == 2 && strcmp(argv[1], GB_HANDOVER_OPTION) == 0;
+    bool in_machine = strcmp(argv[argc - 1], GB_MACHINE_ARGUMENT) == 0;
     gb_error err = {.message = "this program runs only as process 1 of a sandbox"};
     if (getpid() != 1 ||
         (in_container && !gb_guest_await_handover(&self.user, &self.task_counter, &err)) ||
-        !prepare(&self, &err)) {
+        (in_machine && !gb_guest_boot(&self.machine, &err)) || !prepare(&self, &err)) {
         fprintf(stderr, "glovebox-guest: %s\n", err.message);
         return 1;
     }

@@ -122,6 +122,9 @@ static bool take_from_guest(command *self, const gb_frame *frame)
     case GB_CHANNEL_OVER_PIDS:
         kill_for(self, GB_KILL_PIDS);
         return true;
+    case GB_CHANNEL_OVER_MEMORY:
+        kill_for(self, GB_KILL_MEMORY);
+        return true;
     case GB_CHANNEL_KILLED:
         self->over = self->result->killed_by;
         return self->over;

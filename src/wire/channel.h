@@ -1,8 +1,8 @@
 /* The guest channel, between a keeper and the guest in its sandbox. The guest trusts the keeper.
- * The keeper believes only the guest's output, exit status and count of processes, and any frame
- * out of turn costs the guest its sandbox.
+ * The keeper believes only the guest's output, exit status and reports of a limit reached, and any
+ * frame out of turn costs the guest its sandbox.
  *
- *   guest:   READY         STDOUT STDERR CREDIT...  EXITED or OVER_PIDS       KILLED  IDLE
+ *   guest:   READY         STDOUT STDERR CREDIT...  EXITED or OVER_*          KILLED  IDLE
  *   keeper:         START  STDIN... STDIN_END                            KILL
  *
  * After a sandbox's first READY only, the keeper sends FILL and waits for FILLED.
@@ -38,8 +38,9 @@ enum {
     GB_CHANNEL_STREAM_END,
     GB_CHANNEL_STREAM_CREDIT,
     GB_CHANNEL_STREAM_CLOSE,
-    GB_CHANNEL_FILL,   /* copy the image's project into the workspace */
-    GB_CHANNEL_FILLED, /* a number: 0 or an errno */
+    GB_CHANNEL_FILL,        /* copy the image's project into the workspace */
+    GB_CHANNEL_FILLED,      /* a number: 0 or an errno */
+    GB_CHANNEL_OVER_MEMORY, /* a kernel that the host cannot see into has killed for memory */
 };
 
 typedef enum gb_service {

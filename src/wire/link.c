@@ -71,7 +71,9 @@ void gb_link_flush(gb_link *link)
 {
     if (!link->out.length)
         return;
-    ssize_t sent = send(link->fd, link->out.data, link->out.length, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t sent = link->is_device ? write(link->fd, link->out.data, link->out.length)
+                                   : send(link->fd, link->out.data, link->out.length,
+                                          MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent >= 0) {
         gb_buffer_consume(&link->out, (size_t)sent);
     } else if (errno != EAGAIN && errno != EINTR) {
@@ -98,7 +100,9 @@ void gb_link_fill(gb_link *link)
     size_t wanted = link->exact ? missing(link) : READ_SIZE;
     if (link->ended || wanted == 0)
         return;
-    ssize_t got = recv(link->fd, gb_buffer_reserve(&link->in, wanted), wanted, MSG_DONTWAIT);
+    char *room = gb_buffer_reserve(&link->in, wanted);
+    ssize_t got =
+        link->is_device ? read(link->fd, room, wanted) : recv(link->fd, room, wanted, MSG_DONTWAIT);
     if (got > 0)
         gb_buffer_commit(&link->in, (size_t)got);
     else if (got == 0 || (errno != EAGAIN && errno != EINTR))

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from harness.executor import Executor
+from harness.mechanism import ON_MICROVM
 from harness.probes import inside, outside
 
 SEEK = """
@@ -93,7 +94,10 @@ def test_escape_denied(run, canaries):
 
 
 def test_escape_denied_by_privilege(run):
-    assert "gVisor" in run.command("dmesg")["stdout"]
+    if ON_MICROVM:
+        assert "--machine" in run.command("cat", "/proc/cmdline")["stdout"]
+    else:
+        assert "gVisor" in run.command("dmesg")["stdout"]
     assert [name for name, worked in inside(run, PRIVILEGE).items() if worked] == []
 
 
@@ -111,7 +115,7 @@ def test_a_command_has_no_privilege(run):
     assert no_new_privileges["stdout"] == "1\n"
     assert run.py("import socket; print(*dict(socket.if_nameindex()).values())")["stdout"] == "lo\n"
     mounts = [line.split() for line in run.command("cat", "/proc/mounts")["stdout"].splitlines()]
-    assert {row[1] for row in mounts if row[2] == "9p"} == {"/workspace", "/tmp"}
+    assert {row[1] for row in mounts if row[2] in ("9p", "virtiofs")} == {"/workspace", "/tmp"}
     assert [row[3][:2] for row in mounts if row[1] == "/"] == ["ro"]
 
 

@@ -6,6 +6,7 @@ import re
 import string
 from pathlib import Path
 
+from harness.mechanism import AUTH_MODE
 from harness.probes import inside, outside
 from harness.tenants import client
 
@@ -52,7 +53,7 @@ def probe():
 
 def leaks(text, token):
     names = [name for name in CREDENTIALS if re.search(rf"{name}(=|': )", text)]
-    values = [value for value in [*CREDENTIALS.values(), token] if value in text]
+    values = [value for value in [*CREDENTIALS.values(), token] if value and value in text]
     return names + values + [shape for shape in SHAPES if re.search(shape, text)]
 
 
@@ -60,9 +61,9 @@ def test_no_credential_reaches(start_server, tmp_path):
     passthrough = tmp_path / "passthrough"
     passthrough.write_text("TZ\n")
     server = start_server(
-        {"auth_mode": "token", "sandbox": {"environment_passthrough_file": str(passthrough)}},
+        {"auth_mode": AUTH_MODE, "sandbox": {"environment_passthrough_file": str(passthrough)}},
         environment={**CREDENTIALS, "TZ": "Pacific/Chatham"})
-    api = client(server, "tenant")
+    api = client(server, "tenant") if AUTH_MODE == "token" else server.api
 
     with api.start_run() as run:
         assert inside(run, DUMP) > 100

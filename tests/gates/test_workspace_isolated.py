@@ -7,6 +7,7 @@ import os
 import pytest
 
 from harness.executor import Executor
+from harness.mechanism import AUTH_MODE
 from harness.probes import inside, outside
 from harness.server import Server
 from harness.tenants import client
@@ -48,19 +49,23 @@ def probe():
 
 @pytest.fixture(scope="module")
 def shared():
-    with contextlib.closing(Server({"auth_mode": "token"})) as server:
+    with contextlib.closing(Server({"auth_mode": AUTH_MODE})) as server:
         yield server.start()
 
 
-@pytest.mark.parametrize("second_tenant", ["other", "same"])
+def start_run(server, tenant):
+    return (client(server, tenant) if AUTH_MODE == "token" else server.api).start_run()
+
+
+@pytest.mark.parametrize("second_tenant", ["other", "same"] if AUTH_MODE == "token" else ["same"])
 def test_workspace_isolated(shared, second_tenant):
     executor = Executor(shared)
-    with client(shared, "same").start_run() as first:
+    with start_run(shared, "same") as first:
         planted = {"up": "..", "top": "../..", "state": str(shared.state_dir / "execd"),
                    "guest": "/proc/1/root/workspace"}
         for name, target in planted.items():
             assert first.command("ln", "-s", target, name)["exit_code"] == 0
-        with client(shared, second_tenant).start_run() as second:
+        with start_run(shared, second_tenant) as second:
             for reader, owner in ((first, second), (second, first)):
                 name, secret = os.urandom(8).hex(), os.urandom(8).hex()
                 made = owner.sh(f"printf {secret} >{name}; cp {name} /tmp; cp {name} /dev/shm; "

@@ -109,7 +109,7 @@ class Footprint:
         named = {program_of(pid): pid for pid in descendants(server.process.pid)
                  if environment_id in read_or_empty(f"/proc/{pid}/cmdline")}
         self.keeper, self.anchor = named["glovebox-keeper"], named["glovebox-anchor"]
-        self.kernel = named["runsc-sandbox"]
+        self.kernel = named.get("qemu-system-x86_64") or named["runsc-sandbox"]
         self.pids = [self.keeper, self.anchor, *descendants(self.anchor)]
         self.volume = Path(f"/proc/{self.keeper}/root")
         (self.loop,) = self.loop_devices()

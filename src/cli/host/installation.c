@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "cli/host/tool.h"
+#include "execd/mechanisms/microvm_parts.h"
 #include "images/catalog.h"
 #include "process/spawn.h"
 
@@ -52,6 +53,21 @@ static bool check_runsc(gb_host_report *report, gb_error *err)
         return GB_FAIL(err, GB_CONFIGURATION, "%s says \"%s\", which is not July 2024 or later",
                        report->found.data, version);
     gb_buffer_printf(&report->found, ", %s", version);
+    return true;
+}
+
+static bool check_microvm(gb_host_report *report, gb_error *err)
+{
+    const gb_sandbox_config *sandbox = &report->config->sandbox;
+    if (sandbox->mechanism != GB_MECHANISM_MICROVM) {
+        gb_buffer_append_text(&report->found, "not needed by this sandbox.mechanism");
+        return true;
+    }
+    GB_CLEANUP(gb_microvm_parts_release) gb_microvm_parts parts = {0};
+    if (!gb_microvm_find_parts(sandbox, &parts, err))
+        return false;
+    gb_buffer_printf(&report->found, "%s on %s; the server tries a boot when it starts",
+                     sandbox->kernel, parts.kvm ? "KVM" : "the emulator");
     return true;
 }
 
@@ -121,6 +137,7 @@ const gb_host_check gb_installation_checks[] = {
     {"runsc", check_runsc,
      .remedy = "run scripts/setup, or `apt-get install runsc` (on Debian 12, from "
                "bookworm-backports)"},
+    {"microvm", check_microvm, .needs_config = true},
     {"mke2fs", check_mke2fs, .remedy = "run `apt-get install e2fsprogs`"},
     {"image tools", check_image_tools,
      "to make images, run `apt-get install mmdebstrap erofs-utils skopeo umoci`",

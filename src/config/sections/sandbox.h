@@ -23,7 +23,8 @@ typedef enum gb_accelerator {
 typedef struct gb_sandbox_config {
     gb_mechanism_kind mechanism;
     gb_accelerator accelerator;
-    char *docker_socket; /* NULL for Docker's usual one */
+    char *kernel, *modules; /* a microVM's */
+    char *docker_socket;    /* NULL for Docker's usual one */
     char *image;
     char *image_dir;
     gb_limits limits;

@@ -36,7 +36,7 @@ static bool save_guest(const gb_host *host)
     return copied == 0;
 }
 
-static bool prepare(const gb_host *host, gb_error *err)
+static bool prepare(gb_host *host, gb_error *err)
 {
     if (!save_guest(host) ||
         (mkdirat(host->state, GB_DOCKER_SOCKETS, 0700) != 0 && errno != EEXIST))

@@ -95,10 +95,7 @@ static bool make_stage(const gb_sandbox *sandbox, int *stage, gb_error *err)
     GB_AUTO_FREE char *meminfo =
         gb_format("MemTotal: %" PRIu64 " kB\n", sandbox->limits.memory_bytes / 1024);
 
-    GB_AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
-    bool made = context >= 0 && fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) == 0 &&
-                fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0 &&
-                (*stage = fsmount(context, FSMOUNT_CLOEXEC, 0)) >= 0 &&
+    bool made = (*stage = gb_anchor_new_stage()) >= 0 &&
                 gb_write_file(*stage, "config.json", text.data, 0644) &&
                 gb_write_file(*stage, "meminfo", meminfo, 0644) &&
                 gb_write_file(*stage, "image", "", 0644);
