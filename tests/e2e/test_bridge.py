@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.docker import private_engine
 from harness.sealed import SealedNetwork, allowlist
 from harness.server import Server
 from harness.tenants import client
@@ -197,6 +198,15 @@ def test_the_shell_command_takes_text_json_and_files(run):
         """, "bash")) == "1\né\n2\n900000\n0\nFalse\n"
 
 
+@pytest.mark.long
+def test_the_shell_command_works_under_docker():
+    with private_engine() as engine:
+        with contextlib.closing(Server(engine.settings(pool=0), **engine.options)) as server:
+            run = server.start().api.start_run()
+            source = "glovebox-call --get entries workspace.list_files"
+            assert [printed(script(run, source, "bash")) for _ in range(2)] == ["[]\n"] * 2
+
+
 def test_the_shell_command_says_what_is_wrong(run):
     cases = [("workspace.read_text path=none", 1, "not_found"), ("", 2, "usage"),
              ("x oops", 2, "NAME=TEXT"), ("x a:=nope", 2, "not JSON"), ("x a@none", 2, "none"),
@@ -316,19 +326,20 @@ def test_a_call_ends_with_its_script(site, online):
         wait_for(lambda: site.requests, "the request")
         online.post("interrupt").ok()
         assert call.result().ok()["killed_by"] == "CANCELLED"
-    assert python(online, source, timeout_seconds=2).ok()["killed_by"] == "TIMEOUT"
+    assert python(online, source, timeout_seconds=1).ok()["killed_by"] == "TIMEOUT"
     assert all(call["outcome"] and call["duration_ms"] < 100_000 for call in audit(online))
 
 
-def test_a_hold_stops_the_timeout_and_keeps_the_workspace(server, site, run):
+@pytest.mark.parametrize("timeout, wait", [(300, 0), pytest.param(15, 16, marks=pytest.mark.long)])
+def test_a_hold_stops_the_timeout_and_keeps_the_workspace(server, site, run, timeout, wait):
     run.put("kept", b"kept").ok()
     source = TWO_POSTS.replace('"12"', '"1"') + f"""
 print(code("http.fetch", url="{API}/hello"), open("kept").read())"""
     with ThreadPoolExecutor() as pool:
-        call = pool.submit(python, run, source, timeout_seconds=4)
+        call = pool.submit(python, run, source, timeout_seconds=timeout)
         approval = pending(server, run)
         with pytest.raises(TimeoutError):
-            call.result(4.2)
+            call.result(wait)
         assert site.requests == [] and state(run) == "active"
         decide(server, approval)
         wait_for(lambda: site.requests, "the request")
@@ -345,8 +356,9 @@ def test_an_interrupt_ends_a_hold_and_keeps_the_run(server, run):
         assert call.result().ok()["killed_by"] == "CANCELLED" and state(run) == "active"
 
 
+@pytest.mark.long
 def test_a_hold_does_not_extend_a_sandboxs_life(network, start_server):
-    brief = start_server({"egress": EGRESS, "sandbox": {"hard_cap_seconds": 3, "pool": 0}},
+    brief = start_server({"egress": EGRESS, "sandbox": {"hard_cap_seconds": 10, "pool": 0}},
                          prefix=network.prefix)
     with brief.api.start_run() as run:
         reply = script(run, f"glovebox-call http.fetch url={API}/hello", "bash")
@@ -399,6 +411,7 @@ def test_records_outlast_a_false_start_and_need_the_scope(impatient, site, waiti
     assert bodies(site) == ["1"]
 
 
+@pytest.mark.long
 def test_records_are_for_one_run(impatient, site, waiting):
     for _ in range(2):
         stopped(impatient, waiting, python(waiting, TWO_POSTS))

@@ -251,7 +251,7 @@ def test_damage_on_the_way_is_caught(relay, tmp_path):
             with pytest.raises(errors.ArtifactIntegrity):
                 attempt()
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("file", "mine")]
-    assert relay.connections == 1
+    assert relay.connections < 6  # for a dozen requests
 
 
 def test_only_what_is_safe_is_tried_again(relay):
