@@ -42,9 +42,12 @@ void gb_run_release_sandbox(gb_worker *worker, const gb_run *run)
               GB_VALUES(LEASE_OF(run)), NULL, &err);
 }
 
+/* Two equal times mark a place that is held, with no sandbox in it yet. */
 static bool hold_place(gb_db *db, const gb_run *run, int64_t until_ms, gb_error *err)
 {
-    return gb_db_run(db, "UPDATE runs SET sandbox_expires_at = $3 WHERE " THIS_LEASE,
+    return gb_db_run(db,
+                     "UPDATE runs SET sandbox_created_at = $3, sandbox_expires_at = $3 "
+                     "WHERE " THIS_LEASE,
                      GB_VALUES(LEASE_OF(run), GB_SQL_NUMBER(until_ms)), NULL, err);
 }
 
