@@ -173,12 +173,19 @@ bool gb_run_call_workspace(gb_run_call *call, gb_workspace **workspace, gb_error
 
 bool gb_run_call_report_fresh(gb_run_call *call)
 {
+    if (!call->run.loss_unreported)
+        return call->provisioned;
+    /* A caller that has hung up will not see this result, so the news is kept for the next. */
+    if (gb_cancel_fired(call->caller.cancel) && !call->cancelled_as)
+        return true;
+    GB_AUTO(gb_rows) *rows = NULL;
     gb_error err; /* at worst, the next command reports it again */
-    if (call->run.loss_unreported)
-        gb_db_run(
-            call->worker->db,
-            "UPDATE runs SET loss_unreported = 0 WHERE run_id = $1 AND environment_id = $2",
-            GB_VALUES(GB_SQL_TEXT(call->run.id), GB_SQL_TEXT(call->run.sandbox.environment_id)),
-            NULL, &err);
-    return call->provisioned || call->run.loss_unreported;
+    /* A command that ran while this one waited for its turn may have reported it. */
+    return !gb_db_run(
+               call->worker->db,
+               "UPDATE runs SET loss_unreported = 0 WHERE run_id = $1 AND environment_id = $2 "
+               "AND loss_unreported = 1 RETURNING run_id",
+               GB_VALUES(GB_SQL_TEXT(call->run.id), GB_SQL_TEXT(call->run.sandbox.environment_id)),
+               &rows, &err) ||
+           gb_rows_count(rows) > 0;
 }

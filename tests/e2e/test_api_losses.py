@@ -2,12 +2,44 @@
 
 import os
 import signal
+from concurrent.futures import ThreadPoolExecutor
 
+from harness.executor import Executor
 from harness.waiting import wait_for
 
 
 def has_sandbox(run):
     return run.api.request("GET", run.path).ok()["has_sandbox"]
+
+
+def outcomes(run):
+    calls = run.api.request("GET", f"/v1/audit?run={run.id}").ok()["calls"]
+    return [call["outcome"] for call in calls]
+
+
+def start_after_a_loss(server, run):
+    run.put("a", b"x").ok()
+    executor = Executor(server)
+    executor.ask("destroy", handle=executor.handle_of(run))
+    stream = run.stream("sh", "-c", "echo up; sleep 600")
+    assert next(stream) == ("stdout", b"up\n")
+    return stream
+
+
+def test_a_loss_is_not_reported_again_by_a_command_that_waited(server, run):
+    first = start_after_a_loss(server, run)
+    with ThreadPoolExecutor(1) as pool:
+        second = pool.submit(run.command, "true")
+        wait_for(lambda: outcomes(run).count(None) == 2, "the second command to wait")
+        run.post("interrupt").ok()
+        assert first.result()["workspace_fresh"]
+        assert not second.result()["workspace_fresh"]
+
+
+def test_a_loss_is_still_reported_after_a_caller_hung_up(server, run):
+    start_after_a_loss(server, run).close()
+    wait_for(lambda: None not in outcomes(run), "the command to be cancelled")
+    assert [run.command("true")["workspace_fresh"] for _ in range(2)] == [True, False]
 
 
 def test_a_lost_sandbox_gives_up_its_place_and_a_live_one_does_not(start_server):
