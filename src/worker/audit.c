@@ -1,11 +1,12 @@
 #include "worker/audit.h"
 
 #include "base/clock.h"
+#include "base/id.h"
 #include "base/log.h"
 #include "worker/failure.h"
 
 static const gb_metric outcomes = {"glovebox_calls_total", GB_COUNTER,
-                                   "Tool and file calls that were admitted.", "outcome"};
+                                   "Tool and file calls that have ended.", "outcome"};
 static const gb_metric durations = {"glovebox_call_seconds", GB_HISTOGRAM,
                                     "How long tool and file calls took.", "tool"};
 
@@ -49,4 +50,22 @@ void gb_audit_end(const gb_run_call *call, gb_status outcome)
            GB_TEXT("audit_failure", stored ? NULL : err.message));
     gb_metric_add(call->worker->metrics, &outcomes, code, 1);
     gb_metric_add(call->worker->metrics, &durations, call->tool, (double)duration_ms / 1000);
+}
+
+void gb_audit_refusal(gb_worker *worker, const gb_caller *caller, const char *tool,
+                      const json_t *arguments, gb_status outcome)
+{
+    gb_run_call call = {.worker = worker,
+                        .caller = *caller,
+                        .tool = tool,
+                        .started_ms = gb_now_ms(),
+                        .exit_code = -1};
+    gb_new_id(call.id);
+    gb_error err;
+    if (gb_run_find(worker->db, caller->principal->tenant_id, caller->run_id, &call.run, &err) &&
+        gb_audit_begin(&call, arguments, &err))
+        gb_audit_end(&call, outcome);
+    else if (err.status != GB_NOT_FOUND)
+        GB_LOG(GB_ERROR, "refusal.not_stored", GB_TEXT("tenant", caller->principal->tenant_id),
+               GB_TEXT("tool", tool), GB_TEXT("message", err.message));
 }

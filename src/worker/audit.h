@@ -10,4 +10,8 @@ bool gb_audit_begin(const gb_run_call *call, const json_t *arguments, gb_error *
 /* Also logs and counts the call. The call has acted, so a failure here is only logged. */
 void gb_audit_end(const gb_run_call *call, gb_status outcome);
 
+/* Records a call that was turned away, if it named a run of the caller's own tenant. */
+void gb_audit_refusal(gb_worker *worker, const gb_caller *caller, const char *tool,
+                      const json_t *arguments, gb_status outcome);
+
 #endif

@@ -99,10 +99,13 @@ bool gb_run_call_begin(gb_worker *worker, const gb_caller *caller, const char *t
     made->exit_code = made->stdin_fd = -1;
     gb_new_id(made->id);
     /* Listed before the run is read: a lease that ends meanwhile is seen, or cancels the call. */
-    if (!enter(made, err))
-        return false;
-    if (!admit(made, err) || !gb_audit_begin(made, audited, err)) {
-        leave(made);
+    bool entered = enter(made, err);
+    bool admitted = entered && admit(made, err);
+    if (!admitted || !gb_audit_begin(made, audited, err)) {
+        if (entered)
+            leave(made);
+        if (!admitted)
+            gb_audit_refusal(worker, caller, tool, audited, err->status);
         return false;
     }
     *call = GB_TAKE(made);

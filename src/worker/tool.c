@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "worker/audit.h"
 #include "worker/egress/consent.h"
 
 #include <glovebox/workspace.h>
@@ -49,12 +50,16 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
                   json_t **result, gb_error *err)
 {
     const gb_tool *tool = NULL;
-    if (!find_tool(name, &tool, err) || !gb_principal_require(caller->principal, tool->scope, err))
+    if (!find_tool(name, &tool, err))
         return false;
-    /* A refused call is recorded too, but not its arguments, since nothing has bounded them. */
+    /* An invalid call is recorded too, but not its arguments, since nothing has bounded them. */
     bool valid =
         gb_schema_validate(worker->config, tool->arguments, arguments, GB_TOOL_VALIDATION, err);
     json_auto_t *audited = audited_arguments(tool, valid ? arguments : NULL);
+    if (!gb_principal_require(caller->principal, tool->scope, err)) {
+        gb_audit_refusal(worker, caller, tool->name, audited, err->status);
+        return false;
+    }
     gb_run_call *call = NULL;
     if (!gb_run_call_begin(worker, caller, tool->name, audited, &call, err))
         return false;

@@ -155,7 +155,7 @@ def test_a_restart_lapses_the_leases_of_a_killed_worker(fake):
     upload.close()
     wait_for(lambda: len(fake.events("worker.started")) == 2, "a new worker")
     run.get("cut").error(409, "lease_lost")
-    (call,) = fake.api.request("GET", "/v1/audit").ok()["calls"]
+    call = fake.api.request("GET", "/v1/audit").ok()["calls"][-1]
     assert (call["arguments"], call["outcome"]) == ({"path": "cut"}, None)
     assert run.post("resume").ok()["lease_epoch"] == 2
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from harness.api import Api
+from harness.api import Api, Run
 from harness.openapi import DocumentedApi
 from harness.server import Server
 from harness.tenants import FAKE, client, free_port, token_command
@@ -69,6 +69,21 @@ def test_lists_show_only_the_tenants_own_but_all_to_an_operator(shared):
         for api in (first, operator):
             assert [item["run_id"] for item in api.request("GET", path).ok()[key]] == [run.id]
     assert operator.request("POST", f"{run.path}/cancel").ok()["state"] == "cancelled"
+
+
+def test_a_refused_call_is_audited_on_the_tenants_own_run(shared):
+    run = client(shared, "audited").start_run()
+    narrow = Run(client(shared, "audited", "artifact.read"), run.created)
+    stranger = Run(client(shared, "prying"), run.created)
+    run.post("suspend").ok()
+    for caller, status in ((narrow, 403), (stranger, 404), (run, 409)):
+        assert caller.tool("sandbox.run_command", command=["id"]).status == status
+        assert caller.get("a").status == status
+    calls = run.api.request("GET", f"/v1/audit?run={run.id}").ok()["calls"]
+    assert sorted((call["outcome"], call["tool"], call["argv"]) for call in calls) == [
+        (outcome, tool, argv) for outcome in ("forbidden", "run_not_active")
+        for tool, argv in (("files.get", None), ("sandbox.run_command", ["id"]))]
+    assert stranger.api.request("GET", "/v1/audit").ok()["calls"] == []
 
 
 def test_editing_needs_the_right_to_read(shared):

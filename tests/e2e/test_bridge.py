@@ -247,6 +247,7 @@ def test_calls_are_checked_and_audited_as_direct_ones_are(online):
     assert (outer["tool"], outer["arguments"]) == ("sandbox.run_script", {"language": "python"})
     assert sorted((call["tool"], call["outcome"], call["token_id"]) for call in calls
                   if call["script_call_id"] == outer["call_id"]) == [
+        ("artifact.export", "forbidden", outer["token_id"]),
         ("workspace.list_files", "ok", outer["token_id"]),
         ("workspace.list_files", "tool_validation", outer["token_id"]),
         ("workspace.read_text", "tool_validation", outer["token_id"])]

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "worker/audit.h"
 
 #include <string.h>
 
@@ -84,14 +85,26 @@ static bool check_framing(gb_exchange *exchange, gb_error *err)
     return true;
 }
 
+static bool check_scope(const gb_http_request *request, gb_error *err)
+{
+    const gb_route *route = request->route;
+    if (gb_principal_require(&request->principal, route->scopes, err))
+        return true;
+    if (route->call) {
+        gb_caller caller = {.principal = &request->principal, .run_id = request->parameters[0]};
+        json_auto_t *unchecked = json_object();
+        gb_audit_refusal(request->worker, &caller, route->call, unchecked, err->status);
+    }
+    return false;
+}
+
 static bool admit(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
     if (!gb_exchange_route(exchange, err))
         return false;
     const gb_route *route = request->route;
-    if (!gb_exchange_authenticate(exchange, route->open, err) ||
-        !gb_principal_require(&request->principal, route->scopes, err) ||
+    if (!gb_exchange_authenticate(exchange, route->open, err) || !check_scope(request, err) ||
         !gb_exchange_read_query(exchange, err))
         return false;
     const char *coding = gb_http_header(request, "Content-Encoding");

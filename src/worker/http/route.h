@@ -15,8 +15,9 @@ typedef struct gb_route {
     const char *path; /* {name} stands for one component, and {path} for all the rest */
     const char *name; /* OpenAPI's operationId */
     const char *summary;
-    unsigned scopes; /* any one will do; 0 takes any token */
-    bool open;       /* takes no token */
+    unsigned scopes;  /* any one will do; 0 takes any token */
+    bool open;        /* takes no token */
+    const char *call; /* its name in the audit trail, if it is a call on a run */
     const gb_field *query;
     const gb_field *body;
     bool any_body;          /* a JSON object that the handler validates */

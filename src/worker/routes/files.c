@@ -29,7 +29,7 @@ static void release(void *state, gb_status outcome)
 }
 
 /* Leaves a transfer in the request's state. */
-static bool start(gb_http_request *request, const char *action, gb_error *err)
+static bool start(gb_http_request *request, gb_error *err)
 {
     transfer *file = gb_alloc(sizeof *file);
     request->state = file;
@@ -40,7 +40,8 @@ static bool start(gb_http_request *request, const char *action, gb_error *err)
         !gb_http_caller(request, &caller, err))
         return false;
     json_auto_t *audited = json_pack("{s:o}", "path", gb_json_name(file->path));
-    if (!gb_run_call_begin(request->worker, &caller, action, audited, &file->call, err))
+    if (!gb_run_call_begin(request->worker, &caller, request->route->call, audited, &file->call,
+                           err))
         return false;
     uint64_t room = file->call->run.limits.workspace_bytes;
     if (request->body_bytes > room)
@@ -83,7 +84,7 @@ static bool begin_upload(gb_http_request *request, gb_error *err)
                                        .mode = mode ? strtoul(mode, NULL, 8) & 0777 : 0);
     while (kind && options.kind < GB_ENTRY_SYMLINK && strcmp(kinds[options.kind], kind) != 0)
         options.kind++;
-    if (!start(request, "files.put", err))
+    if (!start(request, err))
         return false;
     transfer *file = request->state;
     return gb_file_writer_open(file->workspace, file->path, &options, &file->writer, err);
@@ -113,7 +114,7 @@ static bool read_piece(void *state, char *data, size_t capacity, size_t *got, gb
 
 static bool download(gb_http_request *request, gb_error *err)
 {
-    if (!start(request, "files.get", err))
+    if (!start(request, err))
         return false;
     transfer *file = request->state;
     if (!gb_file_reader_open(file->workspace, file->path, &file->reader, err))
@@ -129,10 +130,11 @@ static bool download(gb_http_request *request, gb_error *err)
 const gb_route gb_routes_files[] = {
     {"PUT", "/v1/runs/{run}/files/{path}", "putFile",
      "Writes a file, whole or not at all, and makes its missing parents.", GB_SCOPE_WORKSPACE_WRITE,
-     .query = upload_query, .reply = upload_fields, .begin = begin_upload, .receive = receive,
-     .handle = commit},
+     .call = "files.put", .query = upload_query, .reply = upload_fields, .begin = begin_upload,
+     .receive = receive, .handle = commit},
     {"GET", "/v1/runs/{run}/files/{path}", "getFile",
      "Reads a file. The Glovebox-File-Mode header has its permission bits in octal.",
-     GB_SCOPE_WORKSPACE_READ, .reply_type = GB_OCTET_STREAM, .handle = download},
+     GB_SCOPE_WORKSPACE_READ, .call = "files.get", .reply_type = GB_OCTET_STREAM,
+     .handle = download},
     {0},
 };
