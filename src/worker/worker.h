@@ -34,9 +34,8 @@ typedef struct gb_worker {
     struct gb_calls *calls;
     struct gb_mcp_pending *mcp_pending;
     struct gb_boundary *boundary;
-    _Atomic uint64_t large_body_bytes; /* held by all requests together */
-    atomic_bool draining;              /* grants no new lease */
-    atomic_bool stopping;              /* admits no call either */
+    atomic_bool draining; /* grants no new lease */
+    atomic_bool stopping; /* admits no call either */
 } gb_worker;
 
 /* Reads and opens what only root can, then gives up root for good and opens the database. The

@@ -31,11 +31,11 @@ static bool check_not_a_page(const gb_exchange *exchange, gb_error *err)
     const gb_http_request *request = &exchange->request;
     const char *host = gb_http_header(request, "Host");
     const char *site = gb_http_header(request, "Sec-Fetch-Site");
-    if (exchange->peer->tcp && (!host || !names_loopback(host)))
+    if (exchange->peer->listener->tcp && (!host || !names_loopback(host)))
         return GB_FAIL(err, GB_FORBIDDEN,
                        "in auth_mode dev, Host must be localhost or a loopback address: use one, "
                        "or set auth_mode: token");
-    bool own_origin = request->route->own_origin_only && exchange->peer->tcp;
+    bool own_origin = request->route->own_origin_only && exchange->peer->listener->tcp;
     if ((gb_http_header(request, "Origin") && !own_origin) || (site && strcmp(site, "none") != 0))
         return GB_FAIL(err, GB_FORBIDDEN,
                        "auth_mode dev refuses requests from web pages: send no Origin, or set "

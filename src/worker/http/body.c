@@ -5,7 +5,6 @@
 #include <inttypes.h>
 
 #define SMALL_BODY_BYTES (64 * 1024) /* up to this, a body never has to wait for room */
-#define LARGEST_BODIES_HELD 32
 
 bool gb_exchange_check_size(const gb_exchange *exchange, uint64_t size, gb_error *err)
 {
@@ -17,23 +16,13 @@ bool gb_exchange_check_size(const gb_exchange *exchange, uint64_t size, gb_error
                    limit);
 }
 
-static bool charge(gb_exchange *exchange, size_t size, gb_error *err)
-{
-    gb_worker *worker = exchange->request.worker;
-    exchange->charged += size;
-    uint64_t held = atomic_fetch_add(&worker->large_body_bytes, size) + size;
-    return held <= LARGEST_BODIES_HELD * worker->config->worker.max_body_bytes ||
-           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
-                   "too many large requests are in flight: try again");
-}
-
 bool gb_exchange_collect(gb_exchange *exchange, const char *data, size_t size, gb_error *err)
 {
     if (exchange->request.route->open)
         return GB_FAIL(err, GB_BAD_REQUEST, "this route takes no body");
     size_t total = exchange->text.length + size;
     if (!gb_exchange_check_size(exchange, total, err) ||
-        (total > SMALL_BODY_BYTES && !charge(exchange, size, err)))
+        (total > SMALL_BODY_BYTES && !gb_http_peer_charge(exchange->peer, size, err)))
         return false;
     gb_buffer_append(&exchange->text, data, size);
     return true;
@@ -61,6 +50,5 @@ void gb_exchange_drop_body(gb_exchange *exchange)
 {
     gb_buffer_release(&exchange->text);
     json_decref(GB_TAKE(exchange->request.body));
-    exchange->request.worker->large_body_bytes -= exchange->charged;
-    exchange->charged = 0;
+    exchange->peer->large_bytes = 0;
 }

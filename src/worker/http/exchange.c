@@ -105,6 +105,7 @@ static bool admit(gb_exchange *exchange, gb_error *err)
         return false;
     const gb_route *route = request->route;
     if (!gb_exchange_authenticate(exchange, route->open, err) || !check_scope(request, err) ||
+        !gb_http_peer_claim(exchange->peer, &request->principal, err) ||
         !gb_exchange_read_query(exchange, err))
         return false;
     const char *coding = gb_http_header(request, "Content-Encoding");
@@ -179,5 +180,6 @@ void gb_exchange_free(gb_exchange *exchange, bool answered)
     gb_buffer_release(&exchange->allowed);
     gb_exchange_drop_body(exchange);
     gb_cancel_free(exchange->cancel);
+    gb_http_peer_release(exchange->peer);
     free(exchange);
 }

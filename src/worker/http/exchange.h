@@ -2,16 +2,10 @@
 #ifndef GB_WORKER_HTTP_EXCHANGE_H
 #define GB_WORKER_HTTP_EXCHANGE_H
 
+#include "worker/http/peers.h"
 #include "worker/http/route.h"
 
 #include <microhttpd.h>
-
-typedef struct gb_http_peer {
-    struct MHD_Connection *handle;
-    int socket;
-    bool tcp;
-    _Atomic int64_t deadline; /* for the client's next move; GB_NEVER while the move is ours */
-} gb_http_peer;
 
 typedef struct gb_exchange {
     gb_http_request request; /* first, so that either points at the other */
@@ -19,7 +13,6 @@ typedef struct gb_exchange {
     const char *method, *url;
     gb_buffer allowed; /* the path's methods, if this one is not among them */
     gb_buffer text;    /* of a JSON body */
-    uint64_t charged;  /* to the worker's large_body_bytes */
     gb_cancel *cancel;
     gb_error failure;
     struct MHD_Response *response;

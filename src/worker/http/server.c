@@ -10,16 +10,11 @@
 
 #include <fcntl.h>
 #include <string.h>
-#include <sys/queue.h>
 
 #define CONNECTION_MEMORY (128 * 1024) /* for a request's head, and for each piece of its body */
+#define CLOSING_SLACK 64
 #define WATCH_INTERVAL_MS 500
 #define TLS_PRIORITIES "NORMAL:-VERS-ALL:+VERS-TLS1.3:+VERS-TLS1.2"
-
-typedef struct connection {
-    LIST_ENTRY(connection) link;
-    gb_http_peer peer;
-} connection;
 
 typedef struct endpoint {
     gb_http_server *server;
@@ -31,10 +26,10 @@ struct gb_http_server {
     gb_worker *worker;
     endpoint *endpoints;
     size_t count;
+    gb_http_peers peers;
     gb_ticker *watchdog;
     pthread_mutex_t lock;
     pthread_cond_t idle;
-    LIST_HEAD(, connection) connections;
     size_t requests;
 };
 
@@ -45,39 +40,26 @@ static int64_t after(uint64_t seconds)
 
 static gb_http_peer *peer_of(struct MHD_Connection *handle)
 {
-    connection *own =
-        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    return &own->peer;
-}
-
-/* libmicrohttpd's own timeout restarts at every byte, so a trickle would never meet it. */
-static void close_overdue(void *context)
-{
-    gb_http_server *server = context;
-    GB_LOCKED(&server->lock);
-    for (connection *one = LIST_FIRST(&server->connections); one; one = LIST_NEXT(one, link))
-        if (one->peer.deadline <= gb_now_ms())
-            shutdown(one->peer.socket, SHUT_RDWR);
+    return MHD_get_connection_info(handle, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
 }
 
 static void on_connection(void *context, struct MHD_Connection *handle, void **slot,
                           enum MHD_ConnectionNotificationCode event)
 {
     const endpoint *at = context;
-    GB_LOCKED(&at->server->lock);
-    connection *own = *slot;
+    gb_http_peer *peer = *slot;
     if (event == MHD_CONNECTION_NOTIFY_CLOSED) {
-        LIST_REMOVE(own, link);
-        free(own);
+        gb_http_peer_remove(peer);
+        free(peer);
         return;
     }
-    *slot = own = gb_alloc(sizeof *own);
-    own->peer.handle = handle;
-    own->peer.socket =
-        MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
-    own->peer.tcp = at->listener->tcp;
-    own->peer.deadline = after(at->server->worker->config->worker.header_seconds);
-    LIST_INSERT_HEAD(&at->server->connections, own, link);
+    *slot = peer = gb_alloc(sizeof *peer);
+    peer->peers = &at->server->peers;
+    peer->listener = at->listener;
+    peer->handle = handle;
+    peer->socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+    peer->deadline = after(at->server->worker->config->worker.header_seconds);
+    gb_http_peer_add(peer);
 }
 
 static void *on_request_line(void *context, const char *target, struct MHD_Connection *handle)
@@ -144,10 +126,12 @@ static bool start_endpoint(endpoint *at, const gb_listeners *listeners, gb_error
     };
     unsigned flags = MHD_USE_THREAD_PER_CONNECTION | MHD_USE_POLL_INTERNAL_THREAD | MHD_USE_ITC |
                      (listener->tls ? MHD_USE_TLS : 0);
+    /* peers.c keeps the limit. The library also counts those that are still closing. */
+    unsigned limit = 2 * (unsigned)server->worker->config->worker.max_connections + CLOSING_SLACK;
     // clang-format off
     at->daemon = MHD_start_daemon(flags, 0, NULL, NULL, on_request, server,
         MHD_OPTION_LISTEN_SOCKET, fcntl(listener->fd, F_DUPFD_CLOEXEC, 0),
-        MHD_OPTION_CONNECTION_LIMIT, (unsigned)server->worker->config->worker.max_connections,
+        MHD_OPTION_CONNECTION_LIMIT, limit,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, at,
         MHD_OPTION_URI_LOG_CALLBACK, on_request_line, server,
@@ -172,9 +156,12 @@ bool gb_http_server_start(gb_worker *worker, const gb_listeners *listeners, gb_h
     GB_AUTO(gb_http_server) *made = gb_alloc(sizeof *made);
     made->worker = worker;
     made->endpoints = gb_resize(NULL, listeners->count, sizeof *made->endpoints);
+    made->peers.config = worker->config;
+    pthread_mutex_init(&made->peers.lock, NULL);
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->idle, NULL);
-    if (!gb_ticker_start(WATCH_INTERVAL_MS, close_overdue, made, &made->watchdog, err))
+    if (!gb_ticker_start(WATCH_INTERVAL_MS, gb_http_peers_close_overdue, &made->peers,
+                         &made->watchdog, err))
         return false;
     for (; made->count < listeners->count; made->count++) {
         endpoint *at = &made->endpoints[made->count];
