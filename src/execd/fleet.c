@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "egress/policy.h"
+#include "execd/headroom.h"
 #include "execd/mechanisms/mechanism.h"
 #include "execd/member.h"
 #include "wire/codec.h"
@@ -196,7 +197,8 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle,
     GB_AUTO_CLOSE int image = -1;
     if (!gb_limits_check(&spec->limits, &fleet->host->config->ceilings, err) ||
         !gb_mechanism_check_limits(fleet->host, &spec->limits, err) ||
-        !gb_host_open_image(fleet->host, spec->image_digest, &image, err))
+        !gb_host_open_image(fleet->host, spec->image_digest, &image, err) ||
+        !gb_host_check_headroom(fleet->host, err))
         return false;
     GB_LOCKED(&fleet->mutex);
     gb_member *member = admit(fleet, spec, &image, err);

@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "execd/headroom.h"
 #include "execd/member.h"
 
 #include <string.h>
@@ -41,7 +42,8 @@ static bool add_one(gb_fleet *fleet, gb_error *err)
     GB_AUTO_FREE char *digest = NULL;
     GB_AUTO_CLOSE int image = -1;
     if (!gb_host_default_image(fleet->host, &digest, err) ||
-        !gb_host_open_image(fleet->host, digest, &image, err))
+        !gb_host_open_image(fleet->host, digest, &image, err) ||
+        !gb_host_check_headroom(fleet->host, err))
         return false;
     GB_LOCKED(&fleet->mutex);
     return fleet->stopping || !wants_another(fleet) ||

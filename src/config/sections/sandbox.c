@@ -50,6 +50,10 @@ static const gb_key keys[] = {
     NUMBER(destroy_failures_before_alert, "3", 1, 1000),
     NUMBER(pool, "2", 0, 256),
     NUMBER(max_sandboxes, "64", 1, 4096),
+    {"sandbox.min_free_memory_bytes", GB_KEY_SIZE, GB_FIELD(sandbox.min_free_memory_bytes),
+     "128MiB", .maximum = 1024 * GB_TIB},
+    {"sandbox.min_free_disk_bytes", GB_KEY_SIZE, GB_FIELD(sandbox.min_free_disk_bytes), "256MiB",
+     .maximum = 1024 * GB_TIB},
     NUMBER(first_host_id, "1879113728", 65536, UINT32_MAX - GB_HOST_ID_COUNT),
 };
 
