@@ -11,7 +11,7 @@ import pytest
 from harness.docker import private_engine
 from harness.executor import Executor, executor_cgroups, read_or_empty
 from harness.host import glovebox
-from harness.images import Layout, busybox, entry
+from harness.images import archive, busybox, entry
 from harness.programs import executor_of, run_program
 from harness.sealed import SealedNetwork, allowlist
 from harness.server import Server
@@ -116,6 +116,15 @@ def test_a_restarted_executor_removes_a_frozen_container(engine, on_docker):
     wait_for(lambda: not container.remains(), "the container's devices to go")
 
 
+def test_ipv6_loopback_and_the_bridge(on_docker):
+    with on_docker().api.start_run() as run:
+        listen = "import socket; socket.create_server(('::1', 0), family=socket.AF_INET6)"
+        assert run.py(listen)["exit_code"] == 0
+        result = run.tool("sandbox.run_script", language="bash", source="""
+            glovebox-call --get byte_count workspace.write_text path=f content=abc""").ok()
+        assert result["stdout"] == "3\n", result
+
+
 def test_egress_goes_through_the_proxy(engine, start_server):
     settings = {**engine.settings(pool=0), "policy": {"sandbox_network": "allow"},
                 "egress": {"mode": "allowlist", "destinations": allowlist("api.example.com")}}
@@ -128,11 +137,13 @@ def test_egress_goes_through_the_proxy(engine, start_server):
         server.stop()
 
 
-def test_an_imported_image_with_a_project(on_docker, tmp_path):
-    layout = Layout(tmp_path / "layout").add([*busybox(), entry("app/f", b"1")], env=["A=2"])
+def test_an_image_from_docker_save_with_a_project(engine, on_docker, tmp_path):
+    (tmp_path / "root").write_bytes(archive([*busybox(), entry("app/f", b"1")]))
+    assert engine("import", "--change=ENV A=2", tmp_path / "root", "mine").returncode == 0
+    assert engine("save", "--output", tmp_path / "saved", "mine").returncode == 0
     (tmp_path / "config").write_text("sandbox.image_dir: images")
     assert glovebox("image", "import", "--config", tmp_path / "config", "--workspace-from=/app",
-                    layout.path, "base").returncode == 0
+                    tmp_path / "saved", "base").returncode == 0
     with on_docker(image_dir=str(tmp_path / "images")).api.start_run() as run:
         result = run.sh("echo $A >>/app/f; cat f")
         assert (result["stdout"], result["files_changed"][0]["change"]) == ("12\n", "MODIFIED")

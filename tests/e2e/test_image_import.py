@@ -181,7 +181,7 @@ def test_another_architecture_is_refused(images):
 @pytest.mark.parametrize("names", [
     ["etc", "var", "run", "tmp", "workspace", "dev", ".glovebox", "up"],
     ["etc/passwd", "etc/group", "etc/hosts", "etc/hostname", "etc/resolv.conf", "run/glovebox"]])
-@pytest.mark.parametrize("climb", ["", "../" * 20])
+@pytest.mark.parametrize("climb", ["", pytest.param("../" * 20, marks=pytest.mark.long)])
 def test_no_link_leads_to_the_host(images, names, climb):
     outside = images.directory / "outside"
     outside.mkdir(0o700)
@@ -263,6 +263,16 @@ def project(installed):
     return installed
 
 
+def test_a_manifest_from_a_later_version_stops_the_boot(project):
+    later = (project.path / "project").read_bytes().replace(b"box-image 1", b"box-image 2")
+    file = f"{digest_of(later).replace(':', '-')}.erofs"
+    (project.path / file).write_bytes(later)
+    (project.path / "later").symlink_to(file)
+    with project.api.start_run(image="later") as run:
+        run.tool("sandbox.run_command", command=["env"]).error(503, "execution_unavailable")
+    assert "a later Glovebox" in project.server.events("runtime.failed")[-1]["output"]
+
+
 def test_a_project_is_in_each_workspace_and_is_no_change(project):
     for _ in range(2):
         with project.api.start_run(image="project") as run:
@@ -289,6 +299,7 @@ def test_a_project_that_does_not_fit(project, limits):
         assert "do not fit" in reply.error(422, "execution_rejected")
 
 
+@pytest.mark.long
 def test_the_pool_holds_a_project_ready(project, start_server):
     server = start_server({"sandbox": {"image_dir": str(project.path), "image": "project"}})
     assert wait_for(lambda: Executor(server).ask("status")["pooled"] == 2, "the pool")
@@ -296,6 +307,7 @@ def test_the_pool_holds_a_project_ready(project, start_server):
         assert os.path.getsize(f"/proc/{keeper}/root/workspace/big") == 2100000
 
 
+@pytest.mark.long
 def test_which_directories_can_be_a_project(images):
     layout = images.layout([entry("workspace/sub/f"), entry("etc/f")])
     for path, words in [("app", "absolute"), ("/etc/f", "no directory"), ("/..", "needs or covers"),

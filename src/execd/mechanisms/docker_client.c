@@ -148,25 +148,35 @@ bool gb_docker_run(const gb_sandbox *sandbox, gb_error *err)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot find state_dir");
     GB_AUTO_FREE char *name = gb_format("glovebox-%s", sandbox->id);
     GB_AUTO_FREE char *label = label_of(sandbox->host);
-    GB_AUTO_FREE char *memory = gb_format("%" PRIu64, sandbox->limits.memory_bytes);
+    /* Docker's own is small, and runs no program. */
+    GB_AUTO_FREE char *shared_memory =
+        gb_format("/dev/shm:exec,mode=1777,size=%" PRIu64, sandbox->limits.memory_bytes);
     GB_AUTO_FREE char *socket = gb_format(GB_DOCKER_SOCKETS "/%s", sandbox->id);
     GB_AUTO_FREE char *socket_mount = bind_option(state, socket, GB_HANDOVER_SOCKET);
     GB_AUTO_FREE char *guest_mount = bind_option(state, GB_DOCKER_GUEST, GUEST);
     // clang-format off
-    const char *const arguments[] = {
+    const char *const options[] = {
         "run", "--detach", "--rm", "--pull=never", "--name", name, "--label", label,
         "--runtime=runc", "--init=false", "--log-driver=none", "--userns=host", "--ipc=private",
         "--network=none", "--hostname", GB_SANDBOX_HOSTNAME,
         "--read-only", "--security-opt=no-new-privileges",
         "--cap-drop=ALL", "--cap-add=SETUID", "--cap-add=SETGID", "--cap-add=KILL",
         "--cap-add=CHOWN", "--cap-add=SETPCAP",
-        "--ulimit=nofile=8192", "--ulimit=core=0", "--shm-size", memory,
+        "--ulimit=nofile=8192", "--ulimit=core=0", "--tmpfs", shared_memory,
         "--tmpfs", GB_DOCKER_IMAGE, "--tmpfs", GB_DOCKER_VOLUME,
         "--tmpfs", (GB_DOCKER_RUN ":mode=755"), socket_mount, guest_mount,
-        EMPTY_IMAGE, GUEST, GB_HANDOVER_OPTION, NULL,
     };
     // clang-format on
-    if (docker(sandbox->host, arguments, -1, NULL, err))
+    GB_AUTO_STRINGS arguments = {0};
+    for (size_t i = 0; i < GB_COUNT(options); i++)
+        gb_strings_add(&arguments, options[i]);
+    /* Docker turns IPv6 off, and then a connection to localhost fails as tools do not expect. */
+    if (access("/proc/sys/net/ipv6", F_OK) == 0)
+        gb_strings_add(&arguments, "--sysctl=net.ipv6.conf.all.disable_ipv6=0");
+    gb_strings_add(&arguments, EMPTY_IMAGE);
+    gb_strings_add(&arguments, GUEST);
+    gb_strings_add(&arguments, GB_HANDOVER_OPTION);
+    if (docker(sandbox->host, gb_strings_vector(&arguments), -1, NULL, err))
         return true;
     /* Docker's words name paths of the host, which a caller must not see. */
     GB_LOG(GB_ERROR, "runtime.failed", GB_TEXT("environment", sandbox->id),
