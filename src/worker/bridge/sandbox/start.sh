@@ -10,21 +10,14 @@ unpack() {
     printf %s "$text" >"$directory/$1"
 }
 
-# Docker lets nothing in /dev/shm be executed.
-bin=$directory
-while read -r _ place _ options _; do
-    if [[ $place == /dev/shm && $options == *noexec* ]]; then bin=/tmp/.glovebox; fi
-done </proc/mounts
-
-[[ -d $directory && -d $bin ]] || mkdir -p "$directory" "$bin"
+[[ -d $directory ]] || mkdir "$directory"
 unpack glovebox_bridge.py "$module_size"
 unpack script.sh "$script_size"
 # An earlier script's copy may still be running, and then cannot be written.
-program=$bin/glovebox-call
+program=$directory/glovebox-call
 if [[ -x $program ]]; then program=/dev/null; fi
 dd of="$program" bs="$program_size" count=1 iflag=fullblock status=none
 [[ $program == /dev/null ]] || chmod +x "$program"
-
 if [[ $stdin == none ]]; then exec </dev/null; fi
-export PATH=$PATH:$bin PYTHONPATH=$directory${PYTHONPATH:+:$PYTHONPATH}
+export PATH=$PATH:$directory PYTHONPATH=$directory${PYTHONPATH:+:$PYTHONPATH}
 exec bash "$directory/script.sh"
