@@ -91,7 +91,8 @@ static void describe_image(gb_buffer *text, const char *image)
         }
     gb_buffer_printf(text,
                      " The sandbox has the operator's image \"%s\": look in /usr/bin and "
-                     "/usr/local/bin for its programs. Commands do not run as root.",
+                     "/usr/local/bin for its programs, and in /.glovebox/manifest for any "
+                     "description. Commands do not run as root.",
                      image);
 }
 
