@@ -77,7 +77,8 @@ def test_mistakes_teach(mcp, home):
     for arguments in ({}, {"path": 1}, {"path": "a\0b"}, {"path": "data", "to": "x"}):
         said = failure(mcp.call("folder_copy_in", **arguments), "tool_validation")
         assert "{path: string, destination?" in said["error"]["message"] and said["run_id"]
-    assert "nope" in failure(mcp.call("folder_copy_in", path="nope"), "not_found")["error"]["message"]
+    missing = failure(mcp.call("folder_copy_in", path="nope"), "not_found")
+    assert "nope" in missing["error"]["message"]
     os.mkfifo(home / "in/pipe")
     failure(mcp.call("folder_copy_in", path="pipe"), "tool_validation")
 

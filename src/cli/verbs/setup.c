@@ -100,7 +100,7 @@ static bool build_image(const char *name, gb_error *err)
 {
     const int fds[] = {-1, STDERR_FILENO, STDERR_FILENO};
     const gb_spawn spawn = {
-        (const char *const[]){GB_INSTALLED_PROGRAM, "image", "build", name, NULL},
+        (const char *const[]){(GB_INSTALLED_PROGRAM), "image", "build", name, NULL},
         (const char *const *)environ, .fds = fds, .fd_count = GB_COUNT(fds)};
     gb_child child = {0};
     int status = 0;
