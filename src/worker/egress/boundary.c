@@ -29,9 +29,9 @@ static char *name_of(int fd)
 
 static void hold_file(gb_boundary *boundary, const char *path, int file)
 {
-    GB_AUTO_FREE char *earlier = boundary->path;
     GB_AUTO_FREE char *here = path[0] == '/' ? NULL : getcwd(NULL, 0);
-    boundary->path = here ? gb_format("%s/%s", here, path) : gb_copy_string(path);
+    if (!boundary->path)
+        boundary->path = here ? gb_format("%s/%s", here, path) : gb_copy_string(path);
     gb_close(&boundary->file);
     free(boundary->file_name);
     boundary->file = file;
