@@ -222,6 +222,20 @@ static void workers_that_sweep_at_once_delete_each_artifact_once(void **state)
     found(kept.ref.artifact_id);
 }
 
+static void objects_that_cannot_be_deleted_hold_up_no_others(void **state)
+{
+    (void)state;
+    stored(ABOUT(.origin = GB_ORIGIN_UPLOAD));
+    sql("UPDATE artifacts SET expires_at = 1");
+    /* These come first, and their ids make no key. */
+    for (int i = 0; i < 20; i++)
+        sql("INSERT INTO artifacts (artifact_id, tenant_id, state, origin, filename, media_type,"
+            " trust, size_bytes, created_at) SELECT '000' || COUNT(*), 'acme', 'deleting',"
+            " 'UPLOAD', 'f', 'a/b', 0, 0, 0 FROM artifacts");
+    ASSERT_FAILS(gb_artifacts_sweep(artifacts, &err), GB_BAD_REQUEST, "");
+    assert_int_equal(count_objects(store), 0);
+}
+
 static void a_write_survives_sweeps_until_it_lapses(void **state)
 {
     (void)state;
@@ -273,6 +287,7 @@ int main(int argc, char **argv)
         TEST(a_stream_is_stopped_at_the_cap_and_a_deletion_makes_room),
         TEST(simultaneous_exports_make_one_artifact),
         TEST(workers_that_sweep_at_once_delete_each_artifact_once),
+        TEST(objects_that_cannot_be_deleted_hold_up_no_others),
         TEST(a_write_survives_sweeps_until_it_lapses),
         TEST(orphans_go_unless_another_database_uses_the_store),
     };

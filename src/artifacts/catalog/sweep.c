@@ -7,9 +7,9 @@
 
 #define BATCH 100
 
-/* A few objects that cannot be deleted do not hold up the rest, and a store that is down is not
- * asked about each of them. */
-#define FAILURES_MAX 5
+/* The time that failures may take. So objects that cannot be deleted do not hold up the rest, and a
+ * store that is down is not asked about each of them. */
+#define WASTED_MS_MAX 10000
 
 static bool retire_due(gb_artifacts *artifacts, gb_error *err)
 {
@@ -36,7 +36,8 @@ static bool retire_due(gb_artifacts *artifacts, gb_error *err)
 static bool purge_retired(gb_artifacts *artifacts, gb_error *err)
 {
     char after[GB_ID_SIZE] = "";
-    unsigned failures = 0;
+    bool clean = true;
+    int64_t wasted_ms = 0;
     for (size_t count = BATCH; count == BATCH;) {
         GB_AUTO(gb_rows) *rows = NULL;
         if (!gb_db_run(artifacts->db,
@@ -46,13 +47,17 @@ static bool purge_retired(gb_artifacts *artifacts, gb_error *err)
             return false;
         count = gb_rows_count(rows);
         for (size_t row = 0; row < count; row++) {
-            if (*artifacts->policy.stopping || failures == FAILURES_MAX)
-                return failures == 0;
+            if (*artifacts->policy.stopping || wasted_ms > WASTED_MS_MAX)
+                return clean;
             GB_SET_STRING(after, gb_rows_text(rows, row, 1));
-            failures += !gb_ledger_purge(artifacts, gb_rows_text(rows, row, 0), after, err);
+            int64_t started_ms = gb_now_ms();
+            if (!gb_ledger_purge(artifacts, gb_rows_text(rows, row, 0), after, err)) {
+                clean = false;
+                wasted_ms += gb_now_ms() - started_ms;
+            }
         }
     }
-    return failures == 0;
+    return clean;
 }
 
 bool gb_artifacts_sweep(gb_artifacts *artifacts, gb_error *err)
