@@ -20,7 +20,8 @@ struct gb_intake {
     uint64_t received, reserved;
     int64_t renewed_at_ms;
     gb_artifact_ref earlier; /* the export that this one turned out to repeat, if any */
-    bool has_row;            /* that is still to be shown or retired */
+    bool has_object;
+    bool has_row; /* that is still to be shown or retired */
 };
 
 static void describe(const gb_artifact_metadata *metadata, gb_artifact *artifact)
@@ -137,25 +138,21 @@ static bool renew_row(gb_db *tx, void *context, gb_error *err)
                             size - intake->reserved, err);
 }
 
-static bool renew(gb_intake *intake, gb_error *err)
+bool gb_intake_write(gb_intake *intake, const void *data, size_t size, gb_error *err)
 {
+    if (!gb_artifact_upload_write(intake->upload, data, size, err))
+        return false;
+    intake->received += size;
     int64_t now = gb_wall_ms();
+    if (intake->received < intake->reserved + CHARGE_STEP &&
+        now < intake->renewed_at_ms + RENEWAL_MS)
+        return true;
     if (!gb_ledger_transact(intake->artifacts, intake->artifact.tenant_id, GB_DB_ORDINARY,
                             renew_row, intake, err))
         return false;
     intake->reserved = GB_MAX(intake->received, intake->reserved);
     intake->renewed_at_ms = now;
     return true;
-}
-
-bool gb_intake_write(gb_intake *intake, const void *data, size_t size, gb_error *err)
-{
-    if (!gb_artifact_upload_write(intake->upload, data, size, err))
-        return false;
-    intake->received += size;
-    bool is_due = intake->received >= intake->reserved + CHARGE_STEP ||
-                  gb_wall_ms() >= intake->renewed_at_ms + RENEWAL_MS;
-    return !is_due || renew(intake, err);
 }
 
 static gb_value expiry(const gb_artifact_policy *policy, const gb_artifact *artifact, int64_t now)
@@ -187,14 +184,11 @@ static bool show_row(gb_db *tx, void *context, gb_error *err)
                NULL, err);
 }
 
-/* The arrears are charged first: a whole object stays until the sweep, and so refused streams could
- * otherwise fill the store. */
 bool gb_intake_commit(gb_intake *intake, gb_artifact_ref *ref, gb_error *err)
 {
-    if ((intake->received > intake->reserved && !renew(intake, err)) ||
-        !gb_artifact_upload_commit(intake->upload, &intake->artifact.ref, err) ||
-        !gb_ledger_transact(intake->artifacts, intake->artifact.tenant_id, GB_DB_SYNCED, show_row,
-                            intake, err))
+    intake->has_object = gb_artifact_upload_commit(intake->upload, &intake->artifact.ref, err);
+    if (!intake->has_object || !gb_ledger_transact(intake->artifacts, intake->artifact.tenant_id,
+                                                   GB_DB_SYNCED, show_row, intake, err))
         return false;
     bool is_repeat = *intake->earlier.artifact_id;
     *ref = is_repeat ? intake->earlier : intake->artifact.ref;
@@ -202,18 +196,29 @@ bool gb_intake_commit(gb_intake *intake, gb_artifact_ref *ref, gb_error *err)
     return true;
 }
 
-/* Only the row can say whether a commit that failed took effect, so an object that is whole is
- * left to the sweep. So is everything, if the database fails here too. */
+/* Only the row can say whether a commit that failed took effect. An object that is whole goes at
+ * once, since it no longer counts against the cap. What fails here is left to the sweep. */
+static void abandon(const gb_intake *intake)
+{
+    const char *tenant_id = intake->artifact.tenant_id, *id = intake->artifact.ref.artifact_id;
+    gb_retirement retirement = {tenant_id, id, .cause = GB_DELETED_ABANDONED};
+    GB_AUTO(gb_rows) *rows = NULL;
+    gb_error ignored;
+    if (gb_ledger_retire(intake->artifacts, &retirement, &ignored) && intake->has_object &&
+        gb_db_run(intake->artifacts->db,
+                  "SELECT 1 FROM artifacts WHERE artifact_id = $1 AND state = 'stored'",
+                  GB_VALUES(GB_SQL_TEXT(id)), &rows, &ignored) &&
+        gb_rows_count(rows) == 0)
+        gb_ledger_purge(intake->artifacts, tenant_id, id, &ignored);
+}
+
 void gb_intake_free(gb_intake *intake)
 {
     if (!intake)
         return;
     gb_artifact_upload_free(intake->upload);
-    gb_retirement retirement = {intake->artifact.tenant_id, intake->artifact.ref.artifact_id,
-                                .cause = GB_DELETED_ABANDONED};
-    gb_error ignored;
     if (intake->has_row)
-        gb_ledger_retire(intake->artifacts, &retirement, &ignored);
+        abandon(intake);
     free(intake);
 }
 
