@@ -8,6 +8,7 @@
 #include <string.h>
 
 #define PATIENCE_MS 5000
+#define ASKING_MS 2000
 #define PERIOD_MIN_MS 50
 
 struct gb_voucher {
@@ -35,9 +36,11 @@ static void vouch(gb_voucher *voucher, const gb_handle *handles, size_t count)
 {
     const gb_executor_options *options = &voucher->options;
     json_t *request = json_pack("{s:[], s:[]}", "current", "stale");
+    /* Slow answers, as from a stalled database, must not make the whole round late. */
+    int64_t ask_until = gb_now_ms() + ASKING_MS;
     for (size_t i = 0; i < count; i++) {
-        bool current =
-            !options->lease_is_current || options->lease_is_current(options->context, &handles[i]);
+        bool current = !options->lease_is_current || gb_now_ms() > ask_until ||
+                       options->lease_is_current(options->context, &handles[i]);
         json_array_append_new(json_object_get(request, current ? "current" : "stale"),
                               json_string(handles[i].environment_id));
     }
