@@ -11,9 +11,7 @@ include(cmake/Modules.cmake)
 set(layers base confine process ports workspace wire egress images db artifacts config
            guest anchor keeper proxy execd worker cli)
 foreach(layer IN LISTS layers)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)
-        add_subdirectory(src/${layer})
-    endif()
+    add_subdirectory(src/${layer})
 endforeach()
 gb_public_library()
 

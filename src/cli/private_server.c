@@ -129,8 +129,6 @@ static void show_log(int log)
         json_auto_t *record = json_loads(line, 0, NULL);
         const char *level = gb_json_string(json_object_get(record, "level"));
         const char *message = gb_json_string(json_object_get(record, "message"));
-        if (!message)
-            message = gb_json_string(json_object_get(record, "error"));
         GB_AUTO_FREE char *shown = gb_printable(message ? message : line);
         if (*line && !(level && strcmp(level, "info") == 0))
             fprintf(stderr, "%s\n", shown);

@@ -1,17 +1,19 @@
 #include "config/daemon.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/signals.h"
 #include "base/unix.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <poll.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/resource.h>
-#include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -48,19 +50,6 @@ static bool read_arguments(int argc, char **argv, gb_daemon *daemon, const char 
     return true;
 }
 
-static bool take_signals(gb_daemon *daemon, gb_error *err)
-{
-    sigset_t handled;
-    sigemptyset(&handled);
-    sigaddset(&handled, SIGTERM);
-    sigaddset(&handled, SIGINT);
-    sigaddset(&handled, SIGHUP);
-    signal(SIGPIPE, SIG_IGN);
-    sigprocmask(SIG_BLOCK, &handled, NULL);
-    daemon->signals = signalfd(-1, &handled, SFD_CLOEXEC);
-    return daemon->signals >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot watch for signals");
-}
-
 static bool raise_file_limit(gb_error *err)
 {
     struct rlimit files = {0};
@@ -72,10 +61,11 @@ static bool raise_file_limit(gb_error *err)
 
 bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err)
 {
+    static const int handled[] = {SIGTERM, SIGINT, SIGHUP, 0};
     const char *file = NULL;
     *daemon = (gb_daemon){.ready = -1, .reloads = -1, .signals = -1, .lock = -1};
-    if (read_arguments(argc, argv, daemon, &file, err) && take_signals(daemon, err) &&
-        raise_file_limit(err) &&
+    if (read_arguments(argc, argv, daemon, &file, err) &&
+        gb_signals_take(handled, &daemon->signals, err) && raise_file_limit(err) &&
         gb_config_load(file, gb_strings_vector(&daemon->overrides), &daemon->config, err))
         return true;
     gb_daemon_release(daemon);
@@ -141,9 +131,9 @@ void gb_daemon_ready(gb_daemon *daemon)
 
 int gb_daemon_next_signal(const gb_daemon *daemon)
 {
-    struct signalfd_siginfo info;
-    bool read = gb_read_full(daemon->signals, &info, sizeof info) == (ssize_t)sizeof info;
-    return read ? (int)info.ssi_signo : SIGTERM;
+    gb_wait_fd(daemon->signals, POLLIN, GB_NEVER);
+    int number = gb_signals_next(daemon->signals);
+    return number ? number : SIGTERM;
 }
 
 int gb_daemon_take_config_file(const gb_daemon *daemon)

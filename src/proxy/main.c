@@ -50,7 +50,7 @@ int main(int argc, char **argv)
     bool ok = read_uid(argc, argv, &uid, &err) && confine(uid, &err) &&
               gb_proxy_follow_orders(GB_PROXY_CONTROL_FD, &err);
     if (!ok)
-        GB_LOG(GB_ERROR, "proxy.failed", GB_TEXT("error", err.message));
+        GB_LOG(GB_ERROR, "proxy.failed", GB_TEXT("message", err.message));
     /* Lookups may still be running, and exit handlers would pull libc from under them. */
     _exit(!ok);
 }

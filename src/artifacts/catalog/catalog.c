@@ -175,6 +175,6 @@ bool gb_artifacts_delete(gb_artifacts *artifacts, const gb_artifact *artifact, g
     gb_error later;
     if (!gb_ledger_purge(artifacts, artifact->tenant_id, id, &later))
         GB_LOG(GB_WARNING, "artifact.purge_deferred", GB_TEXT("artifact", id),
-               GB_TEXT("error", later.message));
+               GB_TEXT("message", later.message));
     return true;
 }

@@ -2,9 +2,9 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/signals.h"
 #include "base/text.h"
 #include "cli/images/store.h"
-#include "cli/signals.h"
 
 #include <errno.h>
 #include <fcntl.h>

@@ -2,8 +2,8 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/signals.h"
 #include "cli/runs.h"
-#include "cli/signals.h"
 
 #include <signal.h>
 

@@ -4,9 +4,9 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/id.h"
+#include "base/signals.h"
 #include "base/text.h"
 #include "cli/client.h"
-#include "cli/signals.h"
 #include "cli/verb.h"
 
 #include <fcntl.h>

@@ -1,10 +1,10 @@
 /* glovebox mcp: the tools for an MCP client, over stdin and stdout. */
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/signals.h"
 #include "base/text.h"
 #include "cli/mcp/lines.h"
 #include "cli/private_server.h"
-#include "cli/signals.h"
 #include "cli/verb.h"
 #include "images/catalog.h"
 #include "ports/values.h"

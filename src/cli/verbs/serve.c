@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/log.h"
+#include "base/signals.h"
 #include "cli/launcher.h"
-#include "cli/signals.h"
 #include "cli/verb.h"
 
 #include <errno.h>

@@ -1,7 +1,7 @@
-/* Signals as descriptors, for commands that have something to clean up. Take them before starting
+/* Signals as descriptors, for programs that have something to clean up. Take them before starting
  * a thread. */
-#ifndef GB_CLI_SIGNALS_H
-#define GB_CLI_SIGNALS_H
+#ifndef GB_BASE_SIGNALS_H
+#define GB_BASE_SIGNALS_H
 
 #include <glovebox/error.h>
 
