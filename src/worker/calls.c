@@ -156,7 +156,7 @@ static bool wait_for_turn(gb_run_call *call, gb_turn turn)
 {
     gb_calls *calls = call->worker->calls;
     GB_LOCKED(&calls->lock);
-    while (is_taken(calls, &call->run, turn)) {
+    while (!(call->turns & turn) && is_taken(calls, &call->run, turn)) {
         gb_wait_until(&calls->changed, &calls->lock, gb_now_ms() + HANGUP_CHECK_MS);
         if (gb_cancel_fired(call->caller.cancel))
             return false;

@@ -391,6 +391,20 @@ print(call("artifact.export", text="note")["artifact_id"], open("again").read())
     assert len(waiting.api.request("GET", f"/v1/artifacts?run={waiting.id}").ok()["artifacts"]) == 3
 
 
+def test_an_approved_script_that_is_sent_twice_at_once_runs_once(impatient, site, waiting):
+    source = f"""
+open("varies", "wb", 0).write(os.urandom(16))
+call("artifact.export", path="varies")
+call("http.fetch", url="{API}/echo", body="1")
+"""
+    approval = stopped(impatient, waiting, python(waiting, source))
+    with ThreadPoolExecutor() as pool:
+        replies = pool.map(lambda _: python(waiting, source, approval_id=approval), range(2))
+        assert sorted(reply.status for reply in replies) == [200, 403]
+    stored = waiting.api.request("GET", f"/v1/artifacts?run={waiting.id}").ok()["artifacts"]
+    assert len(stored) == 1 and bodies(site) == ["1"]
+
+
 def test_without_a_hold_a_script_run_twice_acts_twice(site, online):
     assert printed(python(online, TWO_POSTS)) == printed(python(online, TWO_POSTS))
     assert bodies(site) == ["1", "2", "1", "2"]

@@ -195,7 +195,9 @@ bool gb_run_call_script(gb_run_call *call, const gb_script *script, uint64_t tim
 {
     GB_CLEANUP(session_release) session s = {call, .replay.call = call, .writes = json_object()};
     digest_script(script, s.replay.script_sha256);
-    if (approval_id && !gb_replay_check_approval(&s.replay, approval_id, err))
+    /* The turn comes first, since the script ahead may be this one, using the records up. */
+    if (!gb_run_call_take_turn(call, GB_TURN_COMMAND, err) ||
+        (approval_id && !gb_replay_check_approval(&s.replay, approval_id, err)))
         return false;
     char secret[TOKEN_BYTES];
     gb_random(secret, sizeof secret);
