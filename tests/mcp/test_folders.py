@@ -101,7 +101,7 @@ def test_no_file_is_overwritten_and_none_lands_outside(mcp, home):
     assert export("link", "3") == "link-2" and (home / "secret").read_text() == "canary"
     names = {"../up.txt": "up.txt", str(home / "absolute"): "absolute", "..": "_..",
              ".profile": "_.profile", "-rf": "_-rf", "a\\b": "b", "dir/": "dir_",
-             "é" * 120 + ".csv": "é" * 100 + ".csv"}
+             "caf\\xe9.txt": "caf_xe9.txt", "é" * 120 + ".csv": "é" * 100 + ".csv"}
     assert {given: export(given, "4") for given in names} == names
     assert saved(home) == {"a.txt": b"1", "a-2.txt": b"2", "link": b"canary", "link-2": b"3",
                            **dict.fromkeys(names.values(), b"4")}

@@ -64,13 +64,19 @@ void gb_out_folder_describe(const gb_out_folder *folder, json_t *tool)
                                   "The name of the copy in the user's folder."));
 }
 
+/* A backslash may also start the \xNN that stands for a byte which is not UTF-8. */
+static bool is_separator(const char *at)
+{
+    return *at == '/' || (*at == '\\' && (at[1] != 'x' || strspn(at + 2, "0123456789abcdef") < 2));
+}
+
 /* The last component, for free(). It is neither hidden, as a shell's start-up files are, nor like
  * an option. A long one keeps its extension. */
 static char *plain_name(const char *filename)
 {
     const char *start = filename;
     for (const char *at = filename; *at; at++)
-        if ((*at == '/' || *at == '\\') && at[1])
+        if (is_separator(at) && at[1])
             start = at + 1;
     size_t length = strlen(start);
     const char *dot = strrchr(start, '.');
