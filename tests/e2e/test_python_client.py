@@ -221,6 +221,25 @@ def test_a_download_is_complete_and_stays_in_its_directory(run, tmp_path):
     assert os.listdir(tmp_path / "elsewhere") == []
 
 
+def test_a_file_that_is_replaced_stays_private(run, tmp_path):
+    target = tmp_path / "private"
+    target.write_text("old")
+    target.chmod(0o600)
+    for mode, expected in ((0o644, 0o600), (0o755, 0o700), (0o644, 0o600)):
+        run.write("file", "new", mode=mode)
+        run.download("file", target)
+        assert (target.read_text(), target.stat().st_mode & 0o777) == ("new", expected)
+
+
+def test_a_file_goes_into_a_directory_that_is_named_as_one(run, tmp_path):
+    (tmp_path / "a.csv").write_text("1")
+    run.upload(tmp_path / "a.csv", "data/")
+    run.upload(tmp_path / "a.csv", ".")
+    assert run.read("data/a.csv") == run.read("a.csv") == b"1"
+    assert run.download("data/a.csv", f"{tmp_path}/out/") == [tmp_path / "out/a.csv"]
+    assert run.download("data", f"{tmp_path}/copy/") == [tmp_path / "copy/a.csv"]
+
+
 def test_artifacts_come_from_files_pipes_and_runs(box, run, tmp_path):
     (tmp_path / "a&b é.csv").write_text("x,y\n")
     table = box.artifact(box.upload_artifact(tmp_path / "a&b é.csv", run_id=run.id))

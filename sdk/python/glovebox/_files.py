@@ -114,11 +114,12 @@ def _beneath(root: Path, name: bytes) -> Path:
     return target
 
 
-def download(lease: Lease, path: str, target: Path) -> list[Path]:
+def download(lease: Lease, path: str, target: Path, file_target: Path) -> list[Path]:
+    """A directory is copied to `target`, and a file to `file_target`."""
     try:
         tree = _tree(lease, path)
     except errors.ToolValidation:  # It is no directory.
-        return [_download_file(lease, path, target)]
+        return [_download_file(lease, path, file_target)]
     target.mkdir(parents=True, exist_ok=True)
     written = []
     for kind, name in tree:

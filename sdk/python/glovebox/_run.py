@@ -129,6 +129,8 @@ class Run:
         `exclude` holds patterns of names to leave out, such as ".git" or "*.pyc".
         """
         name = _files.escape(os.fsencode(os.path.basename(os.path.abspath(source))))
+        if path and (path == "." or path.endswith("/")) and not os.path.isdir(source):
+            path = name if path == "." else path + name
         _files.upload(self._lease, Path(source), (path or name).rstrip("/"),
                       [exclude] if isinstance(exclude, str) else exclude)
 
@@ -136,7 +138,9 @@ class Run:
         """Copies a file or directory to `target`, by default its own name. Returns the files."""
         path = path.rstrip("/") or path or "."
         name = os.fsdecode(_files.unescape(PurePosixPath(path).name))
-        return _files.download(self._lease, path, Path(name if target is None else target))
+        place = Path(name if target is None else target)
+        is_directory = target is not None and os.fspath(target).endswith("/")
+        return _files.download(self._lease, path, place, place / name if is_directory else place)
 
     def export(self, path: str, *, filename: str | None = None,
                media_type: str | None = None) -> ArtifactRef:

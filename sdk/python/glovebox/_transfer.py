@@ -1,9 +1,11 @@
 """Bytes to and from the server, a piece at a time, and checked against their SHA-256."""
 
+import contextlib
 import hashlib
 import io
 import os
 import secrets
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -69,6 +71,14 @@ def receive_bytes(transport: Transport, request: Request, sha256: str) -> bytes:
     return transport.perform(request, take)
 
 
+def _permissions(target: Path) -> int:
+    """Those of the file to be replaced, so that a private one stays private. The umask applies."""
+    with contextlib.suppress(FileNotFoundError):
+        if stat.S_ISREG(mode := target.lstat().st_mode):
+            return mode & 0o666
+    return 0o666
+
+
 def receive_file(transport: Transport, request: Request, sha256: str, target: Path) -> None:
     """`target` is replaced only by bytes that were verified."""
     if target.is_dir():
@@ -77,10 +87,11 @@ def receive_file(transport: Transport, request: Request, sha256: str, target: Pa
 
     def take(reply: Reply) -> None:
         executable = int(reply.headers.get("Glovebox-File-Mode", "0"), 8) & 0o100
+        mode = _permissions(target)
+        mode |= (mode & 0o444) >> 2 if executable else 0
         partial = target.with_name(f".glovebox-{secrets.token_hex(8)}")
         try:
-            with open(partial, "xb", opener=lambda path, flags: os.open(
-                    path, flags, 0o777 if executable else 0o666)) as file:
+            with open(partial, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
                 _copy(reply, file, sha256)
             partial.replace(target)
         finally:
