@@ -107,7 +107,8 @@ def run_on_virtual_host(work, script, units, seconds):
             "-device", "vhost-user-fs-device,chardev=fs,tag=host",
             "-kernel", KERNEL / "vmlinuz", "-initrd", "initrd",
             "-append", "console=ttyS0 quiet panic=-1 reboot=t mitigations=off cryptomgr.notests "
-                       "init_on_alloc=0 tsc=reliable tsc_early_khz=2600000 lpj=1000000",
+                       "systemd.setenv=GLOVEBOX_TEST_EMULATED=1 init_on_alloc=0 "
+                       "tsc=reliable tsc_early_khz=2600000 lpj=1000000",
         ], cwd=work, check=True, timeout=seconds)
     finally:
         file_server.kill()

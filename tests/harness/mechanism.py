@@ -5,10 +5,14 @@ import os
 from pathlib import Path
 
 KERNEL = Path("/var/cache/glovebox-test/kernel")
-MICROVM = {"mechanism": "microvm", "start_budget_seconds": 60, "pool": 0,
+PATIENT = {"start_budget_seconds": 60, "pool": 0}
+MICROVM = {"mechanism": "microvm", **PATIENT,
            "microvm": {"accelerator": "emulator", "kernel": str(KERNEL / "vmlinuz"),
                        "modules": str(KERNEL / "modules")}}
 ON_MICROVM = os.environ.get("GLOVEBOX_TEST_MECHANISM") == "microvm"
+
+# What the `sandbox` section starts from. machine.py sets this variable on its emulated host.
+SANDBOX = MICROVM if ON_MICROVM else PATIENT if "GLOVEBOX_TEST_EMULATED" in os.environ else {}
 
 # A server with tokens refuses the emulator, so there the gates have one tenant.
 AUTH_MODE = "dev" if ON_MICROVM else "token"

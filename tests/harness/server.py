@@ -13,7 +13,7 @@ import yaml
 
 from .api import Api
 from .build import GLOVEBOX
-from .mechanism import MICROVM, ON_MICROVM
+from .mechanism import SANDBOX
 from .waiting import wait_for
 
 SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|UndefinedBehavior)Sanitizer|runtime error:")
@@ -54,8 +54,8 @@ class Server:
 
     def configure(self, settings):
         self.settings = {"state_dir": str(self.state_dir), "listen": [self.url], **settings}
-        if ON_MICROVM:
-            self.settings["sandbox"] = {**MICROVM, **settings.get("sandbox", {})}
+        if SANDBOX:
+            self.settings["sandbox"] = {**SANDBOX, **settings.get("sandbox", {})}
         self.config.write_text(yaml.safe_dump(self.settings))
 
     def start(self):

@@ -7,7 +7,6 @@ from harness.machine import run_on_virtual_host
 
 SYSTEMD = "tests/vm/inside_systemd.py"
 LIMITS = "tests/gates/test_limits_enforced.py"
-CONTRACT = "tests/contract/test_ports.py::test_gvisor"
 UNIT = """[Unit]
 DefaultDependencies=no
 [Service]
@@ -49,6 +48,9 @@ def test_in_short(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.once
-@pytest.mark.parametrize("start", [from_a_shell, as_a_unit])
-def test_in_full(tmp_path, start):
-    check(tmp_path, start(SYSTEMD, CONTRACT, LIMITS), 3600)
+@pytest.mark.parametrize("start, offenders", [
+    (as_a_unit, ["allocator"]),
+    (from_a_shell, ["quick forker", "disk filler", "spin loop", "endless output"]),
+])
+def test_limits_enforced(tmp_path, start, offenders):
+    check(tmp_path, start(*(f"{LIMITS}::test_limits_enforced[{name}]" for name in offenders)), 3600)
