@@ -47,7 +47,6 @@ typedef enum gb_plea {
     GB_PLEA_USAGE,
     GB_PLEA_PROXY, /* starts a proxy in place of any before; the answer carries its socket */
     GB_PLEA_UNFIT, /* the image's project does not fit in the workspace; never granted */
-    GB_PLEA_COUNT,
 } gb_plea;
 
 /* The answer to every plea. One that cannot be granted ends the sandbox instead. */

@@ -66,10 +66,13 @@ def resident_kib(pid):
 
 def test_endless_output_grows_no_daemon(start_server):
     server = start_server({"sandbox": {"pool": 0}},
-                          environment={"ASAN_OPTIONS": "quarantine_size_mb=1"})
+                          environment={"ASAN_OPTIONS": "quarantine_size_mb=0"})
     with server.api.start_run() as run:
         assert run.command("yes")["killed_by"] == "OUTPUT_LIMIT"
         daemons = [server.pid(f"glovebox-{name}") for name in ("worker", "execd", "keeper")]
+        # AddressSanitizer holds on to freed memory, and a keeper has no environment to say not to.
+        if "libasan" in Path(f"/proc/{daemons[-1]}/maps").read_text():
+            daemons.pop()
         before = {pid: resident_kib(pid) for pid in daemons}
         stream = run.stream("yes", maximum_output_bytes=100 << 20)
         size, growth = 0, 0

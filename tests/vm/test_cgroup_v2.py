@@ -49,8 +49,14 @@ def test_in_short(tmp_path):
 @pytest.mark.long
 @pytest.mark.once
 @pytest.mark.parametrize("start, offenders", [
-    (as_a_unit, ["allocator"]),
+    (as_a_unit, ["allocator", "memory that no process maps", "fork bomb"]),
     (from_a_shell, ["quick forker", "disk filler", "spin loop", "endless output"]),
 ])
 def test_limits_enforced(tmp_path, start, offenders):
     check(tmp_path, start(*(f"{LIMITS}::test_limits_enforced[{name}]" for name in offenders)), 3600)
+
+
+@pytest.mark.long
+@pytest.mark.once
+def test_without_delegation(tmp_path):
+    check(tmp_path, from_a_shell(SYSTEMD), 600)

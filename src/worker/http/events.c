@@ -11,9 +11,8 @@
 #include <unistd.h>
 
 #define KEEPALIVE_MS 15000
-#define BACKLOG_BYTES_MAX                                                                          \
-    (8 * 1024 * 1024) /* what a cancelled command may still have in transit                        \
-                       */
+/* What a cancelled command may still have in transit. */
+#define BACKLOG_BYTES_MAX (8 * 1024 * 1024)
 #define COMMENT ":\n"
 
 struct gb_event_stream {
