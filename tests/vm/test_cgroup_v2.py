@@ -60,3 +60,9 @@ def test_limits_enforced(tmp_path, start, offenders):
 @pytest.mark.once
 def test_without_delegation(tmp_path):
     check(tmp_path, from_a_shell(SYSTEMD), 600)
+
+
+@pytest.mark.long
+@pytest.mark.once
+def test_the_contract_holds(tmp_path):
+    check(tmp_path, as_a_unit("tests/contract/test_ports.py::test_gvisor"), 3600)
