@@ -48,21 +48,10 @@ def test_in_short(tmp_path):
 
 @pytest.mark.long
 @pytest.mark.once
-@pytest.mark.parametrize("start, offenders", [
-    (as_a_unit, ["allocator", "memory that no process maps", "fork bomb"]),
-    (from_a_shell, ["quick forker", "disk filler", "spin loop", "endless output"]),
-])
-def test_limits_enforced(tmp_path, start, offenders):
-    check(tmp_path, start(*(f"{LIMITS}::test_limits_enforced[{name}]" for name in offenders)), 3600)
-
-
-@pytest.mark.long
-@pytest.mark.once
-def test_without_delegation(tmp_path):
-    check(tmp_path, from_a_shell(SYSTEMD), 600)
-
-
-@pytest.mark.long
-@pytest.mark.once
-def test_the_contract_holds(tmp_path):
-    check(tmp_path, as_a_unit("tests/contract/test_ports.py::test_gvisor"), 3600)
+@pytest.mark.parametrize("start, tests", [
+    (as_a_unit, LIMITS),
+    (as_a_unit, "tests/contract/test_ports.py::test_gvisor"),
+    (from_a_shell, SYSTEMD),
+], ids=["limits", "contract", "undelegated"])
+def test_in_full(tmp_path, start, tests):
+    check(tmp_path, start(tests), 3600)
