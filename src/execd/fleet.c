@@ -100,12 +100,19 @@ static bool check_epoch(const gb_fleet *fleet, const char *tenant, const char *r
     return true;
 }
 
-/* One that is on its way out does not count, unless it is stuck. The pool yields its places. */
-static bool make_room(gb_fleet *fleet, gb_error *err)
+/* One that is on its way out does not count, unless it is stuck. */
+static uint64_t count_places(const gb_fleet *fleet)
 {
     uint64_t count = 0;
     for (const gb_member *member = fleet->members; member; member = member->next)
         count += member->stage < GB_ENDING || member->failed_destroys;
+    return count;
+}
+
+/* The pool yields its places. */
+static bool make_room(gb_fleet *fleet, gb_error *err)
+{
+    uint64_t count = count_places(fleet);
     if (count < fleet->host->config->max_sandboxes)
         return true;
     gb_member *spare = gb_pool_find(fleet, NULL);
@@ -312,11 +319,14 @@ bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
         }
     }
     const gb_sandbox_config *config = fleet->host->config;
-    *status = json_pack("{s:s, s:i, s:I, s:o, s:I, s:I, s:I, s:I}", "mechanism",
-                        gb_mechanism_names[config->mechanism], "pooled", pooled, "max_sandboxes",
-                        (json_int_t)config->max_sandboxes, "sandboxes", sandboxes, "reaped",
-                        (json_int_t)fleet->reaped, "expired", (json_int_t)fleet->expired,
-                        "destroy_failures", (json_int_t)fleet->destroy_failures, "alerts",
-                        (json_int_t)fleet->alerts);
+    gb_error shortage;
+    bool has_room = (count_places(fleet) < config->max_sandboxes || gb_pool_find(fleet, NULL)) &&
+                    gb_host_check_headroom(fleet->host, &shortage);
+    *status = json_pack("{s:s, s:i, s:b, s:I, s:o, s:I, s:I, s:I, s:I}", "mechanism",
+                        gb_mechanism_names[config->mechanism], "pooled", pooled, "has_room",
+                        has_room, "max_sandboxes", (json_int_t)config->max_sandboxes, "sandboxes",
+                        sandboxes, "reaped", (json_int_t)fleet->reaped, "expired",
+                        (json_int_t)fleet->expired, "destroy_failures",
+                        (json_int_t)fleet->destroy_failures, "alerts", (json_int_t)fleet->alerts);
     return true;
 }
