@@ -4,6 +4,7 @@
 #ifndef GB_CONFIG_CONFIG_H
 #define GB_CONFIG_CONFIG_H
 
+#include "config/sections/cluster.h"
 #include "config/sections/egress.h"
 #include "config/sections/sandbox.h"
 #include "config/sections/service.h"
@@ -22,6 +23,7 @@ typedef struct gb_config {
     gb_worker_config worker;
     gb_storage_config storage;
     gb_egress_config egress;
+    gb_cluster_config cluster;
 } gb_config;
 
 /* A NULL `file` means GB_DEFAULT_CONFIG if that exists. `overrides` is NULL, or "dotted.key=YAML"

@@ -43,7 +43,7 @@ typedef struct gb_section {
 } gb_section;
 
 extern const gb_section gb_service_section, gb_sandbox_section, gb_worker_section,
-    gb_storage_section, gb_egress_section;
+    gb_storage_section, gb_egress_section, gb_cluster_section;
 
 /* Fails with GB_CONFIGURATION and "FILE:LINE: message". Line 0 is left out. Returns false. */
 bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const char *format, ...)
