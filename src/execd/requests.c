@@ -89,7 +89,10 @@ static bool vouch(visit *self, gb_error *err)
 static bool status(visit *self, gb_error *err)
 {
     json_t *message;
-    return gb_fleet_status(self->desk->fleet, &message, err) && reply(self, message);
+    if (!gb_fleet_status(self->desk->fleet, &message, err))
+        return false;
+    json_object_set_new(message, "vouch_ms", json_integer(self->desk->vouch_ms));
+    return reply(self, message);
 }
 
 static const struct {

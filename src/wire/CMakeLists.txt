@@ -1,1 +1,1 @@
-gb_module(wire PUBLIC_API USES ports)
+gb_module(wire PUBLIC_API USES ports tls)

@@ -26,6 +26,7 @@
 #include <jansson.h>
 
 #define GB_PROTOCOL_VERSION 1
+#define GB_PROTOCOL_NAME "glovebox/1" /* in a TLS handshake; it ends in the version */
 #define GB_DEFAULT_BRIDGE_SOCKET "/run/glovebox/bridge.sock"
 #define GB_PROTOCOL_FRAME_MAX (8 * 1024 * 1024) /* the largest argv, with every byte escaped */
 

@@ -8,6 +8,7 @@
 /* `port` is from gb_executor_open. GB_EXECUTION_UNAVAILABLE if it is unreachable or stopping.
  *
  *   {"mechanism", "pooled", "max_sandboxes",
+ *    "vouch_ms",     how often each sandbox must be vouched for
  *    "has_room",     whether it would now admit a sandbox of the default limits
  *    "sandboxes": [{"environment_id", "tenant_id", "run_id", "lease_epoch", "created_at_ms",
  *                   "expires_at_ms", "frozen"}],

@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/unix.h"
+#include "wire/client/tunnel.h"
 #include "wire/client/voucher.h"
 #include "wire/codec.h"
 #include "wire/status.h"
@@ -12,6 +13,7 @@
 #define PROVISION_PATIENCE_MS 75000
 #define DESTROY_PATIENCE_MS 75000
 #define STATUS_PATIENCE_MS 5000
+#define VOUCH_PATIENCE_MS 5000
 #define EXPIRY_PATIENCE_MS 60000
 
 bool gb_client_connect(const gb_client *client, const char *op, json_t *request, gb_link *link,
@@ -21,6 +23,8 @@ bool gb_client_connect(const gb_client *client, const char *op, json_t *request,
     json_object_set_new(request, "op", json_string(op));
     *link = gb_link_over(-1, GB_PROTOCOL_FRAME_MAX);
     gb_wire_put(link, GB_WIRE_REQUEST, request);
+    if (client->tunnel)
+        return gb_tunnel_connect(client->tunnel, &link->fd, err);
     link->fd = gb_unix_connect(client->directory, client->socket_name);
     return link->fd >= 0 || GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE,
                                           "cannot reach the executor; is glovebox-execd running?");
@@ -53,7 +57,8 @@ static bool destroy(gb_execution *port, const gb_handle *handle, gb_error *err)
 {
     gb_client *client = (gb_client *)port;
     json_auto_t *reply = NULL;
-    gb_voucher_forget(client->voucher, handle);
+    if (client->voucher)
+        gb_voucher_forget(client->voucher, handle);
     return gb_client_ask(client, "destroy", gb_client_about(handle), DESTROY_PATIENCE_MS, &reply,
                          err);
 }
@@ -65,17 +70,31 @@ static bool provision(gb_execution *port, const gb_spec *spec, gb_handle *handle
     return gb_client_ask(client, "provision", json_pack("{s:o}", "spec", gb_spec_encode(spec)),
                          PROVISION_PATIENCE_MS, &reply, err) &&
            gb_handle_decode(json_object_get(reply, "handle"), handle, err) &&
-           gb_voucher_add(client->voucher, handle,
-                          json_integer_value(json_object_get(reply, "vouch_ms")), err);
+           (!client->voucher ||
+            gb_voucher_add(client->voucher, handle,
+                           json_integer_value(json_object_get(reply, "vouch_ms")), err));
 }
 
 static void free_client(gb_execution *port)
 {
     gb_client *client = (gb_client *)port;
-    gb_voucher_free(client->voucher);
+    if (client->voucher)
+        gb_voucher_free(client->voucher);
+    gb_tunnel_free(client->tunnel);
     gb_close(&client->directory);
     free(client->socket_name);
     free(client);
+}
+
+static bool open_directory(gb_client *client, const char *socket, gb_error *err)
+{
+    const char *name;
+    client->directory = gb_open_parent(socket, &name);
+    if (client->directory < 0)
+        return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE,
+                             "cannot open the executor's directory; has glovebox-execd started?");
+    client->socket_name = gb_copy_string(name);
+    return true;
 }
 
 bool gb_executor_open(const gb_executor_options *options, gb_execution **port, gb_error *err)
@@ -86,16 +105,17 @@ bool gb_executor_open(const gb_executor_options *options, gb_execution **port, g
     gb_executor_options current;
     if (!gb_read_sized(&current, sizeof current, options, err))
         return false;
-    if (!current.socket)
-        return GB_FAIL(err, GB_EXECUTION_REJECTED, "the options must name the executor's socket");
-    const char *name;
-    int directory = gb_open_parent(current.socket, &name);
-    if (directory < 0)
-        return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE,
-                             "cannot open the executor's directory; has glovebox-execd started?");
+    if (!current.socket == !current.address)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                       "the options must name the executor's socket or its address");
+    gb_client made = {{&methods}, .directory = -1};
+    if (current.socket ? !open_directory(&made, current.socket, err)
+                       : !gb_tunnel_new(current.address, current.identity, &made.tunnel, err))
+        return false;
     gb_client *client = gb_alloc(sizeof *client);
-    *client = (gb_client){{&methods}, directory, gb_copy_string(name), NULL};
-    client->voucher = gb_voucher_new(client, &current);
+    *client = made;
+    if (!current.caller_vouches)
+        client->voucher = gb_voucher_new(client, &current);
     *port = &client->port;
     return true;
 }
@@ -104,4 +124,15 @@ bool gb_executor_status(gb_execution *port, json_t **status, gb_error *err)
 {
     return gb_client_ask((gb_client *)port, "status", json_object(), STATUS_PATIENCE_MS, status,
                          err);
+}
+
+bool gb_executor_vouch(gb_execution *port, const char *const *environment_ids, size_t count,
+                       gb_error *err)
+{
+    json_t *current = json_array();
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(current, json_string(environment_ids[i]));
+    json_auto_t *reply = NULL;
+    return gb_client_ask((gb_client *)port, "vouch", json_pack("{s:o}", "current", current),
+                         VOUCH_PATIENCE_MS, &reply, err);
 }

@@ -12,7 +12,8 @@ typedef struct gb_client {
     gb_execution port;
     int directory;
     char *socket_name;
-    struct gb_voucher *voucher;
+    struct gb_tunnel *tunnel;   /* in place of those two */
+    struct gb_voucher *voucher; /* NULL if the caller vouches */
 } gb_client;
 
 /* Connects and queues the first frame. Takes the reference to `request`. */

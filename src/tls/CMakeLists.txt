@@ -1,0 +1,1 @@
+gb_module(tls PUBLIC_API USES base PACKAGES libssl)
