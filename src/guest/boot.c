@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <linux/module.h>
 #include <net/if.h>
 #include <poll.h>
 #include <string.h>
@@ -81,7 +82,8 @@ static bool load_modules(gb_error *err)
     glob("/" GB_MACHINE_MODULES "/*", 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++) {
         GB_AUTO_CLOSE int module = open(found.gl_pathv[i], O_RDONLY | O_CLOEXEC);
-        if (syscall(SYS_finit_module, module, "", 0) != 0)
+        bool plain = strcmp(strrchr(found.gl_pathv[i], '.'), ".ko") == 0;
+        if (syscall(SYS_finit_module, module, "", plain ? 0 : MODULE_INIT_COMPRESSED_FILE) != 0)
             return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot load %s; is it this kernel's?",
                                  found.gl_pathv[i]);
         unlink(found.gl_pathv[i]);

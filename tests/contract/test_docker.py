@@ -10,7 +10,7 @@ import pytest
 
 from harness.docker import private_engine
 from harness.executor import Executor, executor_cgroups, read_or_empty
-from harness.host import glovebox
+from harness.host import altered, glovebox
 from harness.images import archive, busybox, entry
 from harness.programs import executor_of, run_program
 from harness.sealed import SealedNetwork, allowlist
@@ -149,8 +149,34 @@ def test_an_image_from_docker_save_with_a_project(engine, on_docker, tmp_path):
         assert (result["stdout"], result["files_changed"][0]["change"]) == ("12\n", "MODIFIED")
 
 
-def test_a_missing_daemon_is_named(engine, tmp_path):
+def test_a_pruned_empty_image_is_made_again(engine, on_docker):
+    server = on_docker()
+    assert engine("rmi", "glovebox-empty:1").returncode == 0
+    with server.api.start_run() as run:
+        assert run.command("true")["exit_code"] == 0
+
+
+def test_the_doctor_finds_the_engine(engine):
+    with contextlib.closing(Server(engine.settings())) as server:
+        done = glovebox("doctor", "--config", server.config, **engine.options)
+    version = engine("version", "--format={{.Server.Version}}").stdout.strip()
+    assert done.returncode == 0 and f"Docker Engine {version} at {engine.socket}" in done.stdout
+
+
+NO_CLIENT = """for path in /usr/local/*bin/docker /usr/*bin/docker; do
+    [ ! -e "$path" ] || mount --bind /dev/null "$path"; done"""
+OLD_ENGINE = """mount -t tmpfs none /usr/local/sbin
+    printf '#!/bin/sh\\necho 1.40 19.03.15' | install /dev/stdin /usr/local/sbin/docker"""
+
+
+@pytest.mark.parametrize("change, words", [
+    ("", "sandbox.docker.daemon_socket"), (NO_CLIENT, "install Docker Engine"),
+    (OLD_ENGINE, "20.10 or later")], ids=["daemon", "client", "version"])
+def test_a_lack_is_named(engine, tmp_path, change, words):
     settings = engine.settings(docker={"daemon_socket": str(tmp_path / "none")})
+    prefix = engine.options["prefix"] + altered(change)
     with contextlib.closing(Server(settings)) as server:
-        done = glovebox("serve", "--config", server.config, **engine.options)
-    assert done.returncode != 0 and "sandbox.docker.daemon_socket" in done.stderr
+        examined = glovebox("doctor", "--config", server.config, prefix=prefix)
+        served = glovebox("serve", "--config", server.config, prefix=prefix)
+    assert examined.returncode == 1 and words in examined.stdout
+    assert served.returncode != 0 and words in served.stderr

@@ -8,7 +8,7 @@ from harness.build import BUILD, ROOT
 from harness.server import descendants
 
 SOURCE = ROOT / "src"
-PRIVILEGED = {"anchor", "execd", "guest", "keeper", "process"}
+PRIVILEGED = {"anchor", "execd", "guest", "keeper", "process", "runtimes"}
 SPAWNING = re.compile(r"\b(exec[lv]p?e?|execveat|fexecve|posix_spawnp?|system|popen|v?fork|clone"
                       r"|gb_child_start)\b")
 
@@ -42,6 +42,10 @@ def libraries(program):
 def test_no_runtime_in_worker_includes():
     assert "process" in modules_reached_from("execd")
     assert not modules_reached_from("worker") & PRIVILEGED
+
+
+def test_the_command_line_holds_none_of_the_executor():
+    assert "execd" not in modules_reached_from("cli")
 
 
 def test_no_runtime_in_worker_links():

@@ -1,6 +1,7 @@
 """The microvm mechanism, on QEMU's emulator."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -11,12 +12,16 @@ import yaml
 from harness.build import ROOT
 from harness.executor import Executor
 from harness.host import altered, glovebox
-from harness.mechanism import MICROVM
+from harness.mechanism import KERNEL, MICROVM
 from harness.server import program_of
 
 MIB = 1 << 20
 SMALL = {**MICROVM, "limits": {"cpu_millicores": 1000, "memory_bytes": 256 * MIB}}
+GATES_WITHOUT_A_RUNTIME = {"test_artifact_key_opaque", "test_production_refuses_dev"}
 WITHOUT_KVM = altered("mount -t tmpfs none /dev; mknod -m 666 /dev/null c 1 3")
+WITHOUT_VIRTIOFSD = altered("mount -t tmpfs none /usr/lib/qemu; mount -t tmpfs none /usr/libexec")
+AS_DEBIAN_13 = WITHOUT_VIRTIOFSD + altered(
+    "install /dev/null /usr/libexec/virtiofsd; ln -s /usr/libexec/virtiofsd /usr/lib/qemu")
 
 
 def microvm(**changes):
@@ -49,6 +54,7 @@ def test_in_short(start_server):
 @pytest.mark.once
 @pytest.mark.parametrize("changes, prefix, words", [
     ({"accelerator": "kvm"}, WITHOUT_KVM, "no /dev/kvm"),
+    ({}, WITHOUT_VIRTIOFSD, "apt-get install virtiofsd"),
     ({"kernel": "/nowhere"}, (), "scripts/install-kernel"),
     ({"modules": "/nowhere"}, (), "sandbox.microvm.modules"),
 ])
@@ -58,6 +64,30 @@ def test_a_missing_part_is_named(tmp_path, changes, prefix, words):
     assert examined.returncode == 1 and words in examined.stdout
     served = glovebox("serve", "--config", config, prefix=prefix)
     assert served.returncode != 0 and words in served.stderr
+
+
+@pytest.mark.parametrize("release, words", [
+    ("6.5.13", "is Linux 6.5.13, and with"), ("6.12.1", "ok    microvm")])
+def test_the_separate_virtiofsd_needs_a_recent_kernel(tmp_path, release, words):
+    kernel = bytearray((KERNEL / "vmlinuz").read_bytes()[:1 << 16])
+    start = re.search(rb"\d+\.\d+\.\d+\S*-cloud-amd64 \(", kernel).start()
+    kernel[start:start + len(release) + 1] = f"{release}-".encode()
+    (tmp_path / "kernel").write_bytes(kernel)
+    (tmp_path / "kernel").chmod(0o644)
+    config = config_of(tmp_path, microvm(kernel=str(tmp_path / "kernel")))
+    assert words in glovebox("doctor", "--config", config, prefix=AS_DEBIAN_13).stdout
+
+
+def test_a_module_may_be_compressed(tmp_path):
+    built_in = (KERNEL / "modules/modules.builtin").read_text().split() + [
+        re.sub(r"\.ko.*", ".ko", str(path.relative_to(KERNEL / "modules")))
+        for path in (KERNEL / "modules/kernel").rglob("*.ko*") if "erofs" not in path.name]
+    (tmp_path / "modules.builtin").write_text("\n".join(built_in))
+    config = config_of(tmp_path, microvm(modules=str(tmp_path)))
+    assert "needs the module kernel/fs/erofs" in glovebox("doctor", "--config", config).stdout
+    (tmp_path / "kernel/fs/erofs").mkdir(parents=True)
+    (tmp_path / "kernel/fs/erofs/erofs.ko.xz").touch()
+    assert "ok    microvm" in glovebox("doctor", "--config", config).stdout
 
 
 def test_a_server_whose_trial_does_not_boot_does_not_start(tmp_path):
@@ -115,12 +145,8 @@ def test_a_script_calls_a_tool_over_the_bridge(start_server):
 @pytest.mark.once
 @pytest.mark.parametrize("tests", [
     "contract/test_ports.py::test_gvisor",
-    "gates/test_egress_allowlisted.py",
-    "gates/test_escape_denied.py",
-    "gates/test_limits_enforced.py",
-    "gates/test_no_credential_reaches.py",
-    "gates/test_no_orphans.py",
-    "gates/test_workspace_isolated.py",
+    *(f"gates/{gate.name}" for gate in sorted(ROOT.glob("tests/gates/test_*.py"))
+      if gate.stem not in GATES_WITHOUT_A_RUNTIME),
     "e2e/test_files_changed.py::test_writes_through_a_live_mapping_are_seen",
     "e2e/test_files_changed.py::test_a_change_between_commands_is_in_the_next_result",
     "e2e/test_files_changed.py::test_renames_links_times_and_modes_hide_nothing",

@@ -6,9 +6,10 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "cli/host/tool.h"
-#include "execd/mechanisms/microvm_parts.h"
 #include "images/catalog.h"
 #include "process/spawn.h"
+#include "runtimes/docker.h"
+#include "runtimes/microvm.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -37,13 +38,20 @@ static bool is_recent(const char *version)
     return false;
 }
 
+/* Without a configuration, the mechanism is the default. */
+static bool is_unused(gb_host_report *report, gb_mechanism_kind mechanism)
+{
+    if (mechanism == (report->config ? report->config->sandbox.mechanism : GB_MECHANISM_GVISOR))
+        return false;
+    gb_buffer_append_text(&report->found, "not needed by this sandbox.mechanism");
+    return true;
+}
+
 static bool check_runsc(gb_host_report *report, gb_error *err)
 {
     static const char *const argv[] = {"runsc", "--version", NULL};
-    if (report->config && report->config->sandbox.mechanism != GB_MECHANISM_GVISOR) {
-        gb_buffer_append_text(&report->found, "not needed by this sandbox.mechanism");
+    if (is_unused(report, GB_MECHANISM_GVISOR))
         return true;
-    }
     GB_AUTO_BUFFER output = {0};
     if (!find_tool("runsc", &report->found, err) ||
         !gb_host_tool_run(&(gb_host_tool){.argv = argv, .output = &output}, err))
@@ -59,16 +67,20 @@ static bool check_runsc(gb_host_report *report, gb_error *err)
 static bool check_microvm(gb_host_report *report, gb_error *err)
 {
     const gb_sandbox_config *sandbox = &report->config->sandbox;
-    if (sandbox->mechanism != GB_MECHANISM_MICROVM) {
-        gb_buffer_append_text(&report->found, "not needed by this sandbox.mechanism");
+    if (is_unused(report, GB_MECHANISM_MICROVM))
         return true;
-    }
     GB_CLEANUP(gb_microvm_parts_release) gb_microvm_parts parts = {0};
     if (!gb_microvm_find_parts(sandbox, &parts, err))
         return false;
     gb_buffer_printf(&report->found, "%s on %s; the server tries a boot when it starts",
                      sandbox->kernel, parts.kvm ? "KVM" : "the emulator");
     return true;
+}
+
+static bool check_docker(gb_host_report *report, gb_error *err)
+{
+    return is_unused(report, GB_MECHANISM_DOCKER) ||
+           gb_docker_examine(&report->config->sandbox, &report->found, err);
 }
 
 static bool check_mke2fs(gb_host_report *report, gb_error *err)
@@ -138,6 +150,7 @@ const gb_host_check gb_installation_checks[] = {
      .remedy = "run scripts/setup, or `apt-get install runsc` (on Debian 12, from "
                "bookworm-backports)"},
     {"microvm", check_microvm, .needs_config = true},
+    {"docker", check_docker, .needs_root = true, .needs_config = true},
     {"mke2fs", check_mke2fs, .remedy = "run `apt-get install e2fsprogs`"},
     {"image tools", check_image_tools,
      "to make images, run `apt-get install mmdebstrap erofs-utils skopeo umoci`",

@@ -120,8 +120,5 @@ static bool settle(gb_sandbox *sandbox, gb_error *err)
     return true;
 }
 
-const gb_mechanism gb_docker = {.check = gb_docker_check_client,
-                                .boot = boot,
-                                .settle = settle,
-                                .prepare = prepare,
-                                .forget = gb_docker_remove};
+const gb_mechanism gb_docker = {
+    .boot = boot, .settle = settle, .prepare = prepare, .forget = gb_docker_remove};

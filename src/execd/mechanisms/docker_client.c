@@ -6,91 +6,25 @@
 #include "base/log.h"
 #include "execd/mechanisms/docker_root.h"
 #include "images/catalog.h"
+#include "runtimes/docker.h"
 #include "wire/handover.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define USUAL_SOCKET "/run/docker.sock"
 #define EMPTY_IMAGE "glovebox-empty:1"
 #define EMPTY_TAR_BYTES 1024
 #define GUEST "/glovebox-guest"
-#define PATIENCE_MS 30000
-#define OUTPUT_MAX (1024 * 1024)
-
-static char *find_client(gb_error *err)
-{
-    char *client = gb_find_program("docker");
-    if (!client)
-        gb_error_set(err, GB_CONFIGURATION, "the docker command is missing: install Docker Engine");
-    return client;
-}
-
-bool gb_docker_check_client(gb_error *err)
-{
-    GB_AUTO_FREE char *client = find_client(err);
-    return client;
-}
-
-static const char *daemon_socket(const gb_host *host)
-{
-    return host->config->docker_socket ? host->config->docker_socket : USUAL_SOCKET;
-}
-
-static bool read_back(int file, gb_buffer *text)
-{
-    GB_AUTO_FREE char *path = gb_format("/proc/self/fd/%d", file);
-    return gb_read_file(AT_FDCWD, path, OUTPUT_MAX, text);
-}
-
-/* `input` may be -1, and `output` NULL. Nobody's contexts, proxies or plugins apply. */
-static bool docker(const gb_host *host, const char *const *arguments, int input, gb_buffer *output,
-                   gb_error *err)
-{
-    GB_AUTO_FREE char *client = find_client(err);
-    if (!client)
-        return false;
-    GB_AUTO_STRINGS argv = {0};
-    gb_strings_add(&argv, client);
-    gb_strings_add(&argv, "--config=/nonexistent");
-    gb_strings_adopt(&argv, gb_format("--host=unix://%s", daemon_socket(host)));
-    for (const char *const *argument = arguments; *argument; argument++)
-        gb_strings_add(&argv, *argument);
-    GB_AUTO_CLOSE int said = memfd_create("stdout", MFD_CLOEXEC);
-    GB_AUTO_CLOSE int complained = memfd_create("stderr", MFD_CLOEXEC);
-    const int fds[] = {input, said, complained};
-    gb_spawn spawn = {.argv = gb_strings_vector(&argv),
-                      .fds = fds,
-                      .fd_count = GB_COUNT(fds),
-                      .new_session = true,
-                      .parent_death_signal = SIGKILL};
-    gb_child child;
-    int status;
-    if (!gb_child_start(&spawn, &child, err))
-        return false;
-    if (!gb_child_wait(&child, gb_now_ms() + PATIENCE_MS, &status)) {
-        gb_child_kill(&child, GB_NEVER);
-        return GB_FAIL(err, GB_INTERNAL, "docker %s got no answer", arguments[0]);
-    }
-    if (status == 0 && (!output || read_back(said, output)))
-        return true;
-    GB_AUTO_BUFFER complaint = {0};
-    read_back(complained, &complaint);
-    return GB_FAIL(err, GB_INTERNAL, "docker %s failed: %.400s", arguments[0],
-                   complaint.length ? complaint.data : "");
-}
 
 /* The daemon may be removing it already, and then refuses until it has done so. */
 static bool remove_container(const gb_host *host, const char *name, gb_error *err)
 {
     const char *const arguments[] = {"rm", "--force", name, NULL};
-    int64_t deadline = gb_now_ms() + PATIENCE_MS;
-    while (!docker(host, arguments, -1, NULL, err))
+    int64_t deadline = gb_now_ms() + GB_DOCKER_PATIENCE_MS;
+    while (!gb_docker_call(host->config, arguments, -1, NULL, err))
         if (!strstr(err->message, "in progress") || gb_now_ms() > deadline)
             return strcasestr(err->message, "no such container");
     return true;
@@ -105,12 +39,13 @@ static char *label_of(const gb_host *host)
 
 static bool make_empty_image(const gb_host *host, gb_error *err)
 {
-    if (docker(host, (const char *[]){"image", "inspect", EMPTY_IMAGE, NULL}, -1, NULL, err))
+    if (gb_docker_call(host->config, (const char *[]){"image", "inspect", EMPTY_IMAGE, NULL}, -1,
+                       NULL, err))
         return true;
     GB_AUTO_CLOSE int archive = memfd_create("empty", MFD_CLOEXEC);
     return ftruncate(archive, EMPTY_TAR_BYTES) == 0
-               ? docker(host, (const char *[]){"import", "-", EMPTY_IMAGE, NULL}, archive, NULL,
-                        err)
+               ? gb_docker_call(host->config, (const char *[]){"import", "-", EMPTY_IMAGE, NULL},
+                                archive, NULL, err)
                : GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make an empty image");
 }
 
@@ -119,14 +54,24 @@ bool gb_docker_prepare_daemon(const gb_host *host, gb_error *err)
     GB_AUTO_FREE char *label = label_of(host);
     GB_AUTO_FREE char *filter = gb_format("--filter=label=%s", label);
     GB_AUTO_BUFFER left = {0};
-    if (!docker(host, (const char *[]){"ps", "--all", "--quiet", filter, NULL}, -1, &left, err))
-        return GB_WRAP(
-            err, "no Docker Engine answers at %s: start it, or set sandbox.docker.daemon_socket",
-            daemon_socket(host));
+    GB_AUTO_BUFFER engine = {0};
+    if (!gb_docker_examine(host->config, &engine, err) ||
+        !gb_docker_call(host->config, (const char *[]){"ps", "--all", "--quiet", filter, NULL}, -1,
+                        &left, err))
+        return false;
+    GB_LOG(GB_INFO, "docker.found", GB_TEXT("engine", engine.data));
     for (char *rest = left.data, *id; (id = strsep(&rest, "\n")) && *id;)
         if (!remove_container(host, id, err))
             return GB_WRAP(err, "cannot clean up after the last executor");
     return make_empty_image(host, err);
+}
+
+/* `docker image prune --all` takes the empty image whenever no sandbox runs. */
+static bool run_with_image(const gb_host *host, const char *const *arguments, gb_error *err)
+{
+    return gb_docker_call(host->config, arguments, -1, NULL, err) ||
+           (strcasestr(err->message, "no such image") && make_empty_image(host, err) &&
+            gb_docker_call(host->config, arguments, -1, NULL, err));
 }
 
 /* Docker reads the option as a row of CSV. */
@@ -176,7 +121,7 @@ bool gb_docker_run(const gb_sandbox *sandbox, gb_error *err)
     gb_strings_add(&arguments, EMPTY_IMAGE);
     gb_strings_add(&arguments, GUEST);
     gb_strings_add(&arguments, GB_HANDOVER_OPTION);
-    if (docker(sandbox->host, gb_strings_vector(&arguments), -1, NULL, err))
+    if (run_with_image(sandbox->host, gb_strings_vector(&arguments), err))
         return true;
     /* Docker's words name paths of the host, which a caller must not see. */
     GB_LOG(GB_ERROR, "runtime.failed", GB_TEXT("environment", sandbox->id),

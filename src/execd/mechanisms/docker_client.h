@@ -1,5 +1,4 @@
-/* What the executor asks of Docker Engine, through Docker's own command line. The daemon is root on
- * this host, and is trusted as such. Containers have a label that names their executor. */
+/* What the executor asks of Docker Engine. Containers have a label that names their executor. */
 #ifndef GB_EXECD_MECHANISMS_DOCKER_CLIENT_H
 #define GB_EXECD_MECHANISMS_DOCKER_CLIENT_H
 
@@ -8,8 +7,6 @@
 /* In the executor's state: the guest's program, and a directory with a socket for each boot. */
 #define GB_DOCKER_GUEST "docker-guest"
 #define GB_DOCKER_SOCKETS "docker-sockets"
-
-bool gb_docker_check_client(gb_error *err);
 
 /* Removes an earlier executor's containers, and makes the empty image if the daemon lacks it. */
 bool gb_docker_prepare_daemon(const gb_host *host, gb_error *err);

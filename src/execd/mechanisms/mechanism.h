@@ -1,5 +1,5 @@
 /* A mechanism boots the guest and joins it to its channel, and does nothing else. This directory is
- * the only code that knows a runtime. */
+ * the only code that starts a runtime. */
 #ifndef GB_EXECD_MECHANISMS_MECHANISM_H
 #define GB_EXECD_MECHANISMS_MECHANISM_H
 

@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "execd/mechanisms/microvm_parts.h"
+#include "execd/mechanisms/microvm_initramfs.h"
 #include "images/catalog.h"
 #include "wire/machine.h"
 
@@ -34,9 +34,16 @@
 
 /* With no timeout the guest remembers no name or attribute, so it sees the keeper's writes at once.
  * Without the writeback option, the host sees the guest's as they are made. */
+#define QEMU_FILE_SERVER                                                                           \
+    GB_QEMU_VIRTIOFSD                                                                              \
+        " --fd=3 --rlimit-nofile=0 -o source=" SHARE                                               \
+        ",sandbox=namespace,cache=auto,timeout=0,log_level=warn,modcaps=-mknod:-setfcap"
+
+/* Here only a guest with no cache at all has no timeout. One filesystem takes one flush. */
 #define FILE_SERVER                                                                                \
-    GB_VIRTIOFSD " --fd=3 --rlimit-nofile=0 -o source=" SHARE                                      \
-                 ",sandbox=namespace,cache=auto,timeout=0,log_level=warn,modcaps=-mknod:-setfcap"
+    GB_VIRTIOFSD " --fd=3 --rlimit-nofile=0 --shared-dir=" SHARE " --sandbox=namespace"            \
+                 " --cache=never --allow-mmap --no-announce-submounts --inode-file-handles=never"  \
+                 " --log-level=warn --modcaps=-mknod:-setfcap"
 
 #define MACHINE                                                                                    \
     GB_QEMU " -M microvm,rtc=on,memory-backend=ram -nodefaults -no-user-config -display none"      \
@@ -129,7 +136,7 @@ static void describe_machine(const gb_sandbox *sandbox, bool emulated, gb_string
     GB_AUTO_FREE char *clock =
         emulated ? gb_format("tsc=reliable lpj=1000000 tsc_early_khz=%" PRIu64, cycle_counter_khz())
                  : gb_copy_string("");
-    add_words(command, FILE_SERVER " ; " MACHINE);
+    add_words(command, MACHINE);
     add_words(command, emulated ? "-accel tcg,tb-size=32 -cpu max,la57=off"
                                 : "-accel kvm -cpu host,vmx=off,svm=off");
     add_words(command, own);
@@ -163,6 +170,7 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
               " -b" STAGE "/volume/" GB_VOLUME_TMP ":" SHARE "/" GB_VOLUME_TMP);
     gb_strings_adopt(&plan.options, gb_format("-j0 %u 1\n%d %u 1\n:" JAIL, identity->runtime,
                                               GB_SANDBOX_UID, identity->user));
+    add_words(&plan.command, parts.has_qemu_virtiofsd ? QEMU_FILE_SERVER " ;" : FILE_SERVER " ;");
     describe_machine(sandbox, !parts.kvm, &plan.command);
     return gb_anchor_start(sandbox->host, &plan, identity->anchor, &sandbox->cgroup, channel,
                            &sandbox->anchor, err);

@@ -1,0 +1,1 @@
+gb_module(runtimes USES config process)
