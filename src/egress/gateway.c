@@ -5,10 +5,13 @@
 #include "egress/control.h"
 #include "egress/thread.h"
 
+#define WIDE_FLOWS 8
+
 struct gb_gateway {
     gb_session_terms owner, terms; /* as given, and as the sessions see them */
     gb_cancel *closing;
     uint64_t attempts, attempts_max;
+    atomic_int wide_places;
     pthread_mutex_t reporting;
     pthread_mutex_t mutex; /* for `open` */
     pthread_cond_t emptied;
@@ -36,7 +39,8 @@ bool gb_gateway_new(gb_session_terms terms, uint64_t attempts_max, gb_gateway **
     gb_gateway *made = gb_alloc(sizeof *made);
     *made = (gb_gateway){
         .owner = terms,
-        .terms = {terms.rule, terms.resolver, closing, report, made},
+        .terms = {terms.rule, terms.resolver, closing, report, made, &made->wide_places},
+        .wide_places = WIDE_FLOWS,
         .closing = closing,
         .attempts_max = attempts_max,
         .reporting = PTHREAD_MUTEX_INITIALIZER,

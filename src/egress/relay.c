@@ -7,20 +7,29 @@
 #include <sys/socket.h>
 
 #define STEP_BYTES (32 * 1024)
+#define WIDE_STEP_BYTES (512 * 1024)
+#define LONG_BYTES (2 * 1024 * 1024)
 #define IDLE_MS (30 * 60 * 1000)
 
 void gb_flow_release(gb_flow *flow)
 {
+    if (flow->wide)
+        ++*flow->wide_places;
     gb_buffer_release(&flow->held);
     gb_buffer_release(&flow->cleared);
 }
 
-bool gb_receive_some(int socket, gb_buffer *buffer)
+static bool receive(int socket, gb_buffer *buffer, size_t size)
 {
-    ssize_t got = recv(socket, gb_buffer_reserve(buffer, STEP_BYTES), STEP_BYTES, MSG_DONTWAIT);
+    ssize_t got = recv(socket, gb_buffer_reserve(buffer, size), size, MSG_DONTWAIT);
     if (got > 0)
         gb_buffer_commit(buffer, (size_t)got);
     return got > 0 || (got < 0 && (errno == EAGAIN || errno == EINTR));
+}
+
+bool gb_receive_some(int socket, gb_buffer *buffer)
+{
+    return receive(socket, buffer, STEP_BYTES);
 }
 
 static bool screen_held(gb_flow *flow)
@@ -40,11 +49,25 @@ static bool screen_held(gb_flow *flow)
     return true;
 }
 
+static void widen(gb_flow *flow)
+{
+    int left = *flow->wide_places;
+    flow->wide = left > 0 && atomic_compare_exchange_strong(flow->wide_places, &left, left - 1);
+    if (flow->wide)
+        setsockopt(flow->to, SOL_SOCKET, SO_SNDBUF, &(int){WIDE_STEP_BYTES}, sizeof(int));
+}
+
 static bool pull(gb_flow *flow)
 {
-    bool screened = flow->screen.inspect || flow->sealed;
-    flow->drained = !gb_receive_some(flow->from, screened ? &flow->held : &flow->cleared);
-    return !screened || screen_held(flow);
+    if (flow->screen.inspect || flow->sealed) {
+        flow->drained = !gb_receive_some(flow->from, &flow->held);
+        return screen_held(flow);
+    }
+    flow->drained = !receive(flow->from, &flow->cleared, flow->wide ? WIDE_STEP_BYTES : STEP_BYTES);
+    flow->received += flow->cleared.length;
+    if (flow->wide_places && !flow->wide && flow->received >= LONG_BYTES)
+        widen(flow);
+    return true;
 }
 
 static void push(gb_flow *flow)

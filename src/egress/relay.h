@@ -7,11 +7,17 @@
 
 #include <glovebox/cancel.h>
 
+#include <stdatomic.h>
+
 /* One direction between non-blocking sockets. The buffers may start with bytes in them. */
 typedef struct gb_flow {
     int from, to;
     gb_screen screen; /* all zero for none */
     gb_buffer held, cleared;
+    /* A long flow takes one of these, if any is left, and then moves more at a time. Or NULL. */
+    atomic_int *wide_places;
+    uint64_t received;
+    bool wide;
     bool sealed;  /* whatever else comes is dropped */
     bool drained; /* nothing else will be cleared */
     bool finished;

@@ -122,6 +122,7 @@ void gb_session_serve(const gb_session_terms *terms, int client)
     conclude(&s, reason);
     s.outward.from = s.inward.to = client;
     s.outward.to = s.inward.from = s.server;
+    s.inward.wide_places = terms->wide_places;
     if (reason != GB_REASON_ALLOWED)
         gb_session_refuse(client, reason, &s.decision);
     else if (s.request.tunnel)

@@ -5,6 +5,8 @@
 
 #include "egress/decide.h"
 
+#include <stdatomic.h>
+
 /* What the sessions of one grant share. */
 typedef struct gb_session_terms {
     gb_rule rule;
@@ -12,6 +14,7 @@ typedef struct gb_session_terms {
     const gb_cancel *closing;
     void (*report)(void *context, const gb_egress_decision *decision); /* from any thread */
     void *context;
+    atomic_int *wide_places; /* for downloads; see relay.h */
 } gb_session_terms;
 
 /* `client` is non-blocking, and stays the caller's to close. */

@@ -8,6 +8,7 @@
 #include "base/unix.h"
 #include "execd/mechanisms/mechanism.h"
 #include "images/catalog.h"
+#include "wire/relay.h"
 
 #include <sched.h>
 #include <signal.h>
@@ -105,12 +106,22 @@ static bool halt(gb_sandbox *sandbox, gb_error *err)
     return true;
 }
 
+/* Both ends have room for a wide frame: gVisor reads no more at once than its end could send. */
+static bool make_channel(int *keeper, int *guest, gb_error *err)
+{
+    static const int size = GB_WIDE_FRAME_SIZE;
+    if (!make_pair(SOCK_STREAM, keeper, guest, err))
+        return false;
+    setsockopt(*keeper, SOL_SOCKET, SO_SNDBUFFORCE, &size, sizeof size);
+    setsockopt(*guest, SOL_SOCKET, SO_SNDBUFFORCE, &size, sizeof size);
+    return true;
+}
+
 static bool boot(gb_sandbox *sandbox, int *given, gb_error *err)
 {
     GB_AUTO_CLOSE int guest = -1;
     return halt(sandbox, err) && gb_cgroup_freeze(&sandbox->cgroup, false, err) &&
-           make_pair(SOCK_STREAM, given, &guest, err) &&
-           sandbox->host->mechanism->boot(sandbox, guest, err);
+           make_channel(given, &guest, err) && sandbox->host->mechanism->boot(sandbox, guest, err);
 }
 
 static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)

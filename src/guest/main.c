@@ -202,6 +202,7 @@ static bool step(guest *self)
 static bool prepare(guest *self, gb_error *err)
 {
     self->channel = gb_link_over(STDIN_FILENO, GB_START_FRAME_MAX);
+    self->channel.read_size = 2 * GB_WIDE_FRAME_SIZE;
     self->channel.is_device = self->machine.is_virtual;
     self->services = gb_services_over(&self->channel);
     self->next_review = GB_NEVER;

@@ -12,13 +12,15 @@
 
 /* The same port each time, for background processes and tools that remember it. */
 #define USUAL_PROXY_PORT 13128
+#define WIDE_STREAMS 4 /* few, since their buffers count against the memory limit */
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 
 static const int on = 1;
 
 gb_services gb_services_over(gb_link *channel)
 {
-    return (gb_services){.listeners = {-1, -1}, .relay = {.channel = channel}};
+    return (gb_services){.listeners = {-1, -1},
+                         .relay = {.channel = channel, .wide_places = WIDE_STREAMS}};
 }
 
 static void name_the_proxy(gb_strings *environment, int port)

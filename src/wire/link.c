@@ -26,7 +26,7 @@ static void store(char *bytes, uint32_t number)
 
 gb_link gb_link_over(int fd, size_t frame_max)
 {
-    return (gb_link){.fd = fd, .frame_max = frame_max};
+    return (gb_link){.fd = fd, .frame_max = frame_max, .read_size = READ_SIZE};
 }
 
 void gb_link_release(gb_link *link)
@@ -97,7 +97,7 @@ static size_t missing(gb_link *link)
 
 void gb_link_fill(gb_link *link)
 {
-    size_t wanted = link->exact ? missing(link) : READ_SIZE;
+    size_t wanted = link->exact ? missing(link) : link->read_size;
     if (link->ended || wanted == 0)
         return;
     char *room = gb_buffer_reserve(&link->in, wanted);

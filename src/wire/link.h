@@ -22,6 +22,7 @@ typedef struct gb_frame {
 typedef struct gb_link {
     int fd; /* owned, or -1 */
     size_t frame_max;
+    size_t read_size;
     bool exact;     /* never read past the frame at hand, so that the socket can be passed on */
     bool is_device; /* no socket, but a port that was opened not to block */
     gb_buffer in, out;

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 
 #define WINDOW (4 * GB_CHUNK_SIZE)
+#define WIDE_WINDOW (4 * GB_WIDE_FRAME_SIZE)
 
 typedef struct gb_relayed {
     uint32_t id;
@@ -13,6 +14,8 @@ typedef struct gb_relayed {
     gb_buffer pending; /* from the other end, for the socket */
     uint32_t credit;   /* how much may still go to the other end */
     uint32_t owed;     /* credit that the other end has earned */
+    uint32_t window;   /* the most that can be pending */
+    uint64_t written;  /* to the socket */
     bool read_all;     /* nothing more goes to the other end */
     bool peer_ended;   /* nothing more comes from it */
     bool wrote_all;
@@ -22,7 +25,8 @@ typedef struct gb_relayed {
 void gb_relay_add(gb_relay *relay, uint32_t id, int fd)
 {
     relay->streams = gb_resize(relay->streams, relay->count + 1, sizeof *relay->streams);
-    relay->streams[relay->count++] = (relayed){.id = id, .fd = fd, .credit = WINDOW};
+    relay->streams[relay->count++] =
+        (relayed){.id = id, .fd = fd, .credit = WINDOW, .window = WINDOW};
 }
 
 static bool may_read(const gb_relay *relay, const relayed *stream)
@@ -43,13 +47,29 @@ size_t gb_relay_watch(const gb_relay *relay, struct pollfd *watches)
 
 static void read_socket(gb_relay *relay, relayed *stream)
 {
+    size_t size = stream->credit > WINDOW ? GB_WIDE_FRAME_SIZE : GB_CHUNK_SIZE;
     ssize_t got = gb_link_put_from(relay->channel, GB_CHANNEL_STREAM_DATA, stream->id, stream->fd,
-                                   GB_MIN(stream->credit, GB_CHUNK_SIZE));
+                                   GB_MIN(stream->credit, size));
     if (got > 0) {
         stream->credit -= (uint32_t)got;
     } else if (got == 0 || errno != EAGAIN) {
         stream->read_all = true;
         gb_link_put(relay->channel, GB_CHANNEL_STREAM_END, stream->id, NULL, 0);
+    }
+}
+
+static void give_credit(gb_relay *relay, relayed *stream, size_t earned)
+{
+    stream->owed += (uint32_t)earned;
+    stream->written += earned;
+    if (stream->window == WINDOW && stream->written >= WIDE_WINDOW && relay->wide_places) {
+        relay->wide_places--;
+        stream->window = WIDE_WINDOW;
+        stream->owed += WIDE_WINDOW - WINDOW;
+    }
+    if (stream->owed >= stream->window / 4) {
+        gb_link_put_number(relay->channel, GB_CHANNEL_STREAM_CREDIT, stream->id, stream->owed);
+        stream->owed = 0;
     }
 }
 
@@ -60,16 +80,13 @@ static size_t write_socket(gb_relay *relay, relayed *stream, const char *data, s
     if (sent < 0 && errno != EAGAIN && errno != EINTR)
         stream->deaf = true;
     size_t taken = stream->deaf ? size : (size_t)GB_MAX(sent, 0);
-    stream->owed += (uint32_t)taken;
-    if (stream->owed >= GB_CHUNK_SIZE) {
-        gb_link_put_number(relay->channel, GB_CHANNEL_STREAM_CREDIT, stream->id, stream->owed);
-        stream->owed = 0;
-    }
+    give_credit(relay, stream, taken);
     return taken;
 }
 
 static void remove_stream(gb_relay *relay, relayed *stream)
 {
+    relay->wide_places += stream->window == WIDE_WINDOW;
     gb_close(&stream->fd);
     gb_buffer_release(&stream->pending);
     *stream = relay->streams[--relay->count];
@@ -109,11 +126,11 @@ static bool apply(gb_relay *relay, relayed *stream, const gb_frame *frame)
 {
     if (frame->kind == GB_CHANNEL_STREAM_CREDIT) {
         uint32_t credit;
-        if (!gb_frame_number(frame, &credit) || credit > WINDOW - stream->credit)
+        if (!gb_frame_number(frame, &credit) || credit > WIDE_WINDOW - stream->credit)
             return false;
         stream->credit += credit;
     } else if (frame->kind == GB_CHANNEL_STREAM_DATA) {
-        if (stream->peer_ended || stream->pending.length + frame->size > WINDOW)
+        if (stream->peer_ended || stream->pending.length + frame->size > stream->window)
             return false;
         size_t taken =
             stream->pending.length ? 0 : write_socket(relay, stream, frame->data, frame->size);

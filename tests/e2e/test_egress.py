@@ -1,6 +1,7 @@
 """Ordinary use of the network from a real sandbox, in the sealed network."""
 
 import contextlib
+import hashlib
 import io
 import json
 import os
@@ -157,6 +158,24 @@ def test_a_slow_reply_arrives_whole_after_a_half_close(run):
                            "client.sendall(b'question'); client.shutdown(socket.SHUT_WR)\n"
                            "open('reply', 'wb').write(stream.read())", network=True))
     assert run.get("reply").body == SLOW_REPLY
+
+
+def test_more_long_downloads_than_can_be_widened_arrive_whole(network, run):
+    data = os.urandom(6 << 20)
+    (network.site.directory / "long").write_bytes(data)
+    result = run.py(TUNNEL + """
+import hashlib
+held = [(*tunnel(80), hashlib.sha256()) for _ in range(10)]
+for client, stream, _ in held:
+    client.sendall(b"GET /long HTTP/1.0\\r\\n\\r\\n")
+    while stream.readline().strip():
+        pass
+for _ in range(2):  # Each stalls halfway, with its buffers full, while the others go on.
+    for _, stream, digest in held:
+        digest.update(stream.read(3 << 20))
+print(*(digest.hexdigest() for *_, digest in held))
+""", network=True)
+    assert output(result).split() == [hashlib.sha256(data).hexdigest()] * 10
 
 
 def test_500_tunnels_at_once(run):
