@@ -9,7 +9,7 @@ include(cmake/Modules.cmake)
 
 # Lowest layer first. A directory may include only from those before it.
 set(layers base confine process ports workspace tls wire egress images db artifacts config runtimes
-           guest anchor keeper proxy execd worker cli)
+           guest anchor keeper proxy execd door worker cli)
 foreach(layer IN LISTS layers)
     add_subdirectory(src/${layer})
 endforeach()

@@ -18,10 +18,11 @@
 
 const char *gb_role_program(gb_role role)
 {
-    return role == GB_ROLE_EXECUTOR ? "glovebox-execd" : "glovebox-worker";
+    static const char *const programs[] = {"glovebox-execd", "glovebox-door", "glovebox-worker"};
+    return programs[role];
 }
 
-/* The executor must hold no secret, so it inherits only what a sanitized build needs. */
+/* The executor's side must hold no secret, so it inherits only what a sanitized build needs. */
 static void executor_environment(gb_strings *environment)
 {
     static const char *const names[] = {"ASAN_OPTIONS", "UBSAN_OPTIONS"};
@@ -67,37 +68,42 @@ static bool spawn_daemon(gb_launcher *launcher, gb_role role, int ready, int lif
     return gb_child_start(&spawn, &launcher->children[role], err);
 }
 
-static void drop_worker_ends(gb_launcher *launcher)
+static void replace_end(int *end, int fd)
 {
-    if (launcher->lifeline > 0)
-        close(launcher->lifeline);
-    if (launcher->reloads > 0)
-        close(launcher->reloads);
-    launcher->lifeline = launcher->reloads = 0;
+    if (*end > 0)
+        close(*end);
+    *end = fd;
 }
 
-/* The kernel forgets the parent-death signal of a process that gives up root. So the worker also
- * holds one end of a pipe, which is set to raise SIGTERM when our end closes. */
-static bool spawn_worker(gb_launcher *launcher, int ready, gb_error *err)
+static bool open_reloads(gb_launcher *launcher, int *theirs)
 {
-    drop_worker_ends(launcher);
     int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start the worker");
-    GB_AUTO_CLOSE int theirs = ends[0];
-    launcher->lifeline = ends[1];
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) != 0)
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start the worker");
-    GB_AUTO_CLOSE int reloads = ends[0];
-    launcher->reloads = ends[1];
-    if (!spawn_daemon(launcher, GB_ROLE_WORKER, ready, theirs, reloads, err))
         return false;
-    gb_child *worker = &launcher->children[GB_ROLE_WORKER];
-    if (fcntl(theirs, F_SETSIG, SIGTERM) == 0 && fcntl(theirs, F_SETOWN, worker->pid) == 0 &&
+    *theirs = ends[0];
+    replace_end(&launcher->reloads, ends[1]);
+    return true;
+}
+
+/* The kernel forgets the parent-death signal of a process that gives up root. So such a daemon
+ * also holds one end of a pipe, which is set to raise SIGTERM when our end closes. */
+static bool spawn_tied(gb_launcher *launcher, gb_role role, int ready, gb_error *err)
+{
+    GB_AUTO_CLOSE int reloads = -1;
+    int ends[2];
+    if ((role == GB_ROLE_WORKER && !open_reloads(launcher, &reloads)) ||
+        pipe2(ends, O_CLOEXEC) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", gb_role_program(role));
+    GB_AUTO_CLOSE int theirs = ends[0];
+    replace_end(&launcher->lifelines[role], ends[1]);
+    if (!spawn_daemon(launcher, role, ready, theirs, reloads, err))
+        return false;
+    gb_child *child = &launcher->children[role];
+    if (fcntl(theirs, F_SETSIG, SIGTERM) == 0 && fcntl(theirs, F_SETOWN, child->pid) == 0 &&
         fcntl(theirs, F_SETFL, O_ASYNC) == 0)
         return true;
-    gb_error_set_errno(err, GB_INTERNAL, "cannot tie the worker to this process");
-    gb_child_kill(worker, GB_NEVER);
+    gb_error_set_errno(err, GB_INTERNAL, "cannot tie %s to this process", gb_role_program(role));
+    gb_child_kill(child, GB_NEVER);
     return false;
 }
 
@@ -122,8 +128,8 @@ bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err)
     if (pipe2(ends, O_CLOEXEC) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", gb_role_program(role));
     GB_AUTO_CLOSE int ready = ends[0];
-    bool spawned = role == GB_ROLE_WORKER ? spawn_worker(launcher, ends[1], err)
-                                          : spawn_daemon(launcher, role, ends[1], -1, -1, err);
+    bool spawned = role != GB_ROLE_EXECUTOR ? spawn_tied(launcher, role, ends[1], err)
+                                            : spawn_daemon(launcher, role, ends[1], -1, -1, err);
     gb_close(&ends[1]);
     gb_child *child = &launcher->children[role];
     if (!spawned || await_ready(ready, child, launcher->impatience))
@@ -139,14 +145,26 @@ bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err)
                    gb_role_program(role));
 }
 
+bool gb_launcher_start_these(gb_launcher *launcher, const bool wanted[GB_ROLES], gb_error *err)
+{
+    for (gb_role role = 0; role < GB_ROLES; role++)
+        if (wanted[role] && !gb_launcher_start_one(launcher, role, err)) {
+            gb_launcher_stop(launcher, &(gb_error){0});
+            return false;
+        }
+    return true;
+}
+
+bool gb_needs_local_executor(const gb_config *config)
+{
+    return config->sandbox.mechanism != GB_MECHANISM_FAKE && !config->cluster.has_executors;
+}
+
 bool gb_launcher_start(gb_launcher *launcher, const gb_config *config, gb_error *err)
 {
-    if ((config->sandbox.mechanism == GB_MECHANISM_FAKE ||
-         gb_launcher_start_one(launcher, GB_ROLE_EXECUTOR, err)) &&
-        gb_launcher_start_one(launcher, GB_ROLE_WORKER, err))
-        return true;
-    gb_launcher_stop(launcher, &(gb_error){0});
-    return false;
+    const bool wanted[GB_ROLES] = {
+        [GB_ROLE_EXECUTOR] = gb_needs_local_executor(config), [GB_ROLE_WORKER] = true};
+    return gb_launcher_start_these(launcher, wanted, err);
 }
 
 /* The worker has given up root, so the file is opened for it. Each daemon reports its own failure.
@@ -180,9 +198,11 @@ bool gb_launcher_stop(gb_launcher *launcher, gb_error *err)
     }
     int64_t deadline = gb_now_ms() + STOP_MS;
     bool clean = true;
-    for (gb_role role = 0; role < GB_ROLES; role++)
+    for (gb_role role = 0; role < GB_ROLES; role++) {
         if (!await_exit(&launcher->children[role], gb_role_program(role), deadline, err))
             clean = false;
-    drop_worker_ends(launcher);
+        replace_end(&launcher->lifelines[role], 0);
+    }
+    replace_end(&launcher->reloads, 0);
     return clean;
 }

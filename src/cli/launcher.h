@@ -1,4 +1,4 @@
-/* Starts and stops the daemons of one instance, for `serve` and for a private server. Runs as root.
+/* Starts and stops the daemons of one instance, for `serve` and for a private server.
  * The daemons stop when we end, however that happens. Start them on the main thread. */
 #ifndef GB_CLI_LAUNCHER_H
 #define GB_CLI_LAUNCHER_H
@@ -9,6 +9,7 @@
 /* In the order in which they start. */
 typedef enum gb_role {
     GB_ROLE_EXECUTOR,
+    GB_ROLE_DOOR,
     GB_ROLE_WORKER,
     GB_ROLES,
 } gb_role;
@@ -19,7 +20,7 @@ typedef struct gb_launcher {
     int log;                      /* the daemons' stdout and stderr */
     int impatience;               /* once readable, a daemon has little time left to start */
     gb_child children[GB_ROLES];
-    int lifeline, reloads; /* our ends of the worker's; 0 for none */
+    int lifelines[GB_ROLES], reloads; /* our ends; 0 for none */
 } gb_launcher;
 
 const char *gb_role_program(gb_role role);
@@ -27,7 +28,13 @@ const char *gb_role_program(gb_role role);
 /* Starts one daemon and waits until it serves. The cause of a failure is in the log. */
 bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err);
 
-/* Starts the daemons that `config` needs, or leaves none running. */
+/* Starts the wanted daemons, or leaves none running. */
+bool gb_launcher_start_these(gb_launcher *launcher, const bool wanted[GB_ROLES], gb_error *err);
+
+/* Whether the worker of `config` uses an executor on its own host. */
+bool gb_needs_local_executor(const gb_config *config);
+
+/* Starts a worker, and its executor if it needs one. */
 bool gb_launcher_start(gb_launcher *launcher, const gb_config *config, gb_error *err);
 
 /* Has the daemons read the configuration again. */

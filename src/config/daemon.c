@@ -59,6 +59,15 @@ static bool raise_file_limit(gb_error *err)
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot raise the limit on open files");
 }
 
+/* A worker that was not started as root has nobody else to become. */
+static void stay_unprivileged(gb_service_config *service)
+{
+    if (geteuid() == 0)
+        return;
+    service->worker_uid = geteuid();
+    service->worker_gid = getegid();
+}
+
 bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err)
 {
     static const int handled[] = {SIGTERM, SIGINT, SIGHUP, 0};
@@ -66,8 +75,10 @@ bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err)
     *daemon = (gb_daemon){.ready = -1, .reloads = -1, .signals = -1, .lock = -1};
     if (read_arguments(argc, argv, daemon, &file, err) &&
         gb_signals_take(handled, &daemon->signals, err) && raise_file_limit(err) &&
-        gb_config_load(file, gb_strings_vector(&daemon->overrides), &daemon->config, err))
+        gb_config_load(file, gb_strings_vector(&daemon->overrides), &daemon->config, err)) {
+        stay_unprivileged(&daemon->config->service);
         return true;
+    }
     gb_daemon_release(daemon);
     return false;
 }
@@ -81,11 +92,12 @@ static bool open_state(const char *path, int *state, gb_error *err)
         fstat(*state, &status) != 0)
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot use state_dir %s%s", path,
                              geteuid() == 0 ? "" : " without being root");
-    if (status.st_uid != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)))
+    const char *owner = geteuid() == 0 ? "root" : "this user";
+    if (status.st_uid != geteuid() || (status.st_mode & (S_IWGRP | S_IWOTH)))
         return GB_FAIL(err, GB_CONFIGURATION,
-                       "state_dir %s must belong to root, and only root may write to it: fix that, "
+                       "state_dir %s must belong to %s, and only %s may write to it: fix that, "
                        "or name a directory that does not exist yet",
-                       path);
+                       path, owner, owner);
     return fchmod(*state, (status.st_mode & ALLPERMS) | STATE_MODE) == 0 ||
            GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot set the mode of state_dir %s", path);
 }

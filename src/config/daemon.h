@@ -1,11 +1,13 @@
-/* What the two daemons share at start-up. Both are started as root, as
+/* What the daemons share at start-up. They are started as
  *
  *   PROGRAM [--config FILE] [--set KEY=VALUE]... [--ready-fd N] [--reload-fd N]
  *
  * and stop cleanly on SIGTERM or SIGINT. state_dir is root's, with mode 0711, and holds
  *
  *   execd/    root's, mode 0711, with the executor's socket
- *   worker/   the worker's, mode 0700, with its database and artifacts */
+ *   worker/   the worker's, mode 0700, with its database and artifacts
+ *
+ * Only a worker may be started by another user than root. Its state_dir is then that user's. */
 #ifndef GB_CONFIG_DAEMON_H
 #define GB_CONFIG_DAEMON_H
 

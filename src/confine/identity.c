@@ -30,10 +30,12 @@ bool gb_keep_capabilities(uint64_t mask, gb_error *err)
 
 bool gb_become(uid_t uid, gid_t gid, gb_error *err)
 {
-    if (!gb_drop_bounding_set(err))
+    bool already = uid != 0 && uid == geteuid();
+    if (!already && !gb_drop_bounding_set(err))
         return false;
-    if (setgroups(0, NULL) != 0 || setresgid(gid, gid, gid) != 0 || setresuid(uid, uid, uid) != 0 ||
-        prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 || prctl(PR_SET_DUMPABLE, 0) != 0)
+    if ((!already && setgroups(0, NULL) != 0) || setresgid(gid, gid, gid) != 0 ||
+        setresuid(uid, uid, uid) != 0 || prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0 ||
+        prctl(PR_SET_DUMPABLE, 0) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot become user %u", uid);
     return gb_keep_capabilities(0, err);
 }

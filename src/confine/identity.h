@@ -6,7 +6,8 @@
 #include <sys/types.h>
 
 /* Takes the given ids, with no other group, no capability, no way to gain one by exec, and memory
- * that other processes of the same user cannot read. */
+ * that other processes of the same user cannot read. A process that is that user already keeps
+ * its groups and bounding set, which only root can shed. */
 bool gb_become(uid_t uid, gid_t gid, gb_error *err);
 
 /* Empties the bounding set, so that no later exec can bring a capability back. */

@@ -20,10 +20,11 @@ class Refused(Exception):
 
 
 class Connection:
-    def __init__(self, path):
-        self.socket = socket.socket(socket.AF_UNIX)
+    def __init__(self, path=None, connected=None):
+        self.socket = connected or socket.socket(socket.AF_UNIX)
         self.socket.settimeout(120)
-        self.socket.connect(str(path))
+        if path:
+            self.socket.connect(str(path))
         self.file = self.socket.makefile("rb")
 
     def __enter__(self):

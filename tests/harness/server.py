@@ -41,7 +41,7 @@ def program_of(pid):
 class Server:
     """`settings` are the config file's keys. `prefix` is a command that runs the rest."""
 
-    def __init__(self, settings=None, environment=None, prefix=()):
+    def __init__(self, settings=None, environment=None, prefix=(), role=None):
         self.directory = Path(tempfile.mkdtemp(prefix="glovebox-test-"))
         self.state_dir = self.directory / "state"
         self.config = self.directory / "glovebox.yaml"
@@ -50,6 +50,7 @@ class Server:
         self.api = Api(self.url)
         self.environment = {**os.environ, **(environment or {})}
         self.prefix, self.process = list(prefix), None
+        self.arguments = ["--config", self.config, *(["--role", role] if role else [])]
         self.configure(settings or {})
 
     def configure(self, settings):
@@ -61,7 +62,7 @@ class Server:
     def start(self):
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self.prefix, GLOVEBOX, "serve", "--config", self.config], env=self.environment,
+                [*self.prefix, GLOVEBOX, "serve", *self.arguments], env=self.environment,
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.wait_until_ready()
         return self

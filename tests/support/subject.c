@@ -11,6 +11,12 @@
 #define ANY_DIGEST "sha256:0000000000000000000000000000000000000000000000000000000000000000"
 
 struct subject subject;
+static char **credential;
+
+static const struct {
+    const char *name;
+    int operands;
+} kinds[] = {{"fake", 0}, {"executor", 2}, {"door", 5}, {"directory", 1}, {"volume", 1}};
 
 static bool is(const char *kind)
 {
@@ -23,10 +29,25 @@ void subject_choose(int argc, char **argv)
     subject.path = argc > 2 ? argv[2] : NULL;
     subject.image_digest = argc > 3 ? argv[3] : ANY_DIGEST;
     subject.unrecorded = is("directory") ? GB_PROVENANCE_UNKNOWN : GB_PROVENANCE_SANDBOX_WRITTEN;
-    if (argc != (is("fake") ? 2 : is("executor") ? 4 : is("directory") || is("volume") ? 3 : 0)) {
-        fputs("usage: fake | executor SOCKET DIGEST | directory PATH | volume MOUNT\n", stderr);
-        exit(2);
-    }
+    credential = argv + GB_MIN(argc, 4);
+    for (size_t i = 0; i < GB_COUNT(kinds); i++)
+        if (is(kinds[i].name) && argc == 2 + kinds[i].operands)
+            return;
+    fputs("tests/support/subject.h says which arguments name an adapter\n", stderr);
+    exit(2);
+}
+
+static void open_executor(void)
+{
+    gb_executor_identity *identity = NULL;
+    if (is("door"))
+        ASSERT_OK(gb_executor_identity_load(credential[0], credential[1], credential[2], &identity,
+                                            &err));
+    gb_executor_options options =
+        GB_INIT(gb_executor_options, .socket = identity ? NULL : subject.path,
+                .address = identity ? subject.path : NULL, .identity = identity);
+    ASSERT_OK(gb_executor_open(&options, &subject.port, &err));
+    gb_executor_identity_free(identity);
 }
 
 static void open_sandbox(void)
@@ -36,9 +57,10 @@ static void open_sandbox(void)
     subject.spec = GB_INIT(gb_spec, .tenant_id = "acme", .run_id = run_id, .lease_epoch = 2,
                            .image_digest = subject.image_digest,
                            .limits = {2000, 512 << 20, 128, TEST_VOLUME_BYTES, 4096, 120});
-    gb_executor_options options = GB_INIT(gb_executor_options, .socket = subject.path);
-    ASSERT_OK(is("fake") ? gb_fake_open(&subject.port, &err)
-                         : gb_executor_open(&options, &subject.port, &err));
+    if (is("fake"))
+        ASSERT_OK(gb_fake_open(&subject.port, &err));
+    else
+        open_executor();
     ASSERT_OK(gb_provision(subject.port, &subject.spec, &subject.handle, &err));
     ASSERT_OK(gb_workspace_open(subject.port, &subject.handle, &subject.workspace, &err));
 }

@@ -1,6 +1,7 @@
 /* The adapter that a contract suite runs on, named by the program's arguments:
  *
- *   fake  |  executor SOCKET IMAGE_DIGEST  |  directory PATH  |  volume MOUNT_POINT
+ *   fake  |  executor SOCKET IMAGE_DIGEST  |  door ADDRESS IMAGE_DIGEST CA CERTIFICATE KEY
+ *         |  directory PATH  |  volume MOUNT_POINT
  *
  * The last two have a workspace but no execution port. */
 #ifndef GB_TESTS_SUPPORT_SUBJECT_H

@@ -1,4 +1,4 @@
-/* glovebox serve: keeps both daemons running, in the foreground. */
+/* glovebox serve: keeps this host's daemons running, in the foreground. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
@@ -10,6 +10,7 @@
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
+#include <string.h>
 #include <unistd.h>
 
 #define BACKOFF_FIRST_MS 100
@@ -17,7 +18,7 @@
 #define STEADY_MS 60000 /* a daemon that lived this long is restarted at once again */
 
 typedef struct serve_options {
-    const char *config;
+    const char *config, *role;
 } serve_options;
 
 typedef struct restart {
@@ -95,14 +96,34 @@ static bool supervise(gb_launcher *launcher, int stop, int hangup, gb_error *err
     return true;
 }
 
+static bool choose_daemons(const char *role, const gb_config *config, bool *wanted, gb_error *err)
+{
+    bool executor = role && strcmp(role, "executor") == 0;
+    bool local = gb_needs_local_executor(config), listens = config->cluster.listen != NULL;
+    if (role && !executor && strcmp(role, "worker") != 0)
+        return GB_FAIL(err, GB_BAD_REQUEST, "--role takes executor or worker");
+    if (executor && !listens)
+        return GB_FAIL(err, GB_CONFIGURATION, "an executor on its own needs cluster.listen");
+    if (listens && !local)
+        return GB_FAIL(
+            err, GB_CONFIGURATION,
+            "cluster.listen is for an executor, and goes with neither the fake "
+            "mechanism, cluster.executors nor cluster.nomad: give each role its own file");
+    wanted[GB_ROLE_EXECUTOR] = role ? executor : local;
+    wanted[GB_ROLE_DOOR] = wanted[GB_ROLE_EXECUTOR] && listens;
+    wanted[GB_ROLE_WORKER] = !executor;
+    return geteuid() == 0 || (role && !executor) ||
+           GB_FAIL(err, GB_FORBIDDEN, "serve needs root to create sandboxes: use sudo");
+}
+
 static bool serve(gb_invocation *invocation, gb_error *err)
 {
     const serve_options *options = invocation->options;
     GB_AUTO(gb_config) *config = NULL;
-    if (!gb_config_load(options->config, NULL, &config, err))
+    bool wanted[GB_ROLES];
+    if (!gb_config_load(options->config, NULL, &config, err) ||
+        !choose_daemons(options->role, config, wanted, err))
         return false;
-    if (geteuid() != 0)
-        return GB_FAIL(err, GB_FORBIDDEN, "serve needs root to create sandboxes: use sudo");
 
     GB_AUTO_CLOSE int stop = -1;
     GB_AUTO_CLOSE int hangup = -1;
@@ -110,12 +131,15 @@ static bool serve(gb_invocation *invocation, gb_error *err)
         !gb_signals_take((const int[]){SIGHUP, 0}, &hangup, err))
         return false;
     gb_launcher launcher = {options->config, .log = STDERR_FILENO, .impatience = stop};
-    return gb_launcher_start(&launcher, config, err) && supervise(&launcher, stop, hangup, err);
+    return gb_launcher_start_these(&launcher, wanted, err) &&
+           supervise(&launcher, stop, hangup, err);
 }
 
 static const gb_option options[] = {
     {"config", GB_OPTION_TEXT, offsetof(serve_options, config), "FILE",
      .help = "the configuration (default: " GB_DEFAULT_CONFIG ", if it exists)"},
+    {"role", GB_OPTION_TEXT, offsetof(serve_options, role), "ROLE",
+     .help = "run only this part of a cluster: executor or worker"},
 };
 
 static const gb_action action = {

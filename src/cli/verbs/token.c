@@ -41,17 +41,21 @@ static bool open_directory(gb_config *config, int *directory, gb_error *err)
 /* As the worker's user, who must own whatever SQLite creates. */
 static bool open_database(const token_options *options, gb_db **db, gb_error *err)
 {
-    if (geteuid() != 0)
-        return GB_FAIL(err, GB_FORBIDDEN,
-                       "tokens are kept in the server's database: run this as root, on its host");
     GB_AUTO(gb_config) *config = NULL;
     GB_AUTO_FREE char *url = NULL;
     GB_AUTO_CLOSE int directory = -1;
     if (!gb_config_load(options->config, NULL, &config, err) ||
-        !gb_read_database_url(config, &url, err) || !open_directory(config, &directory, err))
+        !gb_read_database_url(config, &url, err))
         return false;
+    if (geteuid() != 0 && !url)
+        return GB_FAIL(err, GB_FORBIDDEN,
+                       "tokens are kept in the server's database: run this as root, on its host");
     if (config->service.auth_mode != GB_AUTH_TOKEN)
         fputs("glovebox: auth_mode is dev, so the server does not look at tokens\n", stderr);
+    if (geteuid() != 0)
+        return gb_db_open(GB_DATABASE_FILE, url, db, err);
+    if (!open_directory(config, &directory, err))
+        return false;
     umask(0077);
     if (fchdir(directory) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot enter the worker's directory");

@@ -10,6 +10,7 @@
 #include <libgen.h>
 #include <pwd.h>
 #include <string.h>
+#include <unistd.h>
 
 #define SOCKET_GROUP "glovebox"
 #define PEM_BYTES_MAX (1024 * 1024)
@@ -25,6 +26,8 @@ static int listen_unix(const char *path, const struct passwd *owner)
         return -1;
     if (owner)
         return gb_unix_listen(directory, name, owner->pw_uid, 0, 0600);
+    if (geteuid() != 0)
+        return gb_unix_listen(directory, name, geteuid(), getegid(), 0600);
     const struct group *group = getgrnam(SOCKET_GROUP);
     return gb_unix_listen(directory, name, 0, group ? group->gr_gid : 0, 0660);
 }

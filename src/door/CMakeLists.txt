@@ -1,0 +1,2 @@
+gb_module(door USES config confine tls wire)
+gb_program(glovebox-door door)

@@ -1,0 +1,19 @@
+/* The door's connections, a thread for each. Until its handshake is over a peer is a stranger, and
+ * strangers have limits of their own, so that they cannot crowd out a worker that is in. */
+#ifndef GB_DOOR_HALL_H
+#define GB_DOOR_HALL_H
+
+#include "tls/context.h"
+
+typedef struct gb_hall gb_hall;
+
+/* Lasts as long as the process, whose directory must be the one with the executor's socket. */
+gb_hall *gb_hall_new(SSL_CTX *context);
+
+/* Takes one connection and serves or refuses it. False if the process is short of something. */
+bool gb_hall_accept(gb_hall *hall, int listener);
+
+/* Gives a stopping executor's last replies a while to get through. */
+void gb_hall_await_empty(gb_hall *hall);
+
+#endif
