@@ -7,6 +7,8 @@
 #include <inttypes.h>
 #include <unistd.h>
 
+#define LEAST_QUOTA_US 1000
+
 enum {
     FREEZER,
     MEMORY,
@@ -36,6 +38,17 @@ static bool find_parents(gb_strings *parents, gb_error *err)
     return true;
 }
 
+/* v1 refuses a quota above an ancestor's, which a container may not be able to read. */
+static bool limit_cpu(const char *directory, uint64_t quota_us, gb_error *err)
+{
+    while (!gb_cgroup_write(directory, "cpu.cfs_quota_us", err, "%" PRIu64, quota_us)) {
+        if (errno != EINVAL || quota_us <= LEAST_QUOTA_US)
+            return false;
+        quota_us -= quota_us / 32;
+    }
+    return true;
+}
+
 static bool limit(const gb_cgroup *cgroup, uint64_t cpu_quota_us, uint64_t memory_bytes,
                   uint64_t tasks, gb_error *err)
 {
@@ -48,7 +61,7 @@ static bool limit(const gb_cgroup *cgroup, uint64_t cpu_quota_us, uint64_t memor
            gb_cgroup_write(at[MEMORY], "memory.swappiness", err, "0") &&
            gb_cgroup_write(at[MEMORY], "memory.oom_control", err, "0") &&
            gb_cgroup_write(at[CPU], "cpu.cfs_period_us", err, "%d", GB_CPU_PERIOD_US) &&
-           gb_cgroup_write(at[CPU], "cpu.cfs_quota_us", err, "%" PRIu64, cpu_quota_us) &&
+           limit_cpu(at[CPU], cpu_quota_us, err) &&
            gb_cgroup_write(at[PIDS], "pids.max", err, "%" PRIu64, tasks);
 }
 
