@@ -10,7 +10,7 @@ import pytest
 
 from harness.docker import private_engine
 from harness.executor import Executor, executor_cgroups, read_or_empty
-from harness.host import altered, glovebox
+from harness.host import altered, glovebox, hiding
 from harness.images import archive, busybox, entry
 from harness.programs import executor_of, run_program
 from harness.sealed import SealedNetwork, allowlist
@@ -163,18 +163,16 @@ def test_the_doctor_finds_the_engine(engine):
     assert done.returncode == 0 and f"Docker Engine {version} at {engine.socket}" in done.stdout
 
 
-NO_CLIENT = """for path in /usr/local/*bin/docker /usr/*bin/docker; do
-    [ ! -e "$path" ] || mount --bind /dev/null "$path"; done"""
-OLD_ENGINE = """mount -t tmpfs none /usr/local/sbin
-    printf '#!/bin/sh\\necho 1.40 19.03.15' | install /dev/stdin /usr/local/sbin/docker"""
+OLD_ENGINE = altered("""mount -t tmpfs none /usr/local/sbin
+    printf '#!/bin/sh\\necho 1.40 19.03.15' | install /dev/stdin /usr/local/sbin/docker""")
 
 
 @pytest.mark.parametrize("change, words", [
-    ("", "sandbox.docker.daemon_socket"), (NO_CLIENT, "install Docker Engine"),
+    ([], "sandbox.docker.daemon_socket"), (hiding("docker"), "install Docker Engine"),
     (OLD_ENGINE, "20.10 or later")], ids=["daemon", "client", "version"])
 def test_a_lack_is_named(engine, tmp_path, change, words):
     settings = engine.settings(docker={"daemon_socket": str(tmp_path / "none")})
-    prefix = engine.options["prefix"] + altered(change)
+    prefix = engine.options["prefix"] + change
     with contextlib.closing(Server(settings)) as server:
         examined = glovebox("doctor", "--config", server.config, prefix=prefix)
         served = glovebox("serve", "--config", server.config, prefix=prefix)

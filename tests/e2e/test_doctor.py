@@ -5,15 +5,9 @@ import re
 import pytest
 
 from harness.build import GLOVEBOX
-from harness.host import AS_NOBODY, altered, glovebox
+from harness.host import AS_NOBODY, altered, glovebox, hiding
 
 PROGRAMS = ("execd", "worker", "keeper", "guest", "anchor")
-
-
-def hiding(*programs):
-    return altered("\n".join(
-        f'for path in /usr/local/*bin/{name} /usr/*bin/{name}; do\n'
-        '[ ! -e "$path" ] || mount --bind /dev/null "$path"; done' for name in programs))
 
 
 def with_runsc(version):

@@ -6,6 +6,7 @@ import gzip
 import json
 import lzma
 import os
+import shutil
 import stat
 import subprocess
 import tarfile
@@ -15,12 +16,14 @@ import pytest
 from harness.cli import Cli
 from harness.debian import unpacked
 from harness.executor import Executor
+from harness.host import glovebox, hiding
 from harness.images import (MODIFIED, Layout, archive, busybox, digest_of, entry, folder, link,
                             registry, script, static_program)
 from harness.server import Server
 from harness.waiting import wait_for
 
 HELLO = [entry("hello", b"hi\n")]
+ZSTD = b"\x28\xb5\x2f\xfd"
 
 
 class Images:
@@ -111,14 +114,24 @@ def test_a_root_filesystem_as_a_directory_is_left_alone(images):
 def test_one_of_several_images_must_be_named(images):
     layout = images.layout(HELLO, tag="one").add([entry("other")], tag="two")
     assert "name one" in images.refuses(layout.path)
+    assert "no image with that tag" in images.refuses(f"oci:{layout.path}:three")
     assert (images.contents(f"oci:{layout.path}:two") / "other").exists()
 
 
-def test_zstd_layers_are_converted(images):
-    images.layout(HELLO).copy_to(f"oci:{images.directory}/zstd", "--dest-compress-format=zstd")
-    assert any(blob.read_bytes().startswith(b"\x28\xb5\x2f\xfd")
+@pytest.mark.parametrize("kind", ["zstd", "zstd:chunked"])
+def test_zstd_layers_are_converted(images, kind):
+    images.layout(HELLO).copy_to(f"oci:{images.directory}/zstd", f"--dest-compress-format={kind}")
+    assert any(blob.read_bytes().startswith(ZSTD)
                for blob in images.directory.glob("zstd/blobs/*/*"))
     assert (images.contents("zstd") / "hello").exists()
+
+
+def test_a_missing_decompressor_is_named(images):
+    (images.directory / "root").write_bytes(ZSTD)
+    for source in ("root", f"docker-archive:{images.directory}/root"):
+        done = glovebox("image", "import", "--config", images.directory / "glovebox.yaml",
+                        source, "a", prefix=[*hiding("zstd"), "env", f"-C{images.directory}"])
+        assert done.returncode == 1 and "apt-get install zstd" in done.stderr
 
 
 def test_a_registry(images):
@@ -148,12 +161,51 @@ def test_a_registry_with_a_login(images):
 
 
 @pytest.mark.parametrize("role", ["layer", "config", "manifest"])
-def test_a_part_that_does_not_match_its_digest_is_refused(images, role):
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_part_that_does_not_match_its_digest_is_refused(images, role, packed):
     layout = images.layout(HELLO)
     blob = layout.blobs[role]
     blob.write_bytes(gzip.compress(archive([entry("other")])) if role == "layer"
                      else blob.read_bytes() + b" ")
-    assert "its digest" in images.refuses(layout.path)
+    source = shutil.make_archive(layout.path, "tar", layout.path) if packed else layout.path
+    assert "its digest" in images.refuses(source)
+
+
+@pytest.mark.parametrize("old, new", [(b"A=1", b"A=2"), (b"hi\n", b"ho\n")])
+def test_a_changed_docker_archive_is_refused(images, old, new):
+    saved = images.directory / "saved"
+    images.layout(HELLO, env=["A=1"]).copy_to(f"docker-archive:{saved}")
+    saved.write_bytes(saved.read_bytes().replace(old, new))
+    assert "its digest" in images.refuses(saved)
+
+
+@pytest.mark.parametrize("name", ["blobs/sha256/", "sha256:"], ids=["docker 25", "crane"])
+def test_other_names_of_a_docker_archives_configuration(images, name):
+    blobs = images.layout(HELLO, env=["A=1"]).blobs
+    config, saved = name + blobs["config"].name, images.directory / "saved"
+    saved.write_bytes(archive([
+        entry("manifest.json", json.dumps([{"Config": config, "Layers": ["layer"]}]).encode()),
+        entry(config, blobs["config"].read_bytes()), entry("layer", blobs["layer"].read_bytes())]))
+    images.add(saved)
+    saved.write_bytes(saved.read_bytes().replace(b"A=1", b"A=2"))
+    assert "its digest" in images.refuses(saved)
+
+
+def test_what_is_no_root_filesystem_is_not_taken_for_one(images):
+    (tree := images.directory / "tree").mkdir()
+    assert "holds no files" in images.refuses(tree)
+    (tree / "Dockerfile").write_text("FROM scratch\n")
+    assert "docker save" in images.refuses(tree)
+    (tree / "etc").mkdir()
+    images.add(tree)
+
+
+def test_an_unusual_root_archive(images):
+    (root := images.directory / "root").write_bytes(archive([entry("usr/share/deep")]))
+    assert (images.contents(root) / "usr/share/deep").exists()
+    root.write_bytes(archive([entry("manifest.json", b"{}")]))
+    assert "rootfs:PATH" in images.refuses(root)
+    images.add(f"rootfs:{root}")
 
 
 def test_bad_sources_are_explained(images):

@@ -14,6 +14,12 @@ def altered(script):
     return ["unshare", "--mount", "--propagation=private", "sh", "-ec", f'{script}\nexec "$@"', "-"]
 
 
+def hiding(*programs):
+    return altered("\n".join(
+        f'for path in /usr/local/*bin/{name} /usr/*bin/{name}; do\n'
+        '[ ! -e "$path" ] || mount --bind /dev/null "$path"; done' for name in programs))
+
+
 def glovebox(*arguments, prefix=()):
     return subprocess.run([*prefix, GLOVEBOX, *arguments], capture_output=True, text=True,
                           stdin=subprocess.DEVNULL, timeout=300)

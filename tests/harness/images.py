@@ -51,7 +51,8 @@ def archive(entries):
     with tarfile.open(fileobj=data, mode="w") as tar:
         for member, content in entries:
             tar.addfile(member, io.BytesIO(content))
-    return data.getvalue()
+        end = tar.offset + 2 * tarfile.BLOCKSIZE
+    return data.getvalue()[:end]  # as Docker ends one: skopeo's zstd:chunked drops further padding
 
 
 def digest_of(data):

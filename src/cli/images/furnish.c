@@ -124,12 +124,17 @@ static bool take_project(const char *path, gb_error *err)
            GB_FAIL_ERRNO(err, GB_INTERNAL, "--workspace-from: cannot move %s", path);
 }
 
-static void mention_hidden_files(void)
+static bool has_files(const char *path)
 {
-    GB_AUTO_CLOSE int workspace = gb_tree_open(GB_WORKSPACE_ROOT, O_RDONLY | O_DIRECTORY);
+    GB_AUTO_CLOSE int directory = gb_tree_open(path, O_RDONLY | O_DIRECTORY);
     GB_AUTO_STRINGS entries = {0};
     gb_error none;
-    if (workspace >= 0 && gb_image_entries(workspace, &entries, &none) && entries.count > 2)
+    return directory >= 0 && gb_image_entries(directory, &entries, &none) && entries.count > 2;
+}
+
+static void mention_hidden_files(void)
+{
+    if (has_files(GB_WORKSPACE_ROOT))
         fputs("Left out the files in " GB_WORKSPACE_ROOT ": --workspace-from " GB_WORKSPACE_ROOT
               " would keep them.\n",
               stderr);
@@ -157,8 +162,11 @@ static bool check_architecture(gb_error *err)
 
 bool gb_furnish(const char *workspace_from, gb_error *err)
 {
-    if (!gb_tree_disarm(err) || !check_architecture(err) ||
-        (workspace_from && !take_project(workspace_from, err)))
+    if (!gb_tree_disarm(err))
+        return false;
+    if (!has_files("/"))
+        return GB_FAIL(err, GB_BAD_REQUEST, "it holds no files");
+    if (!check_architecture(err) || (workspace_from && !take_project(workspace_from, err)))
         return false;
     mention_hidden_files();
     return (add_mount_points() && add_system_files()) ||

@@ -1,10 +1,13 @@
 #include "cli/images/source.h"
 
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/strings.h"
 #include "base/text.h"
 #include "cli/host/tool.h"
+#include "process/spawn.h"
 
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -35,6 +38,30 @@ static bool locate(const char *path, char **absolute, bool *is_directory, gb_err
     return *absolute || GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read %s", path);
 }
 
+static bool find_compressor(gb_source *source, gb_error *err)
+{
+    static const struct {
+        const char *magic, *program, *package;
+    } formats[] = {
+        {"\3757zXZ", "xz", "xz-utils"},
+        {"\x28\xb5\x2f\xfd", "zstd", "zstd"},
+        {"BZh", "bzip2", "bzip2"},
+        {"\x1f\x8b", "gzip", "gzip"},
+    };
+    char start[8] = "";
+    GB_AUTO_CLOSE int archive = open(source->place, O_RDONLY | O_CLOEXEC);
+    gb_read_full(archive, start, sizeof start - 1);
+    for (size_t i = 0; i < GB_COUNT(formats); i++) {
+        if (!gb_starts_with(start, formats[i].magic))
+            continue;
+        source->compressor = formats[i].program;
+        GB_AUTO_FREE char *path = gb_find_program(source->compressor);
+        return path || GB_FAIL(err, GB_CONFIGURATION, "%s is compressed: run `apt-get install %s`",
+                               source->place, formats[i].package);
+    }
+    return true;
+}
+
 static bool identify_archive(gb_source *source, gb_error *err)
 {
     const char *const argv[] = {"tar", "--list", "--exclude=*/*/*", "--file", source->place, NULL};
@@ -51,7 +78,26 @@ static bool identify_archive(gb_source *source, gb_error *err)
         else if (strcmp(name, "oci-layout") == 0 && source->kind == GB_SOURCE_ROOT_ARCHIVE)
             source->kind = GB_SOURCE_OCI_ARCHIVE;
     }
-    return listing.length || GB_FAIL(err, GB_BAD_REQUEST, "%s holds no files", source->place);
+    return true;
+}
+
+static bool holds(const gb_source *source, const char *name)
+{
+    GB_AUTO_FREE char *path = gb_format("%s/%s", source->place, name);
+    return access(path, F_OK) == 0;
+}
+
+static bool identify_directory(gb_source *source, gb_error *err)
+{
+    source->kind = holds(source, "oci-layout") ? GB_SOURCE_OCI_LAYOUT : GB_SOURCE_ROOT_DIRECTORY;
+    if (source->kind == GB_SOURCE_OCI_LAYOUT || holds(source, "usr") || holds(source, "etc"))
+        return true;
+    return !(holds(source, "Dockerfile") || holds(source, "Containerfile") ||
+             holds(source, "manifest.json")) ||
+           GB_FAIL(err, GB_BAD_REQUEST,
+                   "%s holds an image's recipe or parts: import the archive that `docker save` "
+                   "makes of it, or if it is a root filesystem, name it as rootfs:PATH",
+                   source->place);
 }
 
 static bool identify(const char *path, gb_source *source, gb_error *err)
@@ -59,11 +105,8 @@ static bool identify(const char *path, gb_source *source, gb_error *err)
     bool is_directory;
     if (!locate(path, &source->place, &is_directory, err))
         return false;
-    if (!is_directory)
-        return identify_archive(source, err);
-    GB_AUTO_FREE char *marker = gb_format("%s/oci-layout", source->place);
-    source->kind = access(marker, F_OK) == 0 ? GB_SOURCE_OCI_LAYOUT : GB_SOURCE_ROOT_DIRECTORY;
-    return true;
+    return is_directory ? identify_directory(source, err)
+                        : find_compressor(source, err) && identify_archive(source, err);
 }
 
 static bool take_as(gb_source_kind kind, const char *text, gb_source *source, gb_error *err)
@@ -75,7 +118,7 @@ static bool take_as(gb_source_kind kind, const char *text, gb_source *source, gb
         return false;
     source->kind = is_root && is_directory ? GB_SOURCE_ROOT_DIRECTORY : kind;
     source->tag = text[strlen(path)] ? gb_copy_string(text + strlen(path) + 1) : NULL;
-    return true;
+    return is_directory || find_compressor(source, err);
 }
 
 /* So that a mistyped file name is not sent to a registry. */

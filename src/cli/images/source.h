@@ -15,9 +15,10 @@ typedef enum gb_source_kind {
 
 typedef struct gb_source {
     gb_source_kind kind;
-    char *place;    /* a registry reference, or an absolute path */
-    char *tag;      /* which of a layout's or an archive's images, or NULL */
-    char *authfile; /* an absolute path, or NULL */
+    char *place;            /* a registry reference, or an absolute path */
+    char *tag;              /* which of a layout's or an archive's images, or NULL */
+    char *authfile;         /* an absolute path, or NULL */
+    const char *compressor; /* the program that reads a compressed archive, or NULL */
 } gb_source;
 
 bool gb_source_find(const char *text, const char *authfile, gb_source *source, gb_error *err);

@@ -1,12 +1,10 @@
 #include "cli/images/unpack.h"
 
-#include "base/digest.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "cli/images/digests.h"
 
-#include <fcntl.h>
 #include <sched.h>
 #include <stdio.h>
 #include <string.h>
@@ -19,7 +17,6 @@
 #endif
 
 #define LAYOUT "layout:image"
-#define INDEX_MAX (4 * 1024 * 1024)
 #define COMPLAINT_MAX 1000
 #define VARIABLES_MAX 1000
 
@@ -27,7 +24,6 @@
     "the registry needs a login, or has no such image: run `skopeo login --authfile auth.json "    \
     "REGISTRY`, and pass --authfile auth.json"
 #define FOREIGN "get or build one for linux/" ARCHITECTURE ", as this host runs no other"
-#define DAMAGED "it is damaged, or does not match its digest: fetch or save it again"
 #define SEVERAL                                                                                    \
     "it holds several images: name one, as in oci:DIR:TAG or docker-archive:FILE:NAME:TAG"
 
@@ -41,13 +37,16 @@ static const struct {
     {"access to the resource is denied", LOGIN},
     {"manifest unknown", "the registry has no such image: check its name and tag"},
     {"x509", "the registry's certificate is not trusted: put its CA in /etc/containers/certs.d"},
+    {"pinging container registry",
+     "the registry does not answer: check its address, and https_proxy"},
+    {"no descriptor found", "it holds no image with that tag"},
     {"more than one image", SEVERAL},
     {"expected 1 item", SEVERAL},
-    {"did not match", DAMAGED},
-    {"does not match", DAMAGED},
-    {"mismatch", DAMAGED},
-    {"unexpected EOF", DAMAGED},
-    {"invalid checksum", DAMAGED},
+    {"did not match", GB_IMAGE_DAMAGED},
+    {"does not match", GB_IMAGE_DAMAGED},
+    {"mismatch", GB_IMAGE_DAMAGED},
+    {"unexpected EOF", GB_IMAGE_DAMAGED},
+    {"invalid checksum", GB_IMAGE_DAMAGED},
     {"zstd", "its zstd layers cannot be unpacked: save or push it again with gzip"},
 };
 
@@ -71,53 +70,12 @@ static bool run_explained(const gb_scratch *scratch, const char *const *argv, in
     return false;
 }
 
-/* skopeo checks all that a layout's manifests name, but not the manifests themselves. */
-static bool check_manifests(gb_error *err)
-{
-    GB_AUTO_BUFFER text = {0};
-    json_auto_t *index = NULL;
-    if (!gb_read_file(AT_FDCWD, "source/index.json", INDEX_MAX, &text))
-        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read its index.json");
-    if (!gb_json_parse(text.data, text.length, &index, err))
-        return GB_WRAP(err, "its index.json is damaged");
-    const json_t *manifests = json_object_get(index, "manifests");
-    for (size_t i = 0; i < json_array_size(manifests); i++) {
-        const char *digest =
-            gb_json_string(json_object_get(json_array_get(manifests, i), "digest"));
-        const char *hex =
-            digest && gb_starts_with(digest, "sha256:") ? strchr(digest, ':') + 1 : "";
-        if (!gb_is_sha256(hex))
-            return GB_FAIL(err, GB_BAD_REQUEST, "its index.json names an image by no SHA-256");
-        char actual[GB_SHA256_SIZE];
-        GB_AUTO_FREE char *path = gb_format("source/blobs/sha256/%s", hex);
-        GB_AUTO_CLOSE int blob = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
-        if (!gb_sha256_fd(blob, INDEX_MAX, actual, NULL) || strcmp(actual, hex) != 0)
-            return GB_FAIL(err, GB_BAD_REQUEST, DAMAGED);
-    }
-    return true;
-}
-
 /* skopeo reads few kinds of compressed archive, and takes some sound ones for truncated. */
-static bool decompress(const gb_scratch *scratch, gb_error *err)
+static bool decompress(const gb_scratch *scratch, const char *program, gb_error *err)
 {
-    static const struct {
-        const char *magic, *program;
-    } formats[] = {{"\xfd"
-                    "7zXZ",
-                    "xz"},
-                   {"\x28\xb5\x2f\xfd", "zstd"},
-                   {"BZh", "bzip2"},
-                   {"\x1f\x8b", "gzip"}};
-    char start[8] = "";
-    GB_AUTO_CLOSE int archive = open("source", O_RDONLY | O_CLOEXEC);
-    gb_read_full(archive, start, sizeof start - 1);
-    for (size_t i = 0; i < GB_COUNT(formats); i++) {
-        const char *const argv[] = {"sh", "-c", "\"$0\" -d <source >plain && mv -T plain source",
-                                    formats[i].program, NULL};
-        if (gb_starts_with(start, formats[i].magic))
-            return gb_scratch_run(scratch, (gb_host_tool){.argv = argv}, err);
-    }
-    return true;
+    const char *const argv[] = {"sh", "-c", "\"$0\" -d <source >plain && mv -T plain source",
+                                program, NULL};
+    return !program || gb_scratch_run(scratch, (gb_host_tool){.argv = argv}, err);
 }
 
 /* As for Docker, a registry on this host needs no TLS. */
@@ -199,9 +157,8 @@ bool gb_unpack(const gb_scratch *scratch, const gb_source *source, gb_strings *v
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write in %s", scratch->path);
     if (source->kind == GB_SOURCE_ROOT_DIRECTORY)
         return gb_scratch_run(scratch, (gb_host_tool){.argv = copy}, err);
-    bool ready =
-        source->kind == GB_SOURCE_REGISTRY ||
-        (source->kind == GB_SOURCE_OCI_LAYOUT ? check_manifests(err) : decompress(scratch, err));
-    return ready && fetch(scratch, source, err) && read_settings(scratch, variables, err) &&
+    return decompress(scratch, source->compressor, err) &&
+           gb_check_digests(scratch, source->kind, err) && fetch(scratch, source, err) &&
+           read_settings(scratch, variables, err) &&
            run_explained(scratch, apply, CLONE_NEWNET, err);
 }
