@@ -3,6 +3,7 @@ project(glovebox VERSION 0.1.0 LANGUAGES C)
 
 set(GLOVEBOX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 option(GLOVEBOX_TESTS "Build the C tests" ON)
+option(GLOVEBOX_FUZZ "Build tests/fuzz for libFuzzer; needs clang and GLOVEBOX_SANITIZE" OFF)
 
 include(cmake/Flags.cmake)
 include(cmake/Modules.cmake)

@@ -20,3 +20,5 @@ foreach(source IN LISTS sources)
         set_tests_properties(${name} PROPERTIES TIMEOUT 300)
     endif()
 endforeach()
+
+add_subdirectory(fuzz)
