@@ -1,63 +1,71 @@
-"""What a benchmark is made of, and how it is measured."""
+"""What a row of the table is made of, and how it is measured."""
 
-import contextlib
 import math
 import statistics
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
-WARM_UP_ROUNDS = 3
+from .stage import Stage
+from .targets import MILLISECONDS, SHOW_COST, Target, Unit
 
-
-@dataclass(frozen=True)
-class Setup:
-    glovebox: Path
-    image: Path  # a name in the image directory
-
-
-# Does the work once, checks the outcome, and returns the seconds that count. It leaves nothing
-# busy in the background, which would be charged to the next contender.
-Sample = Callable[[], float]
-Contender = Callable[[Setup], contextlib.AbstractContextManager[Sample]]
+# Does the work once or several times, checks each outcome, and returns the costs that count. It
+# leaves nothing busy in the background, which would be charged to the next contender.
+Sample = Callable[[], Sequence[float]]
+Contender = Callable[[Stage], Sample]
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Line:
+    """One comparison between two of a row's contenders."""
+
+    work: str  # {size} and {tenfold} stand for the row's size
+    ours: str
+    peer: str | None
+    target: Target
+    unit: Unit = MILLISECONDS
+
+
+@dataclass(frozen=True)
+class Row:
     name: str
-    title: str
-    rounds: int
     contenders: Mapping[str, Contender]
-    baseline: str  # the contender that ratios refer to
+    lines: Sequence[Line]
+    rounds: int
+    warm_up: int = 1  # rounds that do not count
+    size: int = 0
+
+
+def growth(name: str, work: str, contender: Callable[[Stage, int], Sample], size: int) -> Row:
+    """`contender(stage, times)` at ten times the size, beside itself at the usual size."""
+    large, usual = "ten times the size", "a tenth of that"
+    return Row(name, {large: lambda stage: contender(stage, 10),
+                      usual: lambda stage: contender(stage, 1)},
+               [Line(work, large, usual, SHOW_COST)], rounds=10, size=size)
 
 
 @dataclass(frozen=True)
 class Figure:
-    comparison: str
-    contender: str
     samples: int
-    median_ms: float
-    p99_ms: float
-    ratio: float  # the baseline's median over this one; above 1 is faster
+    median: float
+    p99: float
 
 
-def percentile(values: Sequence[float], percent: int) -> float:
-    """By nearest rank, so it is always a value that was measured."""
-    return sorted(values)[math.ceil(len(values) * percent / 100) - 1]
+def summarize(costs: Sequence[float]) -> Figure:
+    """The percentile is by nearest rank, so it is always a value that was measured."""
+    return Figure(len(costs), statistics.median(costs),
+                  sorted(costs)[math.ceil(len(costs) * 99 / 100) - 1])
 
 
-def measure(comparison: Comparison, setup: Setup, rounds: int) -> list[Figure]:
+def measure(row: Row, stage: Stage) -> dict[str, Figure]:
     """Each round samples every contender, starting with another one, so all meet the same noise."""
-    names = list(comparison.contenders)
-    times: dict[str, list[float]] = {name: [] for name in names}
-    with contextlib.ExitStack() as stack:
-        samples = {name: stack.enter_context(comparison.contenders[name](setup)) for name in names}
-        for number in range(-WARM_UP_ROUNDS, rounds):
+    names = list(row.contenders)
+    costs: dict[str, list[float]] = {name: [] for name in names}
+    with stage.stack:
+        samples = {name: row.contenders[name](stage) for name in names}
+        for number in range(-row.warm_up, row.rounds):
             first = number % len(names)
             for name in names[first:] + names[:first]:
-                seconds = samples[name]()
+                measured = samples[name]()
                 if number >= 0:
-                    times[name].append(1000 * seconds)
-    medians = {name: statistics.median(times[name]) for name in names}
-    return [Figure(comparison.name, name, rounds, medians[name], percentile(times[name], 99),
-                   medians[comparison.baseline] / medians[name]) for name in names]
+                    costs[name] += measured
+    return {name: summarize(costs[name]) for name in names}

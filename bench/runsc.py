@@ -1,66 +1,49 @@
-"""Bare runsc as a contender. It boots the same image, with no volume, limits or syscall filter."""
+"""Bare runsc. It boots Glovebox's image file, with no volume, limits or syscall filter."""
 
 import contextlib
 import json
 import subprocess
-import tempfile
-import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from .measure import Sample, Setup
+from .programs import Shell, output_of
+from .stage import Stage, expect
+
+# As Glovebox runs it.
+OPTIONS = ["--platform=systrap", "--network=none"]
 
 
 class Container:
-    def __init__(self, directory: Path, image: Path, argv: list[str]) -> None:
-        self.directory, self.name = directory, directory.name
-        self.runsc = ["runsc", f"--root={directory}/state", "--network=none", "--overlay2=none",
-                      "--platform=systrap", "--ignore-cgroups"]
+    """`sockets` is a directory of the host's unix sockets, which the guest finds in /tmp."""
+
+    def __init__(self, stage: Stage, *argv: str, sockets: Path | None = None) -> None:
+        directory = stage.directory()
+        self.name = directory.name
+        self.runsc = ["runsc", f"--root={directory}/state", *OPTIONS, "--overlay2=none",
+                      "--ignore-cgroups", *(["--host-uds=open"] if sockets else [])]
+        self.run = [*self.runsc, "run", f"--bundle={directory}", self.name]
         (directory / "root").mkdir()
         (directory / "config.json").write_text(json.dumps({
             "ociVersion": "1.0.2",
             "root": {"path": "root", "readonly": True},
             "process": {"args": argv, "cwd": "/", "env": ["PATH=/usr/bin:/bin"],
                         "user": {"uid": 1000, "gid": 1000}},
-            "annotations": {"dev.gvisor.spec.rootfs.source": str(image.resolve(strict=True)),
+            "mounts": [{"destination": "/tmp", "type": "bind", "source": str(sockets),
+                        "options": ["bind"]}] if sockets else [],
+            "annotations": {"dev.gvisor.spec.rootfs.source": str(stage.image.resolve(strict=True)),
                             "dev.gvisor.spec.rootfs.type": "erofs"},
         }))
 
     @contextlib.contextmanager
     def started(self) -> Iterator[None]:
-        """Enters once the command has printed a line. Leaving closes its stdin and waits."""
-        with subprocess.Popen([*self.runsc, "run", f"--bundle={self.directory}", self.name],
-                              stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
-            if not process.stdout or not process.stdout.readline():
-                raise RuntimeError("runsc did not start the container")
+        """Enters once the command has printed `up`. Leaving closes its stdin and waits."""
+        with subprocess.Popen(self.run, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+            expect(process.stdout and process.stdout.readline(), b"up\n", "runsc's first line")
             yield
-        if process.returncode != 0:
-            raise RuntimeError(f"runsc run exited with {process.returncode}")
+        expect(process.returncode, 0, "runsc's exit status")
 
 
-@contextlib.contextmanager
-def prepare(setup: Setup, *argv: str) -> Iterator[Container]:
-    with tempfile.TemporaryDirectory(prefix="glovebox-bench-") as directory:
-        yield Container(Path(directory), setup.image, list(argv))
-
-
-@contextlib.contextmanager
-def command(setup: Setup) -> Iterator[Sample]:
-    with prepare(setup, "sh", "-c", "echo up; exec cat") as container, container.started():
-        def sample() -> float:
-            start = time.perf_counter()
-            subprocess.run([*container.runsc, "exec", container.name, "true"], check=True,
-                           stdin=subprocess.DEVNULL, capture_output=True)
-            return time.perf_counter() - start
-        yield sample
-
-
-@contextlib.contextmanager
-def new_run(setup: Setup) -> Iterator[Sample]:
-    """The clock stops at the output, since Glovebox is not charged for its teardown either."""
-    with prepare(setup, "echo", "done") as container:
-        def sample() -> float:
-            start = time.perf_counter()
-            with container.started():
-                return time.perf_counter() - start
-        yield sample
+def live_container(stage: Stage, sockets: Path | None = None) -> Shell:
+    container = Container(stage, "sh", "-c", "echo up; exec cat", sockets=sockets)
+    stage.enter(container.started())
+    return lambda *command: output_of(*container.runsc, "exec", container.name, *command)

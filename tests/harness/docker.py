@@ -31,7 +31,8 @@ class Engine:
 
 
 @contextlib.contextmanager
-def private_engine():
+def private_engine(settings={}):
+    """`settings` add to the daemon's, or replace them."""
     with tempfile.TemporaryDirectory(prefix="glovebox-test-") as name:
         directory = Path(name)
         engine, dockerd = Engine(directory), unpacked("sbin/dockerd")
@@ -39,7 +40,8 @@ def private_engine():
             "hosts": [f"unix://{engine.socket}"], "data-root": f"{name}/data", "group": "root",
             "exec-root": f"{name}/run", "pidfile": f"{name}/pid", "storage-driver": "vfs",
             "exec-opts": ["native.cgroupdriver=cgroupfs"], "cgroup-parent": "/",
-            "bridge": "none", "iptables": False, "ip-forward": False, "ip-masq": False}))
+            "bridge": "none", "iptables": False, "ip-forward": False, "ip-masq": False,
+            **settings}))
         # With /run covered, it cannot find a containerd of this machine's, and starts its own.
         apart = altered(f"""mount -t tmpfs none /run
             mkdir {name}/etc {name}/work

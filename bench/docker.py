@@ -1,0 +1,53 @@
+"""Docker with gVisor: the tests' private daemon, given Glovebox's image, runtime and limits."""
+
+import os
+import shutil
+import tempfile
+
+from tests.harness.docker import private_engine
+
+from . import runsc
+from .programs import Shell, output_of
+from .stage import Stage
+
+IMAGE = "bench"
+# The host counts gVisor's own tasks, so the limit on them is the one that Glovebox sets there.
+RUN = ["run", "--runtime=runsc", "--network=none", f"--cpus={min(2, os.cpu_count() or 1)}",
+       "--memory=2g", "--memory-swap=2g", "--pids-limit=2816", "--user=1000:1000",
+       "--cap-drop=ALL", "--security-opt=no-new-privileges", "--workdir=/workspace",
+       "--env=HOME=/workspace", "--env=LANG=C.UTF-8"]
+
+
+def start_engine(stage: Stage) -> Shell:
+    """Gives the `docker` command. The tests' storage driver would copy the image for each run."""
+    engine = stage.enter(private_engine({
+        "storage-driver": "overlay2",
+        "runtimes": {"runsc": {"path": shutil.which("runsc"), "runtimeArgs": runsc.OPTIONS}}}))
+
+    def docker(*arguments: str) -> str:
+        return output_of(engine.client, f"--host=unix://{engine.socket}", *arguments)
+    with tempfile.TemporaryDirectory(prefix="glovebox-bench-") as scratch:
+        output_of("fsck.erofs", f"--extract={scratch}/root", "--preserve", stage.image.resolve())
+        os.chown(f"{scratch}/root/workspace", 1000, 1000)
+        output_of("tar", "--numeric-owner", "-C", f"{scratch}/root", "-cf", f"{scratch}/tar", ".")
+        docker("import", f"{scratch}/tar", IMAGE)
+    os.sync()  # Otherwise the image would be written out during the first samples.
+    return docker
+
+
+def remove_containers(docker: Shell) -> None:
+    if containers := docker("ps", "--all", "--quiet").split():
+        docker("rm", "--force", "--volumes", *containers)
+
+
+def client(stage: Stage) -> Shell:
+    """The `docker` command. Containers that are left go with the row."""
+    docker = stage.lasting(start_engine)
+    stage.stack.callback(remove_containers, docker)
+    return docker
+
+
+def live_container(stage: Stage, *options: str) -> Shell:
+    docker = client(stage)
+    container = docker(*RUN, "--detach", *options, IMAGE, "sleep", "infinity").strip()
+    return lambda *command: docker("exec", container, *command)
