@@ -52,6 +52,12 @@ static const gb_node *node_of(const gb_config *config, const char *name)
     return NULL;
 }
 
+const gb_key *gb_config_keys(const gb_config *config, size_t *count)
+{
+    *count = config->lines->count;
+    return config->lines->keys;
+}
+
 size_t gb_config_line(const gb_config *config, const char *name)
 {
     const gb_node *node = node_of(config, name);

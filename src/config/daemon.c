@@ -14,7 +14,9 @@
 #include <string.h>
 #include <sys/file.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #define STATE_MODE 0711
@@ -134,10 +136,28 @@ bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t gro
     return true;
 }
 
+/* For a unit of Type=notify. Its manager reports a daemon that it never hears from. */
+static void notify_systemd(void)
+{
+    static const char message[] = "READY=1";
+    const char *path = getenv("NOTIFY_SOCKET");
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (!path || !GB_SET_STRING(address.sun_path, path))
+        return;
+    if (*path == '@')
+        address.sun_path[0] = '\0';
+    GB_AUTO_CLOSE int fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd >= 0)
+        sendto(fd, message, strlen(message), MSG_NOSIGNAL, (struct sockaddr *)&address,
+               (socklen_t)(offsetof(struct sockaddr_un, sun_path) + strlen(path)));
+}
+
 void gb_daemon_ready(gb_daemon *daemon)
 {
     if (daemon->ready >= 0)
         gb_write_all(daemon->ready, "\n", 1);
+    else
+        notify_systemd();
     gb_close(&daemon->ready);
 }
 

@@ -37,7 +37,8 @@ bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err);
 bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t group, mode_t mode,
                      int *directory, gb_error *err);
 
-/* Tells whoever started the daemon that it serves: one byte, and then the end of the file. */
+/* Tells whoever started the daemon that it serves: one byte, and then the end of the file.
+ * Without --ready-fd it tells systemd, if that is listening. */
 void gb_daemon_ready(gb_daemon *daemon);
 
 /* Waits for the next of the three signals, and returns it. */

@@ -32,6 +32,7 @@ typedef struct gb_key {
     /* Fails through gb_config_fail. */
     bool (*parse)(const gb_config *config, const gb_node *node, void *field, gb_error *err);
     void (*release)(void *field);
+    const char *help; /* whole sentences, for the commented configuration and the manual page */
 } gb_key;
 
 #define GB_FIELD(member) .offset = offsetof(gb_config, member)
@@ -44,6 +45,9 @@ typedef struct gb_section {
 
 extern const gb_section gb_service_section, gb_sandbox_section, gb_worker_section,
     gb_storage_section, gb_egress_section, gb_cluster_section;
+
+/* The keys of all sections, of which there are `count`. They last as long as `config`. */
+const gb_key *gb_config_keys(const gb_config *config, size_t *count);
 
 /* Fails with GB_CONFIGURATION and "FILE:LINE: message". Line 0 is left out. Returns false. */
 bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const char *format, ...)

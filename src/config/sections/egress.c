@@ -180,23 +180,30 @@ static void release_credentials(void *field)
 static const char *const modes[] = {"deny", "allowlist", NULL};
 
 static const gb_key keys[] = {
-    {"egress.mode", GB_KEY_CHOICE, GB_FIELD(egress.policy.mode), "deny", .choices = modes},
+    {"egress.mode", GB_KEY_CHOICE, GB_FIELD(egress.policy.mode), "deny", .choices = modes,
+     .help = "With deny, nothing leaves a sandbox, whatever is listed."},
     {"egress.destinations", GB_KEY_CUSTOM, GB_FIELD(egress.policy.destinations),
-     .parse = read_destinations, .release = release_destinations},
+     .parse = read_destinations, .release = release_destinations,
+     .help = "What a call that asks for the network may reach, such as [{host: api.example.com, "
+             "ports: [443]}]."},
     {"egress.package_destinations", GB_KEY_CUSTOM, GB_FIELD(egress.policy.package_destinations),
-     .parse = read_destinations, .release = release_destinations},
+     .parse = read_destinations, .release = release_destinations,
+     .help = "Likewise, for a call that asks to install packages."},
     {"egress.fetch_timeout_seconds", GB_KEY_NUMBER, GB_FIELD(egress.fetch_timeout_seconds), "120",
-     .minimum = 1, .maximum = 1800},
+     .minimum = 1, .maximum = 1800, .help = "How long one http.fetch may take."},
     {"egress.fetch_max_bytes", GB_KEY_SIZE, GB_FIELD(egress.fetch_max_bytes), "128MiB",
-     .minimum = 1},
+     .minimum = 1, .help = "The largest reply to an http.fetch."},
     {"policy.sandbox_network", GB_KEY_CHOICE, GB_FIELD(egress.sandbox_network), "ask",
-     .choices = gb_permission_names},
+     .choices = gb_permission_names,
+     .help = "Whether a call gets egress.destinations. With ask, it needs an approval."},
     {"policy.package_install", GB_KEY_CHOICE, GB_FIELD(egress.package_install), "deny",
-     .choices = gb_permission_names},
+     .choices = gb_permission_names, .help = "Likewise, for egress.package_destinations."},
     {"policy.approval_seconds", GB_KEY_NUMBER, GB_FIELD(egress.approval_seconds), "3600",
-     .minimum = 1, .maximum = 30 * 24 * 3600},
+     .minimum = 1, .maximum = 30 * 24 * 3600, .help = "An approval then expires."},
     {"credentials", GB_KEY_CUSTOM, GB_FIELD(egress.credentials), .parse = read_credentials,
-     .release = release_credentials},
+     .release = release_credentials,
+     .help = "Secrets that http.fetch may send, such as [{name: billing, secret_file: "
+             "secrets/billing.key, scheme: Bearer, tenants: [acme], hosts: [api.example.com]}]."},
 };
 
 const gb_section gb_egress_section = {keys, GB_COUNT(keys), NULL};

@@ -8,15 +8,17 @@
 #define DAY_SECONDS 86400
 
 /* The bounds of the limits are the port's, so check_limit applies them. */
-#define LIMIT(name, kind, limit, ceiling)                                                          \
-    {"sandbox.limits." #name, kind, GB_FIELD(sandbox.limits.name), .initial = (limit)},            \
+#define LIMIT(name, kind, limit, ceiling, what)                                                    \
+    {"sandbox.limits." #name, kind, GB_FIELD(sandbox.limits.name), .initial = (limit),             \
+     .help = what ", for a run that does not ask."},                                               \
     {                                                                                              \
-        "sandbox.ceilings." #name, kind, GB_FIELD(sandbox.ceilings.name), .initial = (ceiling)     \
+        "sandbox.ceilings." #name, kind, GB_FIELD(sandbox.ceilings.name),                          \
+            .initial = (ceiling), .help = what ": the most that a run may ask for."                \
     }
-#define NUMBER(name, initial, least, most)                                                         \
+#define NUMBER(name, initial, least, most, meaning)                                                \
     {                                                                                              \
-        "sandbox." #name, GB_KEY_NUMBER, GB_FIELD(sandbox.name), initial, .minimum = (least),      \
-                                                                          .maximum = (most)        \
+        "sandbox." #name, GB_KEY_NUMBER, GB_FIELD(sandbox.name), initial,                          \
+            .minimum = (least), .maximum = (most), .help = (meaning)                               \
     }
 
 const char *const gb_mechanism_names[] = {"gvisor", "microvm", "docker", "fake", NULL};
@@ -24,37 +26,46 @@ static const char *const accelerators[] = {"kvm", "emulator", NULL};
 
 static const gb_key keys[] = {
     {"sandbox.mechanism", GB_KEY_CHOICE, GB_FIELD(sandbox.mechanism), "gvisor",
-     .choices = gb_mechanism_names},
+     .choices = gb_mechanism_names, .help = "What runs the commands."},
     {"sandbox.microvm.accelerator", GB_KEY_CHOICE, GB_FIELD(sandbox.accelerator), "kvm",
-     .choices = accelerators},
+     .choices = accelerators, .help = "The emulator is for tests, and does not isolate."},
     {"sandbox.microvm.kernel", GB_KEY_PATH, GB_FIELD(sandbox.kernel),
-     .initial = "/var/lib/glovebox/kernel/vmlinuz"},
+     .initial = "/var/lib/glovebox/kernel/vmlinuz", .help = "The kernel that a microVM boots."},
     {"sandbox.microvm.modules", GB_KEY_PATH, GB_FIELD(sandbox.modules),
-     .initial = "/var/lib/glovebox/kernel/modules"},
-    {"sandbox.docker.daemon_socket", GB_KEY_PATH, GB_FIELD(sandbox.docker_socket)},
-    {"sandbox.image", GB_KEY_TEXT, GB_FIELD(sandbox.image), .initial = "base"},
+     .initial = "/var/lib/glovebox/kernel/modules", .help = "That kernel's directory of modules."},
+    {"sandbox.docker.daemon_socket", GB_KEY_PATH, GB_FIELD(sandbox.docker_socket),
+     .help = "The Docker Engine's socket, if it is not /run/docker.sock."},
+    {"sandbox.image", GB_KEY_TEXT, GB_FIELD(sandbox.image), .initial = "base",
+     .help = "The image of a run that names none."},
     {"sandbox.image_dir", GB_KEY_PATH, GB_FIELD(sandbox.image_dir),
-     .initial = "/var/lib/glovebox/images"},
+     .initial = "/var/lib/glovebox/images",
+     .help = "Where images are kept. It does not follow state_dir."},
     {"sandbox.environment_passthrough_file", GB_KEY_PATH,
-     GB_FIELD(sandbox.environment_passthrough_file)},
-    LIMIT(cpu_millicores, GB_KEY_NUMBER, "2000", "8000"),
-    LIMIT(memory_bytes, GB_KEY_SIZE, "2GiB", "16GiB"),
-    LIMIT(pids_max, GB_KEY_NUMBER, "512", "4096"),
-    LIMIT(workspace_bytes, GB_KEY_SIZE, "4GiB", "64GiB"),
-    LIMIT(inodes_max, GB_KEY_NUMBER, "100000", "1000000"),
-    LIMIT(wall_clock_seconds, GB_KEY_NUMBER, "300", "1800"),
-    NUMBER(hard_cap_seconds, "3600", 1, 7 * DAY_SECONDS),
-    NUMBER(start_budget_seconds, "30", 1, 60),
-    NUMBER(files_changed_max, "1000", 1, 10000),
-    NUMBER(reaper_interval_seconds, "60", 1, 3600),
-    NUMBER(destroy_failures_before_alert, "3", 1, 1000),
-    NUMBER(pool, "2", 0, 256),
-    NUMBER(max_sandboxes, "64", 1, 4096),
+     GB_FIELD(sandbox.environment_passthrough_file),
+     .help = "Names the worker's variables that sandboxes get, one a line."},
+    LIMIT(cpu_millicores, GB_KEY_NUMBER, "2000", "8000", "Thousandths of a CPU"),
+    LIMIT(memory_bytes, GB_KEY_SIZE, "2GiB", "16GiB", "Memory"),
+    LIMIT(pids_max, GB_KEY_NUMBER, "512", "4096", "Processes"),
+    LIMIT(workspace_bytes, GB_KEY_SIZE, "4GiB", "64GiB", "Space in /workspace and /tmp"),
+    LIMIT(inodes_max, GB_KEY_NUMBER, "100000", "1000000", "Files and directories"),
+    LIMIT(wall_clock_seconds, GB_KEY_NUMBER, "300", "1800", "One command's time"),
+    NUMBER(hard_cap_seconds, "3600", 1, 7 * DAY_SECONDS,
+           "A sandbox's whole life, from when it is handed out."),
+    NUMBER(start_budget_seconds, "30", 1, 60, "How long a sandbox may take to start."),
+    NUMBER(files_changed_max, "1000", 1, 10000, "Changed files listed in one result."),
+    NUMBER(reaper_interval_seconds, "60", 1, 3600, "Between searches for abandoned sandboxes."),
+    NUMBER(destroy_failures_before_alert, "3", 1, 1000,
+           "Failed tries at destroying a sandbox before the log has an alert."),
+    NUMBER(pool, "2", 0, 256, "Unused sandboxes kept booted."),
+    NUMBER(max_sandboxes, "64", 1, 4096, "Sandboxes at one time."),
     {"sandbox.min_free_memory_bytes", GB_KEY_SIZE, GB_FIELD(sandbox.min_free_memory_bytes),
-     "128MiB", .maximum = 1024 * GB_TIB},
+     "128MiB", .maximum = 1024 * GB_TIB,
+     .help = "No sandbox is admitted while the host has less memory available."},
     {"sandbox.min_free_disk_bytes", GB_KEY_SIZE, GB_FIELD(sandbox.min_free_disk_bytes), "256MiB",
-     .maximum = 1024 * GB_TIB},
-    NUMBER(first_host_id, "1879113728", 65536, UINT32_MAX - GB_HOST_ID_COUNT),
+     .maximum = 1024 * GB_TIB,
+     .help = "No sandbox is admitted while state_dir has less space free."},
+    NUMBER(first_host_id, "1879113728", 65536, UINT32_MAX - GB_HOST_ID_COUNT,
+           "The first of the 1,048,576 user and group ids that sandboxes take."),
 };
 
 static char *format_limit(const gb_limit_field *field, uint64_t value)
