@@ -10,11 +10,14 @@ include(cmake/Modules.cmake)
 
 # Lowest layer first. A directory may include only from those before it.
 set(layers base confine process ports workspace tls wire egress images db artifacts config runtimes
-           guest anchor keeper proxy execd door worker cli)
+           guest anchor keeper proxy execd door worker cli manual)
 foreach(layer IN LISTS layers)
     add_subdirectory(src/${layer})
 endforeach()
 gb_public_library()
+if(NOT GLOVEBOX_SANITIZE)
+    include(cmake/Install.cmake)
+endif()
 
 if(GLOVEBOX_TESTS)
     enable_testing()

@@ -13,10 +13,7 @@
 #include "verbs.inc"
 #undef GB_ENTRY
 
-static const struct {
-    const char *name;
-    const gb_verb *verb;
-} verbs[] = {
+const gb_named_verb gb_verbs[] = {
 #define GB_ENTRY(stem) {#stem, &gb_verb_##stem},
 #include "verbs.inc"
 #undef GB_ENTRY
@@ -39,9 +36,9 @@ static void print_overview(FILE *out, const char *only)
 {
     fprintf(out, "Usage: glovebox COMMAND [OPTION]...\n\n%sCommands:\n",
             only ? "" : "Runs untrusted code in a sandbox.\n\n");
-    for (size_t i = 0; verbs[i].name; i++)
-        if (!only || strcmp(only, verbs[i].name) == 0)
-            gb_help_list_actions(out, verbs[i].name, verbs[i].verb);
+    for (size_t i = 0; gb_verbs[i].name; i++)
+        if (!only || strcmp(only, gb_verbs[i].name) == 0)
+            gb_help_list_actions(out, gb_verbs[i].name, gb_verbs[i].verb);
     fprintf(out, "\nEach command takes --help. \"glovebox --version\" prints the version.\n");
 }
 
@@ -91,10 +88,10 @@ static int run_verb(const char *name, const gb_verb *verb, char *const *words)
 static int run_named(const char *name, char *const *words)
 {
     GB_AUTO_STRINGS known = {0};
-    for (size_t i = 0; verbs[i].name; i++) {
-        if (strcmp(name, verbs[i].name) == 0)
-            return run_verb(name, verbs[i].verb, words);
-        gb_strings_add(&known, verbs[i].name);
+    for (size_t i = 0; gb_verbs[i].name; i++) {
+        if (strcmp(name, gb_verbs[i].name) == 0)
+            return run_verb(name, gb_verbs[i].verb, words);
+        gb_strings_add(&known, gb_verbs[i].name);
     }
     gb_error err = {0};
     gb_help_unknown("command", name, &known, &err);

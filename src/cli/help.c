@@ -28,12 +28,19 @@ static void describe_option(FILE *out, const gb_option *option)
             option->kind == GB_OPTION_STRINGS ? " (repeatable)" : "");
 }
 
+char *gb_help_arguments(const gb_action *action)
+{
+    const char *options = action->option_count ? " [OPTION]..." : "";
+    if (!action->operands)
+        return gb_copy_string(options);
+    return gb_format("%s%s %s", options, action->operand_ends_options ? " --" : "",
+                     action->operands);
+}
+
 void gb_help_describe(FILE *out, const char *command, const gb_action *action)
 {
-    fprintf(out, "Usage: glovebox %s%s", command, action->option_count ? " [OPTION]..." : "");
-    if (action->operands)
-        fprintf(out, "%s %s", action->operand_ends_options ? " --" : "", action->operands);
-    fprintf(out, "\n\n%s\n\nOptions:\n", action->summary);
+    GB_AUTO_FREE char *arguments = gb_help_arguments(action);
+    fprintf(out, "Usage: glovebox %s%s\n\n%s\n\nOptions:\n", command, arguments, action->summary);
     for (size_t i = 0; i < action->option_count; i++)
         describe_option(out, &action->options[i]);
     describe_option(out, &(gb_option){"help", .letter = 'h', .help = "show this help"});

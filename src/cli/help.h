@@ -9,6 +9,9 @@
 /* "run" or "image build", for free(). */
 char *gb_help_command(const char *verb, const gb_action *action);
 
+/* What follows the command in its usage, each part after a space. For free(). */
+char *gb_help_arguments(const gb_action *action);
+
 /* One line for each action of a verb. */
 void gb_help_list_actions(FILE *out, const char *name, const gb_verb *verb);
 

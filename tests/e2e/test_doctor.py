@@ -7,7 +7,7 @@ import pytest
 from harness.build import GLOVEBOX
 from harness.host import AS_NOBODY, altered, glovebox, hiding
 
-PROGRAMS = ("execd", "worker", "keeper", "guest", "anchor")
+PROGRAMS = ("execd", "worker", "keeper", "proxy", "guest", "anchor")
 
 
 def with_runsc(version):
@@ -67,6 +67,19 @@ def test_a_missing_program_is_named():
     ("0.0~20221219.0", "FAIL"), ("VERSION_MISSING", "FAIL"), ("release-20240701.0", "ok")])
 def test_the_age_of_runsc(version, verdict):
     assert doctor(prefix=with_runsc(version))[1]["runsc"][0] == verdict
+
+
+def test_an_old_runsc_leads_to_gvisors_own_release():
+    assert "https://gvisor.dev/" in doctor(prefix=with_runsc("0.0~20221219.0"))[1]["runsc"][1]
+
+
+@pytest.mark.parametrize("directory, verdict", [("/etc/glovebox/secrets", "ok"), ("/srv", "warn"),
+                                                ("/etc/glovebox/secrets-old", "warn")])
+def test_a_secret_that_the_executors_unit_could_read(tmp_path, directory, verdict):
+    (tmp_path / "c.yaml").write_text(f"database.url_file: {directory}/url")
+    packaged = altered("mount -t tmpfs none /usr/local/lib\ninstall -D /dev/null "
+                       "/usr/local/lib/systemd/system/glovebox-executor.service")
+    assert doctor(tmp_path / "c.yaml", packaged)[1]["secrets"][0] == verdict
 
 
 def test_advice_does_not_fail(tmp_path):

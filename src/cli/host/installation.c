@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "cli/host/tool.h"
+#include "cli/setup/files.h"
 #include "images/catalog.h"
 #include "process/spawn.h"
 #include "runtimes/docker.h"
@@ -98,7 +99,8 @@ static bool check_image_tools(gb_host_report *report, gb_error *err)
 static bool check_programs(gb_host_report *report, gb_error *err)
 {
     static const char *const programs[] = {
-        "glovebox-execd", "glovebox-worker", "glovebox-keeper", "glovebox-guest", "glovebox-anchor",
+        "glovebox-execd",  "glovebox-worker", "glovebox-proxy",
+        "glovebox-keeper", "glovebox-guest",  "glovebox-anchor",
     };
     for (size_t i = 0; i < GB_COUNT(programs); i++) {
         GB_AUTO_FREE char *path = gb_sibling_program(programs[i]);
@@ -145,10 +147,48 @@ static bool check_space(gb_host_report *report, gb_error *err)
                    report->found.data, needed);
 }
 
+/* The list is that of InaccessiblePaths in the executor's unit. */
+static bool check_hidden(const char *file, gb_error *err)
+{
+    static const char *const hidden[] = {"/etc/glovebox/secrets/", "/etc/glovebox/keys/",
+                                         "/etc/ssl/private/", "/etc/letsencrypt/"};
+    if (!file)
+        return true;
+    GB_AUTO_FREE char *real = realpath(file, NULL);
+    for (size_t i = 0; i < GB_COUNT(hidden); i++)
+        if (gb_starts_with(real ? real : file, hidden[i]))
+            return true;
+    return GB_FAIL(err, GB_CONFIGURATION, "the executor's unit does not hide %s",
+                   real ? real : file);
+}
+
+static bool check_secrets(gb_host_report *report, gb_error *err)
+{
+    const gb_config *config = report->config;
+    if (!gb_packaged_directory()) {
+        gb_buffer_append_text(&report->found, "no packaged unit to hide them from the executor");
+        return true;
+    }
+    const char *const files[] = {
+        config->worker.key_file,
+        config->storage.database_url_file,
+        config->storage.s3.secret_access_key_file,
+        config->cluster.key_file,
+        config->cluster.nomad.token_file,
+    };
+    bool hidden = true;
+    for (size_t i = 0; hidden && i < GB_COUNT(files); i++)
+        hidden = check_hidden(files[i], err);
+    for (size_t i = 0; hidden && i < config->egress.credentials.count; i++)
+        hidden = check_hidden(config->egress.credentials.items[i].secret_file, err);
+    return hidden;
+}
+
 const gb_host_check gb_installation_checks[] = {
     {"runsc", check_runsc,
-     .remedy = "run scripts/setup, or `apt-get install runsc` (on Debian 12, from "
-               "bookworm-backports)"},
+     .remedy = "run `apt-get install runsc` (on Debian 12, from bookworm-backports). Where that is "
+               "too old, put gVisor's own release in /usr/local/bin: "
+               "https://gvisor.dev/docs/user_guide/install/"},
     {"microvm", check_microvm, .needs_config = true},
     {"docker", check_docker, .needs_root = true, .needs_config = true},
     {"mke2fs", check_mke2fs, .remedy = "run `apt-get install e2fsprogs`"},
@@ -156,8 +196,10 @@ const gb_host_check gb_installation_checks[] = {
      "to make images, run `apt-get install mmdebstrap erofs-utils skopeo umoci`",
      .is_advice = true},
     {"programs", check_programs,
-     .remedy = "run scripts/setup, and keep all of build/bin in one directory"},
+     .remedy = "install again, or run scripts/setup and keep all of build/bin in one directory"},
     {"image", check_image, .needs_config = true},
+    {"secrets", check_secrets, "move it to /etc/glovebox/secrets", .needs_config = true,
+     .is_advice = true},
     {"free space", check_space,
      "make room, move state_dir, or lower sandbox.limits.workspace_bytes", .needs_config = true,
      .is_advice = true},

@@ -14,16 +14,69 @@
 
 #define TEXT_BYTES_MAX (1 << 20)
 #define PROGRAM_BYTES_MAX (256 << 20)
+#define SEAL_DIGITS 16
 #define COMMAND_DIRECTORY "/usr/local/bin"
+#define INSTALL_DIRECTORY "/usr/local/lib/glovebox"
+#define INSTALLED_PROGRAM INSTALL_DIRECTORY "/glovebox"
 
-/* For free(). */
-static char *sealed(const char *text)
+typedef struct installation {
+    const char *directory, *program, *unit;
+} installation;
+
+#define UNDER(prefix)                                                                              \
+    {                                                                                              \
+        prefix "/lib/glovebox", prefix "/lib/glovebox/glovebox",                                   \
+            prefix "/lib/systemd/system/glovebox-executor.service"                                 \
+    }
+
+/* In the order in which systemd searches. */
+static const installation *find_installation(void)
 {
-    char sha256[GB_SHA256_SIZE];
-    gb_sha256(text, strlen(text), sha256);
-    return gb_format("# From `glovebox setup`, which leaves this file alone once it is edited. "
-                     "%.16s\n%s",
-                     sha256, text);
+    static const installation places[] = {UNDER("/usr/local"), UNDER("/usr")};
+    for (size_t i = 0; i < GB_COUNT(places); i++)
+        if (access(places[i].unit, F_OK) == 0)
+            return &places[i];
+    return NULL;
+}
+
+const char *gb_packaged_directory(void)
+{
+    const installation *found = find_installation();
+    return found ? found->directory : NULL;
+}
+
+const char *gb_installed_program(void)
+{
+    const installation *found = find_installation();
+    return found ? found->program : INSTALLED_PROGRAM;
+}
+
+bool gb_check_no_other_installation(gb_error *err)
+{
+    const installation *found = find_installation();
+    if (!found)
+        return true;
+    GB_AUTO_FREE char *ours = gb_sibling_program("glovebox");
+    GB_AUTO_FREE char *theirs = realpath(found->program, NULL);
+    return (theirs && strcmp(ours, theirs) == 0) ||
+           GB_FAIL(err, GB_CONFIGURATION,
+                   "another Glovebox is installed, with units of its own: run `%s setup`, or "
+                   "remove that one",
+                   found->program);
+}
+
+static void digest_of(const char *text, char seal[GB_SHA256_SIZE])
+{
+    gb_sha256(text, strlen(text), seal);
+    seal[SEAL_DIGITS] = '\0';
+}
+
+char *gb_seal_for_setup(const char *text)
+{
+    char seal[GB_SHA256_SIZE];
+    digest_of(text, seal);
+    return gb_format("# `glovebox setup` may replace this file until it is edited. %s\n%s", seal,
+                     text);
 }
 
 bool gb_is_operators_file(const char *path)
@@ -31,9 +84,12 @@ bool gb_is_operators_file(const char *path)
     GB_AUTO_BUFFER contents = {0};
     if (!gb_read_file(AT_FDCWD, path, TEXT_BYTES_MAX, &contents))
         return errno != ENOENT;
-    const char *newline = contents.length ? strchr(contents.data, '\n') : NULL;
-    GB_AUTO_FREE char *untouched = sealed(newline ? newline + 1 : "");
-    return !newline || strcmp(untouched, contents.data) != 0;
+    char *rest = contents.data, seal[GB_SHA256_SIZE];
+    const char *first_line = strsep(&rest, "\n");
+    if (!rest)
+        return true;
+    digest_of(rest, seal);
+    return *first_line != '#' || !gb_ends_with(first_line, seal);
 }
 
 static bool put_in_place(const char *path, const char *data, size_t size, mode_t mode,
@@ -57,19 +113,19 @@ static bool put_in_place(const char *path, const char *data, size_t size, mode_t
 
 bool gb_write_setup_file(const char *path, const char *text, gb_error *err)
 {
-    GB_AUTO_FREE char *contents = sealed(text);
+    GB_AUTO_FREE char *contents = gb_seal_for_setup(text);
     return put_in_place(path, contents, strlen(contents), 0644, err);
 }
 
 static bool install(const char *name, gb_digest *state, gb_error *err)
 {
     GB_AUTO_FREE char *source = gb_sibling_program(name);
-    GB_AUTO_FREE char *path = gb_format(GB_INSTALL_DIRECTORY "/%s", name);
+    GB_AUTO_FREE char *path = gb_format(INSTALL_DIRECTORY "/%s", name);
     GB_AUTO_BUFFER program = {0};
     if (!gb_read_file(AT_FDCWD, source, PROGRAM_BYTES_MAX, &program))
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read %s", source);
     gb_digest_update(state, program.data, program.length);
-    return put_in_place(path, program.data, program.length, 0755, err);
+    return find_installation() || put_in_place(path, program.data, program.length, 0755, err);
 }
 
 static int is_program(const struct dirent *entry)
@@ -88,10 +144,9 @@ bool gb_install_programs(gb_digest *state, gb_error *err)
         installed = installed && install(entries[i]->d_name, state, err);
         free(entries[i]);
     }
-    if (!installed)
-        return false;
+    if (!installed || find_installation())
+        return installed;
     return (gb_make_directories(COMMAND_DIRECTORY, 0755) &&
-            (symlink(GB_INSTALLED_PROGRAM, COMMAND_DIRECTORY "/glovebox") == 0 ||
-             errno == EEXIST)) ||
+            (symlink(INSTALLED_PROGRAM, COMMAND_DIRECTORY "/glovebox") == 0 || errno == EEXIST)) ||
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot link " COMMAND_DIRECTORY "/glovebox");
 }

@@ -27,26 +27,29 @@
 #define PID_FILE RUN_DIRECTORY "/serve.pid" /* locked for as long as that process lives */
 #define LOG_FILE "/var/log/glovebox.log"
 #define UNIT "glovebox.service"
+#define EXECUTOR_UNIT "glovebox-executor.service"
+#define WORKER_UNIT "glovebox-worker.service"
 #define UNIT_FILE "/etc/systemd/system/" UNIT
 #define PATIENCE_MS 120000
 #define READY_STEP_MS 50
 
-static const char unit_text[] = "[Unit]\n"
-                                "Description=Glovebox sandboxes\n"
-                                "After=network.target\n"
-                                "\n"
-                                "[Service]\n"
-                                "Type=exec\n"
-                                "ExecStart=" GB_INSTALLED_PROGRAM " serve\n"
-                                "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'\n"
-                                "Restart=on-failure\n"
-                                "RestartSec=2\n"
-                                "KillMode=mixed\n"
-                                "OOMPolicy=continue\n"
-                                "TasksMax=infinity\n"
-                                "\n"
-                                "[Install]\n"
-                                "WantedBy=multi-user.target\n";
+/* For a host that lacks the packaged units. */
+static const char unit_format[] = "[Unit]\n"
+                                  "Description=Glovebox sandboxes\n"
+                                  "After=network.target\n"
+                                  "\n"
+                                  "[Service]\n"
+                                  "Type=exec\n"
+                                  "ExecStart=%s serve\n"
+                                  "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'\n"
+                                  "Restart=on-failure\n"
+                                  "RestartSec=2\n"
+                                  "KillMode=mixed\n"
+                                  "OOMPolicy=continue\n"
+                                  "TasksMax=infinity\n"
+                                  "\n"
+                                  "[Install]\n"
+                                  "WantedBy=multi-user.target\n";
 
 static bool has_systemd(void)
 {
@@ -70,9 +73,16 @@ static pid_t detached_pid(void)
     return (pid_t)strtol(text, NULL, 10);
 }
 
+/* A unit in /etc takes the place of the packaged one, which stands for a unit for each daemon. */
+static bool uses_packaged_units(void)
+{
+    return has_systemd() && gb_packaged_directory() && access(UNIT_FILE, F_OK) != 0;
+}
+
 static bool is_running(void)
 {
-    return has_systemd() ? systemctl("is-active", UNIT, &(gb_error){0}) : detached_pid() > 0;
+    const char *unit = uses_packaged_units() ? WORKER_UNIT : UNIT;
+    return has_systemd() ? systemctl("is-active", unit, &(gb_error){0}) : detached_pid() > 0;
 }
 
 bool gb_service_claim(int *lock, gb_error *err)
@@ -110,8 +120,8 @@ static bool start_detached(gb_error *err)
     if (file < 0 || flock(file, LOCK_EX) != 0 || fchmod(file, 0644) != 0 || chdir("/") != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write " PID_FILE);
     const int fds[] = {-1, log, log, file};
-    const gb_spawn spawn = {(const char *const[]){GB_INSTALLED_PROGRAM, "serve", NULL}, .fds = fds,
-                            .fd_count = GB_COUNT(fds), .new_session = true};
+    const gb_spawn spawn = {(const char *const[]){gb_installed_program(), "serve", NULL},
+                            .fds = fds, .fd_count = GB_COUNT(fds), .new_session = true};
     gb_child child = {0};
     if (!gb_child_start(&spawn, &child, err))
         return false;
@@ -123,25 +133,49 @@ static bool start_detached(gb_error *err)
     return noted;
 }
 
+/* An earlier setup's unit would hide the packaged ones. */
+static bool withdraw_own_unit(gb_error *err)
+{
+    if (access(UNIT_FILE, F_OK) != 0)
+        return true;
+    fputs("Replacing " UNIT_FILE " with the packaged units.\n", stderr);
+    return systemctl("stop", UNIT, err) && systemctl("disable", UNIT, err) &&
+           (unlink(UNIT_FILE) == 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot remove " UNIT_FILE));
+}
+
 static bool enable_unit(gb_error *err)
 {
+    GB_AUTO_FREE char *text = gb_format(unit_format, gb_installed_program());
     if (gb_is_operators_file(UNIT_FILE))
         fputs("Keeping your own " UNIT_FILE ".\n", stderr);
-    else if (!gb_write_setup_file(UNIT_FILE, unit_text, err))
+    else if (gb_packaged_directory() ? !withdraw_own_unit(err)
+                                     : !gb_write_setup_file(UNIT_FILE, text, err))
         return false;
     return systemctl("daemon-reload", NULL, err) && systemctl("enable", UNIT, err);
+}
+
+static const char *log_place(void)
+{
+    if (uses_packaged_units())
+        return "`journalctl -u 'glovebox*'`";
+    return has_systemd() ? "`journalctl -u glovebox`" : LOG_FILE;
 }
 
 static bool restart(gb_error *err)
 {
     unlink(STATE_FILE);
-    return has_systemd() ? systemctl("restart", UNIT, err)
-                         : stop_detached(err) && start_detached(err);
+    if (!has_systemd())
+        return stop_detached(err) && start_detached(err);
+    return systemctl("restart", UNIT, err) ||
+           GB_WRAP(err, "the server did not start, and %s says why", log_place());
 }
 
-static const char *log_place(void)
+static bool is_current(const char *state)
 {
-    return has_systemd() ? "`journalctl -u glovebox`" : LOG_FILE;
+    GB_AUTO_BUFFER earlier = {0};
+    return gb_read_file(AT_FDCWD, STATE_FILE, strlen(state), &earlier) && earlier.length &&
+           strcmp(earlier.data, state) == 0 && is_running() &&
+           (!uses_packaged_units() || systemctl("is-active", EXECUTOR_UNIT, &(gb_error){0}));
 }
 
 static bool await_ready(gb_error *err)
@@ -163,10 +197,10 @@ static bool await_ready(gb_error *err)
 
 bool gb_service_ensure(const char *state, gb_error *err)
 {
-    GB_AUTO_BUFFER earlier = {0};
-    bool current = gb_read_file(AT_FDCWD, STATE_FILE, strlen(state), &earlier) && earlier.length &&
-                   strcmp(earlier.data, state) == 0 && is_running();
-    if ((has_systemd() && !enable_unit(err)) || (!current && !restart(err)) || !await_ready(err))
+    if (has_systemd() && !enable_unit(err))
+        return false;
+    bool current = is_current(state);
+    if ((!current && !restart(err)) || !await_ready(err))
         return false;
     return current || gb_write_file(AT_FDCWD, STATE_FILE, state, 0600) ||
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write " STATE_FILE);

@@ -100,7 +100,7 @@ static bool build_image(const char *name, gb_error *err)
 {
     const int fds[] = {-1, STDERR_FILENO, STDERR_FILENO};
     const gb_spawn spawn = {
-        (const char *const[]){(GB_INSTALLED_PROGRAM), "image", "build", name, NULL},
+        (const char *const[]){gb_installed_program(), "image", "build", name, NULL},
         (const char *const *)environ, .fds = fds, .fd_count = GB_COUNT(fds)};
     gb_child child = {0};
     int status = 0;
@@ -150,7 +150,7 @@ static void report(const gb_config *config, const char *user)
           "    \"--in\", \"~/Documents\", \"--out\", \"~/Documents/results\"\n\n",
           stderr);
     json_auto_t *entry = json_pack("{s:{s:{s:s, s:[s]}}}", "mcpServers", "glovebox", "command",
-                                   GB_INSTALLED_PROGRAM, "args", "mcp");
+                                   gb_installed_program(), "args", "mcp");
     json_dumpf(entry, stdout, JSON_INDENT(2));
     putchar('\n');
 }
@@ -167,8 +167,8 @@ static bool run(gb_invocation *invocation, gb_error *err)
     umask(022);
     GB_AUTO_CLOSE int lock = -1;
     GB_AUTO(gb_config) *config = NULL;
-    if (!gb_service_claim(&lock, err) || !configure(options, user, text.data, &config, err) ||
-        !start(config, err))
+    if (!gb_check_no_other_installation(err) || !gb_service_claim(&lock, err) ||
+        !configure(options, user, text.data, &config, err) || !start(config, err))
         return false;
     report(config, user);
     return true;

@@ -1,0 +1,1 @@
+gb_module(manual USES cli config)

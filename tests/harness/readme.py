@@ -1,0 +1,16 @@
+"""The README's own commands, so that the tests run what a reader would."""
+
+import re
+
+from .build import ROOT
+
+BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+FIRST_COMMAND = BLOCKS[0].splitlines()[0]
+EXAMPLE = next(block for block in BLOCKS if "data.csv" in block)
+EXAMPLE_SAYS = "2 rows\n"
+
+
+def example(program):
+    """A script that runs the example with `program`, and ends by printing EXAMPLE_SAYS."""
+    command = re.sub(r"(sudo )?\S*glovebox run", f"{program} run", EXAMPLE)
+    return f"printf 'fruit\\nfig\\npear\\n' >data.csv\n{command}cat results/summary.txt\n"
