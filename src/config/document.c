@@ -9,6 +9,8 @@
 #define DEPTH_MAX 16
 #define MAPPING_KEYS_MAX 1000
 #define NO_BREAK_SPACE "\u00a0"
+#define ZERO_WIDTH_SPACE "\u200b"
+#define BYTE_ORDER_MARK "\ufeff"
 
 typedef struct reader {
     const gb_config *config;
@@ -90,6 +92,9 @@ static bool read_scalar(const reader *in, gb_node *node, gb_error *err)
         return refuse(in, "a value cannot hold a NUL character", err);
     if (plain && strstr(text, NO_BREAK_SPACE))
         return refuse(in, "there is a no-break space here: use an ordinary space", err);
+    if (strstr(text, ZERO_WIDTH_SPACE) || strstr(text, BYTE_ORDER_MARK))
+        return refuse(in, "there is an invisible character here (U+200B or U+FEFF): type it anew",
+                      err);
     if (plain && (gb_starts_with(text, "\u201c") || gb_starts_with(text, "\u2018")))
         return refuse(in, "there are curly quotes here: use straight ones", err);
     if (!plain || !is_null(text)) {

@@ -1,16 +1,14 @@
 #include "config/environment.h"
 
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/log.h"
-#include "base/text.h"
+#include "config/text_file.h"
 #include "ports/values.h"
 
-#include <fcntl.h>
 #include <string.h>
 
+#define KEY "sandbox.environment_passthrough_file"
 #define FILE_BYTES_MAX (64 * 1024)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 /* Why a name may not be passed, or NULL. */
 static const char *objection(const char *name)
@@ -25,7 +23,7 @@ static char *trim(char *line)
 {
     line += strspn(line, " \t");
     size_t length = strcspn(line, "#");
-    while (length && strchr(" \t\r", line[length - 1]))
+    while (length && strchr(" \t", line[length - 1]))
         length--;
     line[length] = '\0';
     return line;
@@ -36,13 +34,9 @@ static char *trim(char *line)
 static bool read_names(const char *file, gb_strings *names, gb_error *problem, gb_error *err)
 {
     GB_AUTO_BUFFER contents = {0};
-    if (!gb_read_file(AT_FDCWD, file, FILE_BYTES_MAX, &contents))
-        gb_error_set_errno(problem, GB_CONFIGURATION, "cannot read %s", file);
-    else if (contents.length && memchr(contents.data, '\0', contents.length))
-        gb_error_set(problem, GB_CONFIGURATION, "%s holds a NUL byte: save it as UTF-8", file);
-    char *rest = problem->status ? NULL : contents.data;
-    if (rest && gb_starts_with(rest, BYTE_ORDER_MARK))
-        rest += strlen(BYTE_ORDER_MARK);
+    if (!gb_read_text_file(KEY, file, FILE_BYTES_MAX, &contents, problem))
+        return true;
+    char *rest = contents.data;
     for (size_t line = 1; rest; line++) {
         const char *name = trim(strsep(&rest, "\n"));
         bool is_name = gb_is_variable_name(name, strlen(name));
@@ -58,10 +52,10 @@ static bool read_names(const char *file, gb_strings *names, gb_error *problem, g
     return true;
 }
 
-bool gb_passthrough_check(const char *file, gb_error *err)
+bool gb_passthrough_check(const char *file, gb_error *problem, gb_error *err)
 {
     GB_AUTO_STRINGS names = {0};
-    return !file || read_names(file, &names, &(gb_error){0}, err);
+    return !file || read_names(file, &names, problem, err);
 }
 
 bool gb_passthrough_load(const char *file, gb_strings *variables, gb_error *err)

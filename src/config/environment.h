@@ -11,7 +11,7 @@
  * is logged and gives nothing. A name that may not be passed fails with GB_CONFIGURATION. */
 bool gb_passthrough_load(const char *file, gb_strings *variables, gb_error *err);
 
-/* Fails as that would, but reads no variable and logs nothing. */
-bool gb_passthrough_check(const char *file, gb_error *err);
+/* Fails as that would, but reads no variable and puts in `problem` what that would log. */
+bool gb_passthrough_check(const char *file, gb_error *problem, gb_error *err);
 
 #endif

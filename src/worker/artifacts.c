@@ -1,32 +1,22 @@
 #include "worker/artifacts.h"
 
 #include "base/error.h"
-#include "base/fd.h"
-#include "base/text.h"
+#include "config/text_file.h"
 #include "worker/sweep.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #define DEFAULT_DIRECTORY "artifacts"
-#define KEY_BYTES_MAX 4096
 #define HOUR_MS (GB_DAY_MS / 24)
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
-#define WHITE_SPACE " \t\r\n"
 
-/* Leaves just the key in `text`, however an editor saved it. */
 static bool read_key(const char *file, gb_buffer *text, gb_error *err)
 {
-    if (!gb_read_file(AT_FDCWD, file, KEY_BYTES_MAX, text))
-        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read the S3 key in %s", file);
-    if (text->length && gb_starts_with(text->data, BYTE_ORDER_MARK))
-        gb_buffer_consume(text, strlen(BYTE_ORDER_MARK));
-    while (text->length && strchr(WHITE_SPACE, text->data[text->length - 1]))
-        gb_buffer_truncate(text, text->length - 1);
-    return (text->length && strcspn(text->data, WHITE_SPACE) == text->length) ||
+    if (!gb_read_value_file("the S3 key file", file, text, err))
+        return false;
+    return !strpbrk(text->data, " \t\n") ||
            GB_FAIL(err, GB_CONFIGURATION, "%s must hold an S3 key and nothing else", file);
 }
 

@@ -8,9 +8,12 @@
 static bool check(gb_invocation *invocation, gb_error *err)
 {
     GB_AUTO(gb_config) *config = NULL;
+    gb_error problem = {0};
     if (!gb_config_load(invocation->operands[0], NULL, &config, err) ||
-        !gb_passthrough_check(config->sandbox.environment_passthrough_file, err))
+        !gb_passthrough_check(config->sandbox.environment_passthrough_file, &problem, err))
         return false;
+    if (problem.status)
+        fprintf(stderr, "glovebox: no variable will be passed: %s\n", problem.message);
     printf("%s is valid\n", config->file);
     return true;
 }

@@ -1,17 +1,11 @@
 #include "worker/egress/vault.h"
 
 #include "base/error.h"
-#include "base/fd.h"
-#include "base/text.h"
+#include "config/text_file.h"
 #include "egress/head.h"
 #include "egress/names.h"
 
-#include <ctype.h>
-#include <fcntl.h>
 #include <string.h>
-
-#define SECRET_BYTES_MAX 16384
-#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct gb_vault {
     const gb_credential_bindings *bindings;
@@ -56,20 +50,14 @@ static bool read_secret(const gb_credential_binding *binding, gb_secret_value **
                         gb_error *err)
 {
     GB_AUTO_BUFFER file = {0};
-    if (!gb_read_file(AT_FDCWD, binding->secret_file, SECRET_BYTES_MAX, &file))
-        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read its secret_file %s",
-                             binding->secret_file);
-    while (file.length && isspace((unsigned char)file.data[file.length - 1]))
-        gb_buffer_truncate(&file, file.length - 1);
-    gb_buffer_consume(&file,
-                      gb_starts_with(file.data, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0);
-    gb_buffer_consume(&file, strspn(file.data, " \t\r\n"));
-    if (file.length && gb_is_http_value(file.data, file.length))
+    if (!gb_read_value_file("secret_file", binding->secret_file, &file, err))
+        return false;
+    if (gb_is_http_value(file.data, file.length))
         *secret = gb_secret_value_new(file.data);
     explicit_bzero(file.block, file.capacity);
-    return *secret || GB_FAIL(err, GB_CONFIGURATION,
-                              "its secret_file %s must hold the secret alone, as one line of UTF-8",
-                              binding->secret_file);
+    return *secret ||
+           GB_FAIL(err, GB_CONFIGURATION, "secret_file %s must hold the secret alone, on one line",
+                   binding->secret_file);
 }
 
 bool gb_vault_open(const gb_credential_bindings *bindings, gb_vault **vault, gb_error *err)

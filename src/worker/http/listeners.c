@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/unix.h"
+#include "config/text_file.h"
 
 #include <fcntl.h>
 #include <grp.h>
@@ -49,9 +50,9 @@ static bool read_pem(const char *key, const char *file, gb_buffer *pem, gb_error
 {
     if (!file)
         return true;
-    if (!gb_read_file(AT_FDCWD, file, PEM_BYTES_MAX, pem))
-        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read %s %s", key, file);
-    return (pem->length && strstr(pem->data, "-----BEGIN ")) ||
+    if (!gb_read_text_file(key, file, PEM_BYTES_MAX, pem, err))
+        return false;
+    return strstr(pem->data, "-----BEGIN ") ||
            GB_FAIL(err, GB_CONFIGURATION, "%s %s is not in PEM form", key, file);
 }
 

@@ -1,0 +1,120 @@
+"""A guest that breaks its protocol. The test borrows the guest's own end of the channel from the
+sandbox's kernel and speaks in its place, so the keeper cannot tell the two apart."""
+
+import contextlib
+import ctypes
+import os
+import random
+import socket
+import struct
+
+import pytest
+
+from harness.executor import Executor, read_or_empty
+from harness.waiting import wait_for
+
+PIDFD_GETFD = 438
+READY, START, CREDIT, STDOUT, EXITED, KILLED, OPEN = 1, 2, 5, 6, 8, 11, 13
+
+
+def frame(kind, body=b"", stream=0):
+    body = struct.pack("<I", body) if isinstance(body, int) else body
+    return struct.pack("<II", len(body), kind << 24 | stream) + body
+
+
+NONSENSE = {
+    "noise": random.Random(1).randbytes(4096),
+    "a frame of 4 GiB": struct.pack("<II", 2**32 - 1, STDOUT << 24),
+    "an unknown kind": frame(200),
+    "the keeper's own word": frame(START, b"true\0"),
+    "a second boot": frame(READY),
+    "an exit status of 256": frame(EXITED, 256),
+    "half a number": frame(EXITED, b"\0\0"),
+    "a kill that nobody ordered": frame(KILLED),
+    "credit beyond the window": frame(CREDIT, 2**31),
+    "an unknown service": frame(OPEN, 99, stream=1),
+}
+
+
+@contextlib.contextmanager
+def channel_of(server, footprint):
+    """The one stream socket of the sandbox's kernel that the executor made."""
+    maker, found = server.pid("glovebox-execd"), []
+    with contextlib.ExitStack() as stack:
+        kernel = os.pidfd_open(footprint.kernel)
+        stack.callback(os.close, kernel)
+        for entry in os.scandir(f"/proc/{footprint.kernel}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(entry).startswith("socket:"):
+                    fd = ctypes.CDLL(None).syscall(PIDFD_GETFD, kernel, int(entry.name), 0)
+                    found.append(stack.enter_context(socket.socket(fileno=fd)))
+        ours = {os.fstat(end.fileno()).st_ino: end for end in found
+                if end.type == socket.SOCK_STREAM and maker ==
+                struct.unpack("3i", end.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]}
+        (channel,) = ours.values()
+        yield channel
+
+
+def footprint_of(server, run):
+    executor = Executor(server)
+    return executor.footprint(executor.handle_of(run))
+
+
+def speak_for_the_guest(server, run, data):
+    footprint = footprint_of(server, run)
+    with channel_of(server, footprint) as channel:
+        channel.sendall(data)
+    return footprint.kernel
+
+
+def is_gone(pid):
+    return not read_or_empty(f"/proc/{pid}/cmdline")
+
+
+def start_waiting(run):
+    stream = run.stream("sh", "-c", "echo up; until [ -e go ]; do sleep 0.2; done; echo done")
+    assert next(stream) == ("stdout", b"up\n")
+    return stream
+
+
+@pytest.fixture(scope="module")
+def neighbour(server):
+    """A command that runs through all of this file, under daemons that must not restart."""
+    daemons = [server.pid("glovebox-execd"), server.pid("glovebox-worker")]
+    with server.api.start_run() as run:
+        stream = start_waiting(run)
+        yield run
+        run.put("go", b"").ok()
+        assert next(stream) == ("stdout", b"done\n") and stream.result()["exit_code"] == 0
+    assert [server.pid("glovebox-execd"), server.pid("glovebox-worker")] == daemons
+
+
+def test_the_keeper_takes_the_test_for_the_guest(server, run):
+    stream = start_waiting(run)
+    kernel = speak_for_the_guest(server, run, frame(STDOUT, b"sense"))
+    assert next(stream) == ("stdout", b"sense")
+    run.put("go", b"").ok()
+    assert stream.result()["exit_code"] == 0 and not is_gone(kernel)
+
+
+def test_nonsense_during_a_command_ends_its_kernel_and_no_other(server, run, neighbour):
+    run.put("kept", b"kept").ok()
+    for name, nonsense in NONSENSE.items():
+        stream = start_waiting(run)
+        kernel = speak_for_the_guest(server, run, nonsense)
+        ((event, data),) = stream
+        stream.close()
+        assert (event, data["error"]["code"]) == ("error", "outcome_unknown"), name
+        assert "broke its protocol" in data["error"]["message"], name
+        wait_for(lambda: is_gone(kernel), f"the kernel to end after {name}")
+        neighbour.put("alive", name.encode()).ok()
+    assert run.command("cat", "kept")["stdout"] == "kept"
+
+
+def test_a_word_between_commands_ends_the_background_processes(server, run, neighbour):
+    run.sh("echo kept >kept; sleep 600 & echo $! >pid")
+    assert run.sh("kill -0 $(cat pid)")["exit_code"] == 0
+    kernel = speak_for_the_guest(server, run, frame(STDOUT, b"out of turn"))
+    wait_for(lambda: is_gone(kernel), "the kernel to end")
+    result = run.sh("cat kept; cat /proc/[0-9]*/comm")
+    assert result["stdout"].startswith("kept\n") and "sleep" not in result["stdout"]
