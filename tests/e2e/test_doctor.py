@@ -58,9 +58,10 @@ def test_a_lack_fails_with_its_remedy(name):
     assert (code, checks[name][0]) == (1, "FAIL") and remedy in checks[name][1]
 
 
-def test_a_missing_program_is_named():
-    code, checks = doctor(programs=PROGRAMS[:-1])
-    assert code == 1 and "glovebox-anchor" in checks["programs"][1]
+@pytest.mark.parametrize("missing", ["proxy", "anchor"])
+def test_a_missing_program_is_named(missing):
+    code, checks = doctor(programs=[name for name in PROGRAMS if name != missing])
+    assert code == 1 and f"glovebox-{missing}" in checks["programs"][1]
 
 
 @pytest.mark.parametrize("version, verdict", [
