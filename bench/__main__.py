@@ -2,7 +2,9 @@
 
 import argparse
 import dataclasses
+import http.client
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,10 +13,12 @@ from pathlib import Path
 
 from tests.harness.build import GLOVEBOX
 
-from . import report
+from . import machine, report
 from .measure import Row, measure
 from .rows import GROWTH, TABLE
 from .stage import Failure, Stage, timed
+
+FAILURES = (Failure, AssertionError, OSError, subprocess.SubprocessError, http.client.HTTPException)
 
 
 def positive(text: str) -> int:
@@ -45,7 +49,7 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if os.geteuid() != 0:
         parser.error("sandboxes need root: use sudo")
-    for needed in (GLOVEBOX, arguments.image):
+    for needed in (GLOVEBOX, arguments.image, Path(shutil.which("runsc") or "/usr/bin/runsc")):
         if not needed.exists():
             parser.error(f"{needed} is missing: run scripts/bench, which sets it up")
     return arguments
@@ -71,6 +75,7 @@ def main() -> int:
     arguments = parse_arguments()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     tempfile.tempdir = "/var/tmp"  # /tmp may be memory, where a sync costs nothing.
+    print(machine.describe(), file=sys.stderr)
     render = report.as_json if arguments.json else report.as_text
     if arguments.markdown:
         render = report.as_markdown
@@ -80,7 +85,7 @@ def main() -> int:
         for row in chosen_rows(arguments):
             try:
                 seconds, figures = timed(measure, row, stage.inner(row.size))
-            except (Failure, AssertionError, OSError, subprocess.SubprocessError) as error:
+            except FAILURES as error:
                 print(f"{row.name} failed: {error}", file=sys.stderr)
                 status = 1
             else:

@@ -8,7 +8,7 @@ from tests.harness.docker import private_engine
 
 from . import runsc
 from .programs import Shell, output_of
-from .stage import Stage
+from .stage import Failure, Stage
 
 IMAGE = "bench"
 # The host counts gVisor's own tasks, so the limit on them is the one that Glovebox sets there.
@@ -31,7 +31,10 @@ def start_engine(stage: Stage) -> Shell:
         os.chown(f"{scratch}/root/workspace", 1000, 1000)
         output_of("tar", "--numeric-owner", "-C", f"{scratch}/root", "-cf", f"{scratch}/tar", ".")
         docker("import", f"{scratch}/tar", IMAGE)
-    os.sync()  # Otherwise the image would be written out during the first samples.
+    # Otherwise the image would be written out during the first samples.
+    output_of("sync", "--file-system", engine.socket.parent)
+    if "gVisor" not in docker(*RUN, "--rm", IMAGE, "dmesg"):
+        raise Failure("Docker's containers are not on gVisor")
     return docker
 
 

@@ -13,7 +13,7 @@ VERDICTS = {True: "met", False: "missed", None: ""}
 
 
 def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 99.5 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.5 else f"{round(value, 4):.3g}"
 
 
 def amounts(figure: Figure | None, unit: Unit) -> list[str]:
