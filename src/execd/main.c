@@ -56,7 +56,8 @@ static void accept_until_stopped(const gb_daemon *daemon, int listener, gb_desk 
 static bool serve(gb_daemon *daemon, gb_host *host, gb_error *err)
 {
     const gb_config *config = daemon->config;
-    gb_desk desk = {.worker = config->service.worker_uid,
+    gb_desk desk = {.images = host->images,
+                    .worker = config->service.worker_uid,
                     .vouch_ms = (int64_t)config->sandbox.reaper_interval_seconds * 1000 / 4,
                     .mutex = PTHREAD_MUTEX_INITIALIZER,
                     .emptied = PTHREAD_COND_INITIALIZER};

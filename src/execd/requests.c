@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "images/catalog.h"
 #include "wire/codec.h"
 #include "wire/protocol.h"
 
@@ -95,12 +96,20 @@ static bool status(visit *self, gb_error *err)
     return reply(self, message);
 }
 
+static bool image(visit *self, gb_error *err)
+{
+    const char *name = gb_json_string(json_object_get(self->request, "name"));
+    char digest[GB_IMAGE_DIGEST_SIZE];
+    return gb_image_resolve(self->desk->images, name ? name : "", digest, err) &&
+           reply(self, json_pack("{s:s}", "digest", digest));
+}
+
 static const struct {
     const char *name;
     bool (*serve)(visit *self, gb_error *err);
 } operations[] = {
-    {"provision", provision}, {"execute", execute}, {"files", files},
-    {"destroy", destroy},     {"vouch", vouch},     {"status", status},
+    {"provision", provision}, {"execute", execute}, {"files", files}, {"destroy", destroy},
+    {"vouch", vouch},         {"status", status},   {"image", image},
 };
 
 static bool dispatch(visit *self, gb_error *err)

@@ -6,6 +6,7 @@
 
 typedef struct gb_desk {
     gb_fleet *fleet;
+    int images; /* the directory */
     uid_t worker;
     int64_t vouch_ms;
     pthread_mutex_t mutex;

@@ -7,6 +7,7 @@
  *   provision {spec}            REPLY {handle, vouch_ms}
  *   destroy   {handle}          REPLY {}
  *   vouch     {current, stale}  REPLY {gone}, all lists of environment ids
+ *   image     {name}            REPLY {digest}
  *   status    {}                REPLY, as status.h describes
  *   execute   {handle}          TURN. Only then does the client send the command, as a REQUEST, so
  *                               it knows whether the command can have started. STDOUT, STDERR and

@@ -15,4 +15,7 @@
  *    "reaped", "expired", "destroy_failures", "alerts"}     counts since it started */
 bool gb_executor_status(gb_execution *port, json_t **status, gb_error *err);
 
+/* The digest that an image's name has there, as "sha256:" and GB_SHA256_SIZE more bytes. */
+bool gb_executor_image(gb_execution *port, const char *name, char *digest, gb_error *err);
+
 #endif

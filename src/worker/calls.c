@@ -6,6 +6,7 @@
 #include "base/id.h"
 #include "base/lock.h"
 #include "worker/audit.h"
+#include "worker/cluster/turns.h"
 #include "worker/leases.h"
 
 #include <inttypes.h>
@@ -44,6 +45,14 @@ static bool is_on_run(const gb_run_call *call, const char *run_id)
 static bool is_on_lease(const gb_run_call *call, const gb_run *run)
 {
     return call->admitted_epoch == run->lease_epoch && is_on_run(call, run->id);
+}
+
+static gb_run_call *find(const gb_calls *calls, const char *call_id)
+{
+    gb_run_call *call = calls->first;
+    while (call && strcmp(call->id, call_id) != 0)
+        call = call->next;
+    return call;
 }
 
 static bool enter(gb_run_call *call, gb_error *err)
@@ -120,6 +129,8 @@ void gb_run_call_end(gb_run_call *call, gb_status outcome)
     if (call->killed_by)
         gb_metric_add(call->worker->metrics, &gb_metric_kills, gb_kill_reason_name(call->killed_by),
                       1);
+    if (call->turns && call->worker->roster)
+        gb_shared_turns_give(call, call->turns);
     leave(call);
     free(call);
 }
@@ -156,7 +167,7 @@ static bool wait_for_turn(gb_run_call *call, gb_turn turn)
 {
     gb_calls *calls = call->worker->calls;
     GB_LOCKED(&calls->lock);
-    while (!(call->turns & turn) && is_taken(calls, &call->run, turn)) {
+    while (is_taken(calls, &call->run, turn)) {
         gb_wait_until(&calls->changed, &calls->lock, gb_now_ms() + HANGUP_CHECK_MS);
         if (gb_cancel_fired(call->caller.cancel))
             return false;
@@ -167,11 +178,20 @@ static bool wait_for_turn(gb_run_call *call, gb_turn turn)
 
 bool gb_run_call_take_turn(gb_run_call *call, gb_turn turn, gb_error *err)
 {
-    return wait_for_turn(call, turn) || gb_run_call_check(call, err);
+    if (call->turns & turn)
+        return true;
+    if (!wait_for_turn(call, turn))
+        return gb_run_call_check(call, err);
+    if (!call->worker->roster || gb_shared_turn_take(call, turn, err))
+        return true;
+    gb_run_call_give_turn(call, turn);
+    return false;
 }
 
 void gb_run_call_give_turn(gb_run_call *call, gb_turn turn)
 {
+    if (call->worker->roster)
+        gb_shared_turns_give(call, turn);
     GB_LOCKED(&call->worker->calls->lock);
     call->turns &= ~(unsigned)turn;
     pthread_cond_broadcast(&call->worker->calls->changed);
@@ -181,6 +201,18 @@ void gb_run_call_offer_stdin(gb_run_call *call, int fd)
 {
     GB_LOCKED(&call->worker->calls->lock);
     call->stdin_fd = fd;
+}
+
+bool gb_run_call_awaits_stdin(const gb_run_call *call)
+{
+    GB_LOCKED(&call->worker->calls->lock);
+    return call->stdin_fd >= 0;
+}
+
+int gb_run_call_take_stdin(gb_run_call *call)
+{
+    GB_LOCKED(&call->worker->calls->lock);
+    return gb_take_fd(&call->stdin_fd);
 }
 
 int gb_calls_take_stdin(gb_calls *calls, const gb_run *run, char call_id[GB_ID_SIZE])
@@ -205,12 +237,20 @@ static void cancel(gb_calls *calls, gb_run_call *call, gb_kill_reason reason)
 void gb_calls_abandon_stdin(gb_calls *calls, const char *call_id, int fd)
 {
     GB_LOCKED(&calls->lock);
-    for (gb_run_call *call = calls->first; call; call = call->next)
-        if (strcmp(call->id, call_id) == 0) {
-            call->stdin_fd = gb_take_fd(&fd);
-            cancel(calls, call, GB_KILL_CANCELLED);
-        }
+    gb_run_call *call = find(calls, call_id);
+    if (call) {
+        call->stdin_fd = gb_take_fd(&fd);
+        cancel(calls, call, GB_KILL_CANCELLED);
+    }
     gb_close(&fd);
+}
+
+void gb_calls_cancel_one(gb_calls *calls, const char *call_id)
+{
+    GB_LOCKED(&calls->lock);
+    gb_run_call *call = find(calls, call_id);
+    if (call)
+        cancel(calls, call, GB_KILL_CANCELLED);
 }
 
 void gb_calls_interrupt(gb_calls *calls, const gb_run *run)
@@ -221,12 +261,26 @@ void gb_calls_interrupt(gb_calls *calls, const gb_run *run)
             cancel(calls, call, GB_KILL_CANCELLED);
 }
 
-void gb_calls_cancel_lease(gb_calls *calls, const gb_run *run, gb_kill_reason reason)
+static gb_kill_reason reason_of(const gb_run *run)
+{
+    return run->state == GB_RUN_EXPIRED ? GB_KILL_TIMEOUT : GB_KILL_CANCELLED;
+}
+
+void gb_calls_cancel_lease(gb_calls *calls, const gb_run *run)
 {
     GB_LOCKED(&calls->lock);
     for (gb_run_call *call = calls->first; call; call = call->next)
         if (call->admitted_epoch <= run->lease_epoch && is_on_run(call, run->id))
-            cancel(calls, call, reason);
+            cancel(calls, call, reason_of(run));
+}
+
+void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run)
+{
+    uint64_t last_ended = run->lease_epoch - (run->state == GB_RUN_ACTIVE);
+    GB_LOCKED(&calls->lock);
+    for (gb_run_call *call = calls->first; call; call = call->next)
+        if (call->admitted_epoch && call->admitted_epoch <= last_ended && is_on_run(call, run->id))
+            cancel(calls, call, reason_of(run));
 }
 
 void gb_calls_cancel_all(gb_calls *calls, gb_kill_reason reason)
@@ -236,18 +290,27 @@ void gb_calls_cancel_all(gb_calls *calls, gb_kill_reason reason)
         cancel(calls, call, reason);
 }
 
-static void list_busy_runs(gb_calls *calls, gb_strings *run_ids)
+void gb_calls_list(gb_calls *calls, gb_strings *run_ids, gb_strings *call_ids)
 {
     GB_LOCKED(&calls->lock);
-    for (const gb_run_call *call = calls->first; call; call = call->next)
+    for (const gb_run_call *call = calls->first; call; call = call->next) {
         if (call->admitted_epoch && !gb_strings_contain(run_ids, call->caller.run_id))
             gb_strings_add(run_ids, call->caller.run_id);
+        if (call_ids)
+            gb_strings_add(call_ids, call->id);
+    }
+}
+
+bool gb_calls_contain(gb_calls *calls, const char *call_id)
+{
+    GB_LOCKED(&calls->lock);
+    return find(calls, call_id);
 }
 
 bool gb_calls_renew_leases(gb_worker *worker, gb_error *err)
 {
     GB_AUTO_STRINGS run_ids = {0};
-    list_busy_runs(worker->calls, &run_ids);
+    gb_calls_list(worker->calls, &run_ids, NULL);
     for (size_t i = 0; i < run_ids.count; i++)
         if (!gb_db_run(worker->db,
                        "UPDATE runs SET lease_expires_at = $2 + lease_seconds * 1000 WHERE "

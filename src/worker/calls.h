@@ -83,13 +83,25 @@ void gb_run_call_give_turn(gb_run_call *call, gb_turn turn);
 void gb_run_call_offer_stdin(gb_run_call *call, int fd);
 int gb_calls_take_stdin(gb_calls *calls, const gb_run *run, char call_id[GB_ID_SIZE]);
 
+/* The same for the call itself, which may ask first. */
+bool gb_run_call_awaits_stdin(const gb_run_call *call);
+int gb_run_call_take_stdin(gb_run_call *call);
+
 /* Gives that end back and cancels the call, whose command thus never sees the end of its input. */
 void gb_calls_abandon_stdin(gb_calls *calls, const char *call_id, int fd);
 
-/* Cancel the run's running command, every call of its lease, and every call. */
+/* Cancel one call, the run's running command, every call of its ended lease, and every call. */
+void gb_calls_cancel_one(gb_calls *calls, const char *call_id);
 void gb_calls_interrupt(gb_calls *calls, const gb_run *run);
-void gb_calls_cancel_lease(gb_calls *calls, const gb_run *run, gb_kill_reason reason);
+void gb_calls_cancel_lease(gb_calls *calls, const gb_run *run);
 void gb_calls_cancel_all(gb_calls *calls, gb_kill_reason reason);
+
+/* Cancels the calls that were admitted under a lease which `run`, as once read, shows has ended. */
+void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run);
+
+/* The calls in flight, and their runs. `call_ids` may be NULL. */
+void gb_calls_list(gb_calls *calls, gb_strings *run_ids, gb_strings *call_ids);
+bool gb_calls_contain(gb_calls *calls, const char *call_id);
 
 /* Keeps the lease of each run that has a call in flight. */
 bool gb_calls_renew_leases(gb_worker *worker, gb_error *err);

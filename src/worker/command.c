@@ -6,8 +6,10 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "ports/values.h"
+#include "worker/cluster/input.h"
 #include "worker/egress/journal.h"
 #include "worker/excerpt.h"
+#include "worker/executors.h"
 #include "worker/overflow.h"
 #include "worker/sandbox.h"
 #include "worker/tool.h"
@@ -125,14 +127,14 @@ bool gb_command_read_input(const gb_run_call *call, const json_t *arguments, gb_
     return true;
 }
 
-static bool open_stdin(gb_run_call *call, int *reading, gb_error *err)
+static bool open_stdin(gb_run_call *call, int *reading, gb_input_pump **pump, gb_error *err)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot make a pipe for the input");
     *reading = ends[0];
     gb_run_call_offer_stdin(call, ends[1]);
-    return true;
+    return !call->worker->roster || gb_input_pump_start(call, pump, err);
 }
 
 /* The context of the port's callbacks. */
@@ -170,9 +172,11 @@ static bool attempt(gb_run_call *call, const gb_command_request *request,
 {
     gb_command command = request->command;
     command.maximum_output_bytes = output_limit(call, command.maximum_output_bytes);
+    gb_execution *port;
     return fold_timeout(call, command.timeout_seconds, &command.timeout_seconds, err) &&
+           gb_executors_reach(call->worker, call->run.executor, &port, err) &&
            (!request->consent || gb_consent_spend(call, request->consent, err)) &&
-           gb_execute(call->worker->port, &call->run.sandbox, &command, options, result, err);
+           gb_execute(port, &call->run.sandbox, &command, options, result, err);
 }
 
 static bool execute(gb_run_call *call, const gb_command_request *request, gb_journal *journal,
@@ -180,11 +184,12 @@ static bool execute(gb_run_call *call, const gb_command_request *request, gb_jou
 {
     const gb_output_sink *sink = call->caller.sink;
     GB_AUTO_CLOSE int input = -1;
+    GB_AUTO(gb_input_pump) *pump = NULL;
     uint64_t seconds;
     if (!gb_run_call_take_turn(call, GB_TURN_COMMAND, err) ||
         !fold_timeout(call, 0, &seconds, err) || !gb_run_call_provision(call, err) ||
         (sink && !check_directory(call, request->command.working_directory, err)) ||
-        (request->stream_stdin && !open_stdin(call, &input, err)))
+        (request->stream_stdin && !open_stdin(call, &input, &pump, err)))
         return false;
     listeners context = {journal, request->bridge};
     gb_execute_options options = GB_INIT(

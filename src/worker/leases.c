@@ -56,8 +56,7 @@ static bool end_leases(gb_worker *worker, const char *sql, const gb_value *value
     for (size_t i = 0; i < gb_rows_count(rows); i++) {
         gb_run run;
         gb_run_read(rows, i, &run);
-        gb_calls_cancel_lease(worker->calls, &run,
-                              run.state == GB_RUN_EXPIRED ? GB_KILL_TIMEOUT : GB_KILL_CANCELLED);
+        gb_calls_cancel_lease(worker->calls, &run);
         gb_run_release_sandbox(worker, &run);
         GB_LOG(GB_INFO, event, GB_TEXT("tenant", run.tenant_id), GB_TEXT("run", run.id),
                GB_NUMBER("lease_epoch", run.lease_epoch));
@@ -125,12 +124,12 @@ bool gb_leases_end_overdue(gb_worker *worker, int64_t now_ms, gb_error *err)
                       values, "lease.lapsed", NULL, err);
 }
 
-bool gb_leases_lapse_own(gb_worker *worker, gb_error *err)
+bool gb_leases_lapse_worker(gb_worker *worker, const char *worker_id, gb_error *err)
 {
     return end_leases(worker,
                       "UPDATE runs SET state = 'suspended', state_changed_at = $1 "
                       "WHERE state = 'active' AND worker_id = $2" RETURNING,
-                      GB_VALUES(GB_SQL_NUMBER(gb_wall_ms()), GB_SQL_TEXT(worker->id)),
+                      GB_VALUES(GB_SQL_NUMBER(gb_wall_ms()), GB_SQL_TEXT(worker_id)),
                       "lease.lapsed", NULL, err);
 }
 

@@ -21,8 +21,8 @@ bool gb_lease_resume(gb_worker *worker, const gb_run *run, gb_error *err);
 /* Expires the runs whose deadline has passed, and suspends those whose lease has lapsed. */
 bool gb_leases_end_overdue(gb_worker *worker, int64_t now_ms, gb_error *err);
 
-/* Lapses every lease that this worker, or its predecessor, was the last to serve. */
-bool gb_leases_lapse_own(gb_worker *worker, gb_error *err);
+/* Lapses every lease that the worker with that id was the last to serve. */
+bool gb_leases_lapse_worker(gb_worker *worker, const char *worker_id, gb_error *err);
 
 /* Answers the reaper, as gb_executor_options asks. `context` is the worker. */
 bool gb_lease_is_current(void *context, const gb_handle *handle);

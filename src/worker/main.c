@@ -2,6 +2,8 @@
 #include "base/log.h"
 #include "config/daemon.h"
 #include "worker/calls.h"
+#include "worker/cluster/peers.h"
+#include "worker/cluster/roster.h"
 #include "worker/egress/boundary.h"
 #include "worker/http/server.h"
 #include "worker/leases.h"
@@ -38,6 +40,20 @@ static bool serve(gb_daemon *daemon, gb_worker *worker, const gb_listeners *list
     return true;
 }
 
+static bool arrive(gb_worker *worker, gb_error *err)
+{
+    if (worker->roster)
+        return gb_peers_beat(worker, err) && gb_roster_refresh(worker->roster, err);
+    /* Leases found at the start are those of a predecessor that did not stop cleanly. */
+    return gb_leases_lapse_worker(worker, worker->id, err);
+}
+
+static bool depart(gb_worker *worker, gb_error *err)
+{
+    return worker->roster ? gb_peers_leave(worker, err)
+                          : gb_leases_lapse_worker(worker, worker->id, err);
+}
+
 static bool run(gb_daemon *daemon, gb_error *err)
 {
     const gb_config *config = daemon->config;
@@ -50,9 +66,8 @@ static bool run(gb_daemon *daemon, gb_error *err)
     bool opened = gb_listeners_open(config, &listeners, err) &&
                   gb_worker_open(config, directory, &worker, err);
     close(directory);
-    /* Leases found at the start are those of a predecessor that did not stop cleanly. */
-    return opened && gb_leases_lapse_own(worker, err) && serve(daemon, worker, listeners, err) &&
-           gb_leases_lapse_own(worker, err);
+    return opened && arrive(worker, err) && serve(daemon, worker, listeners, err) &&
+           depart(worker, err);
 }
 
 int main(int argc, char **argv)

@@ -1,11 +1,11 @@
 #include "worker/runs.h"
 
 #include "base/clock.h"
-#include "base/digest.h"
 #include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
 #include "ports/values.h"
+#include "worker/executors.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -29,6 +29,7 @@ enum {
     SANDBOX_CREATED_AT,
     SANDBOX_EXPIRES_AT,
     LOSS_UNREPORTED,
+    EXECUTOR,
     FIRST_LIMIT,
 };
 
@@ -71,6 +72,7 @@ void gb_run_read(const gb_rows *rows, size_t row, gb_run *run)
     GB_SET_STRING(run->image_digest, gb_rows_text(rows, row, IMAGE_DIGEST));
     GB_SET_STRING(run->worker_id, gb_rows_text(rows, row, WORKER_ID));
     GB_SET_STRING(run->sandbox.environment_id, gb_rows_text(rows, row, ENVIRONMENT_ID));
+    GB_SET_STRING(run->executor, gb_rows_text(rows, row, EXECUTOR));
     GB_SET_STRING(run->sandbox.run_id, run->id);
     GB_SET_STRING(run->sandbox.tenant_id, run->tenant_id);
     run->sandbox.lease_epoch = run->lease_epoch;
@@ -103,14 +105,10 @@ json_t *gb_run_describe_row(const gb_rows *rows, size_t row)
         active && *run.sandbox.environment_id && run.sandbox.expires_at_ms > gb_wall_ms());
 }
 
-bool gb_run_choose_image(const gb_worker *worker, const char *name, gb_run *run, gb_error *err)
+bool gb_run_choose_image(gb_worker *worker, const char *name, gb_run *run, gb_error *err)
 {
     GB_SET_STRING(run->image, name ? name : worker->config->sandbox.image);
-    if (worker->images >= 0)
-        return gb_image_resolve(worker->images, run->image, run->image_digest, err);
-    /* The fake boots nothing, but a spec must still carry a digest. */
-    gb_sha256(run->image, strlen(run->image), stpcpy(run->image_digest, "sha256:"));
-    return true;
+    return gb_executors_resolve_image(worker, run->image, run->image_digest, err);
 }
 
 typedef struct creation {

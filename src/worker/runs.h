@@ -13,7 +13,8 @@
     "run_id, tenant_id, state, image, image_digest, labels, on_workspace_loss, created_at, "       \
     "deadline_at, lease_epoch, lease_seconds, lease_expires_at, worker_id, "                       \
     "COALESCE(environment_id, ''), sandbox_created_at, sandbox_expires_at, loss_unreported, "      \
-    "cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, wall_clock_seconds"
+    "executor, cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, "              \
+    "wall_clock_seconds"
 
 typedef enum gb_run_state {
     GB_RUN_ACTIVE,
@@ -41,13 +42,14 @@ typedef struct gb_run {
     int64_t lease_expires_at_ms;
     char worker_id[GB_ID_SIZE];
     gb_handle sandbox; /* its environment_id is empty until there is one */
+    char executor[GB_EXECUTOR_ADDRESS_SIZE];
     bool loss_unreported;
 } gb_run;
 
 extern const gb_field gb_run_fields[];
 
 /* Sets the image of a run that is about to be created. A NULL `name` is the configured one. */
-bool gb_run_choose_image(const gb_worker *worker, const char *name, gb_run *run, gb_error *err);
+bool gb_run_choose_image(gb_worker *worker, const char *name, gb_run *run, gb_error *err);
 
 /* Stores a new run with its first lease. `run` brings the tenant, image, limits, deadline and
  * settings, and gets the rest. `labels` may be NULL. */

@@ -6,6 +6,7 @@
 #include "ports/values.h"
 #include "worker/egress/boundary.h"
 #include "worker/egress/destinations.h"
+#include "worker/executors.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -18,11 +19,11 @@ static const gb_metric latency = {"glovebox_provision_seconds", GB_HISTOGRAM,
 static const gb_metric lifetime = {"glovebox_sandbox_held_seconds_total", GB_COUNTER,
                                    .help = "Time that runs held sandboxes, counted at release."};
 
-static void destroy(gb_worker *worker, const gb_handle *handle)
+static void destroy(gb_worker *worker, const char *executor, const gb_handle *handle)
 {
     gb_error err;
     /* An executor that is stopping too destroys its own. */
-    if (!gb_destroy(worker->port, handle, &err) &&
+    if (!gb_executors_destroy(worker, executor, handle, &err) &&
         !(worker->stopping && err.status == GB_EXECUTION_UNAVAILABLE))
         GB_LOG(err.status == GB_SANDBOX_ESCAPE_SUSPECTED ? GB_ALERT : GB_WARNING,
                "sandbox.left_to_reaper", GB_TEXT("tenant", handle->tenant_id),
@@ -35,7 +36,7 @@ void gb_run_release_sandbox(gb_worker *worker, const gb_run *run)
 {
     if (!*run->sandbox.environment_id)
         return;
-    destroy(worker, &run->sandbox);
+    destroy(worker, run->executor, &run->sandbox);
     gb_error err; /* if the handle stays, it is only destroyed once more */
     gb_db_run(worker->db,
               "UPDATE runs SET environment_id = NULL, sandbox_expires_at = NULL WHERE " THIS_LEASE,
@@ -74,22 +75,27 @@ static bool reserve(gb_db *tx, void *context, gb_error *err)
                       err);
 }
 
-/* Fails if the lease ended while the sandbox was being made. */
-static bool record(gb_run_call *call, const gb_handle *handle, const gb_egress_policy *egress,
-                   gb_error *err)
+/* Fails if, while the sandbox was being made, the lease ended, its executor was drained, or a
+ * worker that took this one for dead gave the run another. */
+static bool record(gb_run_call *call, const char *executor, const gb_handle *handle,
+                   const gb_egress_policy *egress, gb_error *err)
 {
-    bool replaces = *call->run.sandbox.environment_id;
+    const char *replaced = call->run.sandbox.environment_id;
     GB_AUTO_FREE char *lists = gb_policy_to_text(egress);
     return gb_db_run(call->worker->db,
                      "UPDATE runs SET environment_id = $3, sandbox_created_at = $4, "
-                     "sandbox_expires_at = $5, loss_unreported = $6, sandbox_egress = $7 "
-                     "WHERE state = 'active' AND " THIS_LEASE,
+                     "sandbox_expires_at = $5, loss_unreported = $6, sandbox_egress = $7, "
+                     "executor = $8 WHERE state = 'active' AND COALESCE(environment_id, '') = $9 "
+                     "AND $8 NOT IN (SELECT address FROM drained_executors) AND " THIS_LEASE,
                      GB_VALUES(LEASE_OF(&call->run), GB_SQL_TEXT(handle->environment_id),
                                GB_SQL_NUMBER(handle->created_at_ms),
-                               GB_SQL_NUMBER(handle->expires_at_ms), GB_SQL_NUMBER(replaces),
-                               GB_SQL_TEXT(lists)),
+                               GB_SQL_NUMBER(handle->expires_at_ms), GB_SQL_NUMBER(*replaced != 0),
+                               GB_SQL_TEXT(lists), GB_SQL_TEXT(executor), GB_SQL_TEXT(replaced)),
                      NULL, err) &&
-           gb_run_call_refresh(call, err);
+           gb_run_call_refresh(call, err) &&
+           (strcmp(call->run.sandbox.environment_id, handle->environment_id) == 0 ||
+            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                    "the run's new sandbox was withdrawn: try again"));
 }
 
 static bool provision(gb_run_call *call, gb_error *err)
@@ -105,31 +111,32 @@ static bool provision(gb_run_call *call, gb_error *err)
                            .limits = run->limits, .egress = egress.policy,
                            .environment = gb_strings_vector(&worker->environment));
     gb_handle handle;
+    char executor[GB_EXECUTOR_ADDRESS_SIZE];
     int64_t started_ms = gb_now_ms();
-    if (!gb_provision(worker->port, &spec, &handle, err)) {
+    if (!gb_executors_provision(worker, &spec, executor, &handle, err)) {
         gb_error ignored; /* the place then runs out by itself */
         hold_place(worker->db, run, 0, &ignored);
         return false;
     }
     gb_metric_add(worker->metrics, &latency, gb_mechanism_names[worker->config->sandbox.mechanism],
                   (double)(gb_now_ms() - started_ms) / 1000);
-    call->provisioned = record(call, &handle, &spec.egress, err);
+    call->provisioned = record(call, executor, &handle, &spec.egress, err);
     if (!call->provisioned)
-        destroy(worker, &handle);
+        destroy(worker, executor, &handle);
     return call->provisioned;
 }
 
 /* Provisions, unless another call has done so since this one read the run. */
 static bool move_on(gb_run_call *call, gb_error *err)
 {
-    gb_handle known = call->run.sandbox;
+    gb_run known = call->run;
     if (!gb_run_call_take_turn(call, GB_TURN_PROVISION, err))
         return false;
     bool done = gb_run_call_refresh(call, err);
-    if (done && strcmp(call->run.sandbox.environment_id, known.environment_id) == 0) {
+    if (done && strcmp(call->run.sandbox.environment_id, known.sandbox.environment_id) == 0) {
         done = provision(call, err);
-        if (done && *known.environment_id)
-            destroy(call->worker, &known);
+        if (done && *known.sandbox.environment_id)
+            destroy(call->worker, known.executor, &known.sandbox);
     }
     gb_run_call_give_turn(call, GB_TURN_PROVISION);
     return done;
@@ -155,7 +162,9 @@ static bool open_live(const gb_run_call *call, gb_workspace **workspace, gb_erro
 {
     GB_AUTO(gb_workspace) *opened = NULL;
     char root[GB_PATH_SIZE];
-    if (!gb_workspace_open(call->worker->port, &call->run.sandbox, &opened, err) ||
+    gb_execution *port;
+    if (!gb_executors_reach(call->worker, call->run.executor, &port, err) ||
+        !gb_workspace_open(port, &call->run.sandbox, &opened, err) ||
         !gb_workspace_resolve(opened, "", 0, root, err))
         return false;
     *workspace = GB_TAKE(opened);

@@ -38,6 +38,8 @@ bool gb_sweepers_start(gb_worker *worker, gb_sweepers **sweepers, gb_error *err)
     for (size_t i = 0; i < GB_COUNT(sweeps); i++) {
         sweeper *one = &made->each[i];
         *one = (sweeper){.worker = worker, .sweep = sweeps[i]};
+        if (sweeps[i]->where == (worker->roster ? GB_ON_ONE_HOST : GB_IN_A_CLUSTER))
+            continue;
         if (!gb_ticker_start(sweeps[i]->interval_ms, run_once, one, &one->ticker, err))
             return false;
     }

@@ -11,6 +11,11 @@ typedef struct gb_sweep {
     const char *name;
     int64_t interval_ms;
     bool (*run)(gb_worker *worker, gb_error *err); /* a failure is logged */
+    enum {
+        GB_EVERYWHERE,
+        GB_ON_ONE_HOST,
+        GB_IN_A_CLUSTER,
+    } where;
 } gb_sweep;
 
 typedef struct gb_sweepers gb_sweepers;

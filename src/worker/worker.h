@@ -7,6 +7,7 @@
  *   egress/      the two yeses, the record of decisions, and the outbound guard
  *   bridge/      scripts that call tools
  *   mcp/         the Model Context Protocol, over the same tools
+ *   cluster/     executors on other hosts, and what several workers share
  *   sweeps/      one periodic job per file
  *   collectors/  metrics that are read when they are scraped
  *
@@ -23,10 +24,11 @@
 
 typedef struct gb_worker {
     const gb_config *config;
-    char id[GB_ID_SIZE]; /* outlasts a restart */
+    char id[GB_ID_SIZE]; /* on one host, it outlasts a restart */
     gb_db *db;
     struct gb_artifact_store *store;
     struct gb_artifacts *artifacts;
+    struct gb_roster *roster; /* NULL unless it is part of a cluster, which lacks the next two */
     gb_execution *port;
     int images;             /* the image directory; -1 with the fake mechanism */
     gb_strings environment; /* tier 1 */
@@ -34,8 +36,9 @@ typedef struct gb_worker {
     struct gb_calls *calls;
     struct gb_mcp_pending *mcp_pending;
     struct gb_boundary *boundary;
-    atomic_bool draining; /* grants no new lease */
-    atomic_bool stopping; /* admits no call either */
+    _Atomic int64_t beat_at, beating_since; /* of cluster/peers.c */
+    atomic_bool draining;                   /* grants no new lease */
+    atomic_bool stopping;                   /* admits no call either */
 } gb_worker;
 
 /* Reads and opens what only root can, then gives up root for good and opens the database. The
@@ -46,8 +49,5 @@ GB_DEFINE_AUTO(gb_worker)
 
 /* GB_EXECUTION_UNAVAILABLE while the worker drains or stops. */
 bool gb_worker_admits(const gb_worker *worker, gb_error *err);
-
-/* The object of wire/status.h, or JSON's null with the fake mechanism. */
-bool gb_worker_executor_status(const gb_worker *worker, json_t **status, gb_error *err);
 
 #endif

@@ -1,8 +1,13 @@
-/* glovebox ps: lists runs. */
+/* glovebox ps: lists runs, and a cluster's executors. */
 #include "base/text.h"
 #include "cli/listing.h"
 #include "cli/runs.h"
 #include "cli/verb.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define SANDBOX_COLUMN 3
 
 typedef struct ps_options {
     bool all, json;
@@ -31,15 +36,71 @@ static const gb_column columns[] = {
     {"LABELS", "labels", as_labels},
 };
 
+static const gb_column executor_columns[] = {
+    {"EXECUTOR", "address", gb_show_text},    {"STATE", "state", gb_show_text},
+    {"SANDBOXES", "sandboxes", gb_show_text}, {"MAX", "max_sandboxes", gb_show_text},
+    {"POOLED", "pooled", gb_show_text},       {"ERROR", "error", gb_show_text},
+};
+
+/* Only an operator may see them, and a server of an earlier release has none. */
+static bool list_executors(gb_client *client, json_t **executors, gb_error *err)
+{
+    json_auto_t *reply = NULL;
+    if (!gb_client_get(client, "/v1/executors", &reply, err))
+        return err->status == GB_FORBIDDEN || err->status == GB_NOT_FOUND;
+    json_t *listed = json_object_get(reply, "executors");
+    *executors = json_array_size(listed) ? json_incref(listed) : NULL;
+    return true;
+}
+
+static void name_executors(json_t *runs, const json_t *executors)
+{
+    json_auto_t *addresses = json_object();
+    for (size_t i = 0; i < json_array_size(executors); i++) {
+        const json_t *executor = json_array_get(executors, i);
+        const json_t *ids = json_object_get(executor, "run_ids");
+        for (size_t j = 0; j < json_array_size(ids); j++)
+            json_object_set(addresses, json_string_value(json_array_get(ids, j)),
+                            json_object_get(executor, "address"));
+    }
+    for (size_t i = 0; i < json_array_size(runs); i++) {
+        json_t *run = json_array_get(runs, i);
+        json_t *address =
+            json_object_get(addresses, json_string_value(json_object_get(run, "run_id")));
+        json_object_set(run, "executor", address ? address : json_null());
+    }
+}
+
+static void print_cluster(json_t *runs, json_t *executors, bool as_json)
+{
+    name_executors(runs, executors);
+    if (as_json) {
+        json_auto_t *both = json_pack("{s:O, s:O}", "runs", runs, "executors", executors);
+        json_dumpf(both, stdout, JSON_COMPACT);
+        putchar('\n');
+        return;
+    }
+    gb_column placed[GB_COUNT(columns)];
+    memcpy(placed, columns, sizeof columns);
+    placed[SANDBOX_COLUMN] = (gb_column){"EXECUTOR", "executor", gb_show_text};
+    gb_print_table(executor_columns, GB_COUNT(executor_columns), executors);
+    putchar('\n');
+    gb_print_table(placed, GB_COUNT(placed), runs);
+}
+
 static bool ps(gb_invocation *invocation, gb_error *err)
 {
     const ps_options *options = invocation->options;
     GB_AUTO(gb_client) *client = NULL;
     json_auto_t *runs = NULL;
+    json_auto_t *executors = NULL;
     if (!gb_client_open_default(&client, err) ||
-        !gb_runs_list(client, options->all, NULL, &runs, err))
+        !gb_runs_list(client, options->all, NULL, &runs, err) ||
+        !list_executors(client, &executors, err))
         return false;
-    if (options->json)
+    if (executors)
+        print_cluster(runs, executors, options->json);
+    else if (options->json)
         gb_print_listing("runs", runs);
     else
         gb_print_table(columns, GB_COUNT(columns), runs);
@@ -54,7 +115,7 @@ static const gb_option options[] = {
 };
 
 static const gb_action action = {
-    .summary = "List active and suspended runs",
+    .summary = "List active and suspended runs, and a cluster's executors",
     .options = options,
     .option_count = GB_COUNT(options),
     .options_size = sizeof(ps_options),

@@ -1,8 +1,9 @@
+#include "worker/executors.h"
 #include "worker/metrics.h"
 #include "worker/schema.h"
 
 static const gb_metric up = {"glovebox_executor_up", GB_GAUGE,
-                             .help = "1 if the executor answers."};
+                             .help = "1 if the executor answers, or any of a cluster's."};
 static const gb_metric live = {"glovebox_sandboxes", GB_GAUGE,
                                .help = "Sandboxes that belong to a run."};
 
@@ -27,7 +28,7 @@ static void collect(gb_worker *worker)
 {
     json_auto_t *status = NULL;
     gb_error err;
-    gb_metric_set(worker->metrics, &up, NULL, gb_worker_executor_status(worker, &status, &err));
+    gb_metric_set(worker->metrics, &up, NULL, gb_executors_status(worker, &status, &err));
     if (!json_is_object(status))
         return;
     gb_metric_set(worker->metrics, &live, NULL,

@@ -1,4 +1,4 @@
-/* The tool calls in flight on this worker, for clients that cancel one with a notification, and not
+/* The tool calls in flight, for clients that cancel one with a notification, and not
  * by hanging up. A notification reaches only a call of the same token and the same session. */
 #ifndef GB_WORKER_MCP_PENDING_H
 #define GB_WORKER_MCP_PENDING_H
@@ -10,6 +10,7 @@ typedef struct gb_mcp_pending gb_mcp_pending;
 /* The caller provides the memory, which belongs to pending.c between entering and leaving. */
 typedef struct gb_mcp_ticket {
     const gb_mcp_request *request;
+    char name[GB_SHA256_SIZE]; /* of its token, session and id; empty without a session */
     bool cancelled;
     struct gb_mcp_ticket *next;
 } gb_mcp_ticket;
@@ -23,5 +24,9 @@ void gb_mcp_pending_enter(const gb_mcp_request *request, gb_mcp_ticket *ticket);
 bool gb_mcp_pending_leave(gb_mcp_ticket *ticket);
 
 void gb_mcp_pending_cancel(const gb_mcp_request *notification, const json_t *id);
+
+/* For a notification that another worker got. */
+void gb_mcp_pending_list(gb_mcp_pending *pending, gb_strings *names);
+bool gb_mcp_pending_cancel_named(gb_mcp_pending *pending, const char *name);
 
 #endif

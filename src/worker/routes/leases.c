@@ -1,6 +1,7 @@
 /* What the holder of a lease can do with it. Each route answers with the run as it then is. */
 #include "worker/leases.h"
 #include "worker/artifacts.h"
+#include "worker/cluster/cancellations.h"
 #include "worker/http/route.h"
 
 /* An operator reaches another tenant's run only by a route that names that scope. */
@@ -36,7 +37,9 @@ static bool interrupt(gb_http_request *request, gb_error *err)
     if (!find(request, &run, err) || !gb_run_check_active(&run, 0, err))
         return false;
     gb_calls_interrupt(request->worker->calls, &run);
-    return reply(request, &run, err);
+    return (!request->worker->roster ||
+            gb_cancellation_post_interrupt(request->worker, &run, err)) &&
+           reply(request, &run, err);
 }
 
 static bool resume(gb_http_request *request, gb_error *err)

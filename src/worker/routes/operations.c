@@ -1,6 +1,9 @@
 /* Health, metrics and draining. */
 #include "base/error.h"
 #include "base/log.h"
+#include "worker/cluster/report.h"
+#include "worker/cluster/roster.h"
+#include "worker/executors.h"
 #include "worker/http/route.h"
 
 #define METRICS_TYPE "text/plain; version=0.0.4; charset=utf-8"
@@ -15,10 +18,10 @@ static bool health(gb_http_request *request, gb_error *err)
 
 static bool readiness(gb_http_request *request, gb_error *err)
 {
-    const gb_worker *worker = request->worker;
+    gb_worker *worker = request->worker;
     json_auto_t *executor = NULL;
     return gb_worker_admits(worker, err) && gb_db_run(worker->db, "SELECT 1", NULL, NULL, err) &&
-           gb_worker_executor_status(worker, &executor, err) && health(request, err);
+           gb_executors_status(worker, &executor, err) && health(request, err);
 }
 
 static bool metrics(gb_http_request *request, gb_error *err)
@@ -39,19 +42,47 @@ static const gb_field status_fields[] = {
 
 static bool status(gb_http_request *request, gb_error *err)
 {
-    const gb_worker *worker = request->worker;
+    gb_worker *worker = request->worker;
     int64_t active;
     if (!gb_runs_count_active(worker->db, &active, err))
         return false;
     json_t *executor = NULL;
     gb_error unreachable;
-    gb_worker_executor_status(worker, &executor, &unreachable);
+    gb_executors_status(worker, &executor, &unreachable);
     return gb_reply_json(request,
                          json_pack("{s:b, s:I, s:o?}", "draining", (int)worker->draining,
                                    "active_runs", (json_int_t)active, "executor", executor));
 }
 
+static const gb_field executors_fields[] = {
+    {"executors", GB_ARRAY, .about = "Empty unless the worker is part of a cluster.",
+     .element = &(const gb_field){.type = GB_OBJECT, .members = gb_executor_fields}},
+    {0},
+};
+
+static bool executors(gb_http_request *request, gb_error *err)
+{
+    json_t *each = NULL;
+    return gb_report_each(request->worker, &each, err) &&
+           gb_reply_json(request, json_pack("{s:o}", "executors", each));
+}
+
+static bool drain_executor(gb_http_request *request, const char *address, bool draining,
+                           gb_error *err)
+{
+    if (!request->worker->roster)
+        return GB_FAIL(err, GB_BAD_REQUEST,
+                       "this server is not part of a cluster: drain it without naming an executor");
+    if (!gb_roster_drain(request->worker->roster, address, draining, err))
+        return false;
+    GB_LOG(GB_INFO, draining ? "drain.started" : "drain.ended", GB_TEXT("executor", address),
+           GB_TEXT("token", request->principal.token_id));
+    return status(request, err);
+}
+
 static const gb_field drain_fields[] = {
+    {"executor", GB_STRING, .about = "The address of one to drain, in place of this worker.",
+     .optional = true, .minimum = 1, .maximum = GB_EXECUTOR_ADDRESS_SIZE - 1},
     {"draining", GB_BOOLEAN, .about = "False admits runs again.", .optional = true},
     {0},
 };
@@ -59,6 +90,9 @@ static const gb_field drain_fields[] = {
 static bool drain(gb_http_request *request, gb_error *err)
 {
     bool draining = !json_is_false(json_object_get(request->body, "draining"));
+    const char *executor = gb_member_text(request->body, "executor");
+    if (executor)
+        return drain_executor(request, executor, draining, err);
     if (atomic_exchange(&request->worker->draining, draining) != draining)
         GB_LOG(GB_INFO, draining ? "drain.started" : "drain.ended",
                GB_TEXT("token", request->principal.token_id));
@@ -75,6 +109,8 @@ const gb_route gb_routes_operations[] = {
      .reply_type = METRICS_TYPE, .handle = metrics},
     {"GET", "/v1/status", "getStatus", "Shows the state of the worker and its executor.",
      GB_SCOPE_OPERATOR, .reply = status_fields, .handle = status},
+    {"GET", "/v1/executors", "listExecutors", "Shows each executor of a cluster, and its load.",
+     GB_SCOPE_OPERATOR, .reply = executors_fields, .handle = executors},
     {"POST", "/v1/drain", "drain", "Stops granting leases. Active runs go on.", GB_SCOPE_OPERATOR,
      .body = drain_fields, .reply = status_fields, .handle = drain},
     {0},

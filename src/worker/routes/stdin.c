@@ -1,6 +1,8 @@
 /* Live input for a streamed command. */
 #include "base/error.h"
 #include "base/fd.h"
+#include "worker/cluster/cancellations.h"
+#include "worker/cluster/input.h"
 #include "worker/http/route.h"
 
 #include <errno.h>
@@ -12,6 +14,7 @@ typedef struct feed {
     gb_caller caller;
     char call_id[GB_ID_SIZE];
     int fd; /* -1 once the command has stopped reading */
+    gb_input_relay relay;
     uint64_t byte_count;
 } feed;
 
@@ -21,6 +24,9 @@ static void release(void *state, gb_status outcome)
     /* Input that was cut off must not pass for complete. */
     if (outcome != GB_OK && input->fd >= 0)
         gb_calls_abandon_stdin(input->calls, input->call_id, gb_take_fd(&input->fd));
+    gb_error err; /* the command then waits until its timeout */
+    if (outcome != GB_OK && input->relay.open)
+        gb_cancellation_post(input->relay.worker, input->relay.call_id, &err);
     gb_close(&input->fd);
     free(input);
 }
@@ -35,12 +41,18 @@ static bool begin(gb_http_request *request, gb_error *err)
         !gb_run_check_active(&run, input->caller.lease_epoch, err))
         return false;
     input->calls = request->worker->calls;
-    input->fd = gb_calls_take_stdin(input->calls, &run, input->call_id);
-    if (input->fd < 0)
+    bool claimed = true;
+    if (request->worker->roster &&
+        !gb_input_claim(request->worker, &run, &input->relay, &claimed, err))
+        return false;
+    bool is_here = claimed && !input->relay.open;
+    input->fd = is_here ? gb_calls_take_stdin(input->calls, &run, input->call_id) : -1;
+    if (input->fd < 0 && !input->relay.open)
         return GB_FAIL(err, GB_NOT_FOUND,
                        "no command of this run is waiting for input: start a streamed call with "
                        "stdin_stream, and wait for its response headers");
-    gb_set_nonblocking(input->fd);
+    if (is_here)
+        gb_set_nonblocking(input->fd);
     request->patience_ms += (int64_t)run.limits.wall_clock_seconds * 1000;
     request->state = GB_TAKE(input);
     request->release = release;
@@ -50,6 +62,11 @@ static bool begin(gb_http_request *request, gb_error *err)
 static bool receive(gb_http_request *request, const char *data, size_t size, gb_error *err)
 {
     feed *input = request->state;
+    if (input->relay.open && size) {
+        if (!gb_input_send(&input->relay, data, size, input->caller.cancel, err))
+            return false;
+        input->byte_count += input->relay.open ? size : 0;
+    }
     for (size_t done = 0; done < size && input->fd >= 0;) {
         ssize_t count = write(input->fd, data + done, size - done);
         struct pollfd waits[] = {{input->fd, POLLOUT, 0},
@@ -68,8 +85,10 @@ static bool receive(gb_http_request *request, const char *data, size_t size, gb_
 
 static bool finish(gb_http_request *request, gb_error *err)
 {
-    (void)err;
-    const feed *input = request->state;
+    feed *input = request->state;
+    if (input->relay.open && !gb_input_send(&input->relay, "", 0, input->caller.cancel, err))
+        return false;
+    input->relay.open = false;
     return gb_reply_json(request, json_pack("{s:I}", "byte_count", (json_int_t)input->byte_count));
 }
 

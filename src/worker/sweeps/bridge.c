@@ -9,4 +9,4 @@ static bool run(gb_worker *worker, gb_error *err)
                      NULL, NULL, err);
 }
 
-const gb_sweep gb_sweep_bridge = {"bridge", 60 * 1000, run};
+const gb_sweep gb_sweep_bridge = {"bridge", 60 * 1000, run, GB_EVERYWHERE};

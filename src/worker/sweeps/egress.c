@@ -30,4 +30,4 @@ static bool run(gb_worker *worker, gb_error *err)
                       GB_SQL_NUMBER(cutoff_ms), err);
 }
 
-const gb_sweep gb_sweep_egress = {"egress", 600 * 1000, run};
+const gb_sweep gb_sweep_egress = {"egress", 600 * 1000, run, GB_EVERYWHERE};

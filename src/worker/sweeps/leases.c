@@ -10,4 +10,4 @@ static bool run(gb_worker *worker, gb_error *err)
     return gb_calls_renew_leases(worker, err) && gb_leases_end_overdue(worker, now_ms, err);
 }
 
-const gb_sweep gb_sweep_leases = {"leases", 500, run};
+const gb_sweep gb_sweep_leases = {"leases", 500, run, GB_EVERYWHERE};

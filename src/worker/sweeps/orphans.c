@@ -7,4 +7,4 @@ static bool run(gb_worker *worker, gb_error *err)
     return gb_artifacts_sweep_orphans(worker->artifacts, err);
 }
 
-const gb_sweep gb_sweep_orphans = {"orphans", GB_DAY_MS, run};
+const gb_sweep gb_sweep_orphans = {"orphans", GB_DAY_MS, run, GB_EVERYWHERE};

@@ -36,4 +36,4 @@ static bool run(gb_worker *worker, gb_error *err)
     return true;
 }
 
-const gb_sweep gb_sweep_retention = {"retention", 600 * 1000, run};
+const gb_sweep gb_sweep_retention = {"retention", 600 * 1000, run, GB_EVERYWHERE};

@@ -1,0 +1,20 @@
+/* Ending a call that another worker serves. One worker leaves a note in the database, and the other
+ * looks for notes, and for leases that have ended, while it has calls in flight. */
+#ifndef GB_WORKER_CLUSTER_CANCELLATIONS_H
+#define GB_WORKER_CLUSTER_CANCELLATIONS_H
+
+#include "worker/runs.h"
+
+/* `subject` is a call's id, or the name that mcp/pending.h gives a request. */
+bool gb_cancellation_post(gb_worker *worker, const char *subject, gb_error *err);
+
+/* For the command that the run is running, if there is one. */
+bool gb_cancellation_post_interrupt(gb_worker *worker, const gb_run *run, gb_error *err);
+
+/* Cancels those of this worker's calls that a note names, or whose lease has ended. */
+bool gb_cancellations_apply(gb_worker *worker, gb_error *err);
+
+/* Deletes the notes that every living worker has had time to see. */
+bool gb_cancellations_expire(gb_worker *worker, gb_error *err);
+
+#endif

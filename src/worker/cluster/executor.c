@@ -1,0 +1,172 @@
+#include "worker/cluster/executor.h"
+
+#include "base/clock.h"
+#include "base/lock.h"
+#include "base/log.h"
+#include "wire/status.h"
+#include "worker/losses.h"
+#include "worker/schema.h"
+#include "worker/ticker.h"
+
+#define TICK_MS 200
+#define SURVEY_MS 2000
+
+struct gb_executor {
+    gb_worker *worker;
+    char *address;
+    gb_execution *port;
+    gb_ticker *ticker;
+    atomic_bool wanted, surveying;
+
+    /* The ticker's own. */
+    int64_t survey_at, vouch_at;
+    gb_rows *placed; /* as last read, since a database that is away should cost no workspace */
+
+    pthread_mutex_t lock;
+    gb_executor_view view;
+    int64_t silent_since;
+};
+
+bool gb_executor_new(gb_worker *worker, const char *address, gb_executor_identity *identity,
+                     gb_executor **executor, gb_error *err)
+{
+    gb_executor_options options = GB_INIT(gb_executor_options, .address = address,
+                                          .identity = identity, .caller_vouches = true);
+    gb_execution *port;
+    if (!gb_executor_open(&options, &port, err))
+        return false;
+    *executor = gb_alloc(sizeof **executor);
+    **executor =
+        (gb_executor){worker, gb_copy_string(address), port, .lock = PTHREAD_MUTEX_INITIALIZER};
+    return true;
+}
+
+void gb_executor_free(gb_executor *executor)
+{
+    gb_ticker_free(executor->ticker);
+    gb_execution_free(executor->port);
+    gb_rows_free(executor->placed);
+    gb_executor_view_release(&executor->view);
+    free(executor->address);
+    free(executor);
+}
+
+const char *gb_executor_address(const gb_executor *executor)
+{
+    return executor->address;
+}
+
+gb_execution *gb_executor_port(const gb_executor *executor)
+{
+    return executor->port;
+}
+
+static void note_answer(gb_executor *executor, json_t *status)
+{
+    GB_LOCKED(&executor->lock);
+    if (executor->view.silent || !executor->view.status)
+        GB_LOG(GB_INFO, "executor.reached", GB_TEXT("executor", executor->address));
+    gb_executor_view_release(&executor->view);
+    executor->view =
+        (gb_executor_view){.status = json_incref(status),
+                           .held = (int64_t)json_array_size(json_object_get(status, "sandboxes"))};
+}
+
+static void note_silence(gb_executor *executor, int64_t asked_at, const gb_error *failure)
+{
+    GB_LOCKED(&executor->lock);
+    gb_executor_view *view = &executor->view;
+    if (!view->silent) {
+        executor->silent_since = asked_at;
+        GB_LOG(GB_ERROR, "executor.unreachable", GB_TEXT("executor", executor->address),
+               GB_TEXT("message", failure->message));
+    }
+    int64_t timeout_ms = (int64_t)executor->worker->config->cluster.executor_timeout_seconds * 1000;
+    bool lost = gb_now_ms() - executor->silent_since >= timeout_ms;
+    if (lost && !view->lost)
+        GB_LOG(GB_ERROR, "executor.lost", GB_TEXT("executor", executor->address));
+    view->silent = true;
+    view->lost = lost;
+    view->failure = *failure;
+}
+
+/* Every worker vouches for every run, since a run can change workers between any two rounds. */
+static bool vouch(gb_executor *executor)
+{
+    GB_AUTO_STRINGS ids = {0};
+    for (size_t i = 0; executor->placed && i < gb_rows_count(executor->placed); i++)
+        gb_strings_add(&ids, gb_rows_text(executor->placed, i, GB_PLACED_ENVIRONMENT_ID));
+    gb_error err; /* the next survey tries again, and shows an executor that is away */
+    return !ids.count ||
+           gb_executor_vouch(executor->port, gb_strings_vector(&ids), ids.count, &err);
+}
+
+static void survey(gb_executor *executor)
+{
+    gb_db *db = executor->worker->db;
+    int64_t now = gb_now_ms();
+    executor->survey_at = now + SURVEY_MS;
+    gb_error err; /* the worker's sweeps report a database that is away */
+    gb_rows *placed = NULL;
+    if (gb_db_run(db, GB_SELECT_PLACED "executor = $1", GB_VALUES(GB_SQL_TEXT(executor->address)),
+                  &placed, &err)) {
+        gb_rows_free(executor->placed);
+        executor->placed = placed;
+    }
+    json_auto_t *status = NULL;
+    int64_t asked_at = gb_now_ms();
+    if (!gb_executor_status(executor->port, &status, &err)) {
+        note_silence(executor, asked_at, &err);
+        executor->survey_at = gb_now_ms() + SURVEY_MS / 4;
+        return;
+    }
+    note_answer(executor, status);
+    int64_t period_ms = (int64_t)gb_member_number(status, "vouch_ms", SURVEY_MS);
+    executor->survey_at = now + GB_MIN(period_ms, SURVEY_MS);
+    if (now >= executor->vouch_at && vouch(executor))
+        executor->vouch_at = now + period_ms - SURVEY_MS;
+    if (placed)
+        gb_note_losses(db, placed, status, &err);
+}
+
+static void tick(void *context)
+{
+    gb_executor *executor = context;
+    executor->surveying = true;
+    if (executor->wanted && !executor->worker->stopping && gb_now_ms() >= executor->survey_at)
+        survey(executor);
+    executor->surveying = false;
+}
+
+bool gb_executor_watch(gb_executor *executor, bool wanted, gb_error *err)
+{
+    executor->wanted = wanted;
+    if (wanted)
+        return executor->ticker || gb_ticker_start(TICK_MS, tick, executor, &executor->ticker, err);
+    if (executor->ticker && !executor->surveying) {
+        gb_ticker_free(GB_TAKE(executor->ticker));
+        gb_rows_free(GB_TAKE(executor->placed));
+        GB_LOCKED(&executor->lock);
+        gb_executor_view_release(&executor->view);
+    }
+    return true;
+}
+
+gb_executor_view gb_executor_look(gb_executor *executor)
+{
+    GB_LOCKED(&executor->lock);
+    json_incref(executor->view.status);
+    return executor->view;
+}
+
+void gb_executor_view_release(gb_executor_view *view)
+{
+    json_decref(view->status);
+    *view = (gb_executor_view){0};
+}
+
+void gb_executor_count(gb_executor *executor, int change)
+{
+    GB_LOCKED(&executor->lock);
+    executor->view.held = GB_MAX(executor->view.held + change, 0);
+}

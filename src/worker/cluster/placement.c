@@ -1,0 +1,64 @@
+#include "worker/cluster/placement.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/id.h"
+#include "worker/schema.h"
+
+typedef struct candidate {
+    gb_executor *executor;
+    double load;
+    uint32_t luck; /* so that workers who see the same loads do not all choose alike */
+} candidate;
+
+/* The share of its places that are taken. One that was full, or has yet to answer, comes last. */
+static double load_of(const gb_executor_view *view)
+{
+    double places = (double)gb_member_number(view->status, "max_sandboxes", 1);
+    return (double)view->held / GB_MAX(places, 1) + !gb_member_flag(view->status, "has_room");
+}
+
+static int by_load(const void *first, const void *second)
+{
+    const candidate *a = first, *b = second;
+    if (a->load != b->load)
+        return a->load < b->load ? -1 : 1;
+    return (a->luck > b->luck) - (a->luck < b->luck);
+}
+
+static size_t rank(const gb_roll *roll, candidate *candidates)
+{
+    size_t count = 0;
+    for (const gb_roster_entry *entry = roll->entries; entry < roll->entries + roll->count; entry++)
+        if (entry->listed && !entry->drained && !entry->view.silent) {
+            candidates[count] = (candidate){entry->executor, .load = load_of(&entry->view)};
+            gb_random(&candidates[count++].luck, sizeof(uint32_t));
+        }
+    qsort(candidates, count, sizeof *candidates, by_load);
+    return count;
+}
+
+bool gb_place(gb_worker *worker, gb_placement_attempt *attempt, void *context, gb_error *err)
+{
+    GB_AUTO_ROLL roll = {0};
+    if (!gb_roster_call(worker->roster, &roll, err))
+        return false;
+    GB_AUTO_FREE candidate *candidates = gb_resize(NULL, roll.count + 1, sizeof *candidates);
+    size_t count = rank(&roll, candidates);
+    if (count == 0)
+        return GB_FAIL(
+            err, GB_EXECUTION_UNAVAILABLE,
+            "no executor takes new runs: try again; \"glovebox ps\" shows an operator why");
+    int64_t deadline = gb_now_ms() + (int64_t)worker->config->sandbox.start_budget_seconds * 1000;
+    err->status = GB_OK;
+    for (size_t i = 0; i < count && gb_now_ms() < deadline; i++) {
+        gb_error refusal;
+        if (attempt(candidates[i].executor, context, &refusal))
+            return true;
+        if (refusal.status != GB_EXECUTION_REJECTED || err->status == GB_OK)
+            *err = refusal;
+        if (refusal.status != GB_EXECUTION_REJECTED && refusal.status != GB_EXECUTION_UNAVAILABLE)
+            break;
+    }
+    return false;
+}
