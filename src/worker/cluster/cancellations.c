@@ -13,14 +13,15 @@ bool gb_cancellation_post(gb_worker *worker, const char *subject, gb_error *err)
                      GB_VALUES(GB_SQL_TEXT(subject)), NULL, err);
 }
 
-bool gb_cancellation_post_interrupt(gb_worker *worker, const gb_run *run, gb_error *err)
+bool gb_cancellation_interrupt(gb_worker *worker, const gb_run *run, gb_error *err)
 {
     return gb_db_run(worker->db,
                      "INSERT INTO cancellations SELECT call_id, " GB_SQL_NOW " FROM turns WHERE "
                      "run_id = $1 AND lease_epoch = $2 AND turn = $3 ON CONFLICT DO NOTHING",
                      GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
                                GB_SQL_NUMBER(GB_TURN_COMMAND)),
-                     NULL, err);
+                     NULL, err) &&
+           gb_cancellations_apply(worker, err);
 }
 
 /* The items are ids and digests, which hold no comma. */

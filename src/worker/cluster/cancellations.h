@@ -8,8 +8,8 @@
 /* `subject` is a call's id, or the name that mcp/pending.h gives a request. */
 bool gb_cancellation_post(gb_worker *worker, const char *subject, gb_error *err);
 
-/* For the command that the run is running, if there is one. */
-bool gb_cancellation_post_interrupt(gb_worker *worker, const gb_run *run, gb_error *err);
+/* Cancels the command that the run is running. Only the database knows whose turn it is. */
+bool gb_cancellation_interrupt(gb_worker *worker, const gb_run *run, gb_error *err);
 
 /* Cancels those of this worker's calls that a note names, or whose lease has ended. */
 bool gb_cancellations_apply(gb_worker *worker, gb_error *err);

@@ -36,10 +36,10 @@ static bool interrupt(gb_http_request *request, gb_error *err)
     gb_run run;
     if (!find(request, &run, err) || !gb_run_check_active(&run, 0, err))
         return false;
+    if (request->worker->roster)
+        return gb_cancellation_interrupt(request->worker, &run, err) && reply(request, &run, err);
     gb_calls_interrupt(request->worker->calls, &run);
-    return (!request->worker->roster ||
-            gb_cancellation_post_interrupt(request->worker, &run, err)) &&
-           reply(request, &run, err);
+    return reply(request, &run, err);
 }
 
 static bool resume(gb_http_request *request, gb_error *err)
