@@ -11,6 +11,7 @@
 #define NO_BREAK_SPACE "\u00a0"
 #define ZERO_WIDTH_SPACE "\u200b"
 #define BYTE_ORDER_MARK "\ufeff"
+#define INVISIBLE "there is an invisible character here (U+200B or U+FEFF): type the line anew"
 
 typedef struct reader {
     const gb_config *config;
@@ -69,6 +70,8 @@ static bool advance(reader *in, gb_error *err)
     if (memmem(in->text, in->size, "```", 3))
         return gb_config_fail(in->config, line, err,
                               "not valid YAML: remove the Markdown ``` lines");
+    if (memmem(in->text, in->size, "\n" BYTE_ORDER_MARK, 4))
+        return gb_config_fail(in->config, line, err, "%s", INVISIBLE);
     if (parser->context && in->from_file)
         return gb_config_fail(in->config, line, err, "not valid YAML: %s %s from line %zu",
                               parser->problem, parser->context, parser->context_mark.line + 1);
@@ -93,8 +96,7 @@ static bool read_scalar(const reader *in, gb_node *node, gb_error *err)
     if (plain && strstr(text, NO_BREAK_SPACE))
         return refuse(in, "there is a no-break space here: use an ordinary space", err);
     if (strstr(text, ZERO_WIDTH_SPACE) || strstr(text, BYTE_ORDER_MARK))
-        return refuse(in, "there is an invisible character here (U+200B or U+FEFF): type it anew",
-                      err);
+        return refuse(in, INVISIBLE, err);
     if (plain && (gb_starts_with(text, "\u201c") || gb_starts_with(text, "\u2018")))
         return refuse(in, "there are curly quotes here: use straight ones", err);
     if (!plain || !is_null(text)) {

@@ -35,9 +35,21 @@ static uint64_t read_number(reader *from, const char *key, uint64_t maximum)
     return 0;
 }
 
+/* A flag or a list may be left out, but is never guessed from a value of another type. */
 static bool read_flag(reader *from, const char *key)
 {
-    return json_is_true(json_object_get(from->object, key));
+    json_t *value = json_object_get(from->object, key);
+    if (value && !json_is_boolean(value))
+        from->fault = key;
+    return json_is_true(value);
+}
+
+static json_t *read_list(reader *from, const char *key)
+{
+    json_t *value = json_object_get(from->object, key);
+    if (value && !json_is_array(value))
+        from->fault = key;
+    return value;
 }
 
 static const char *read_text(reader *from, const char *key)
@@ -48,10 +60,30 @@ static const char *read_text(reader *from, const char *key)
     return text ? text : "";
 }
 
+/* Printable ASCII, since it goes into logs and onto terminals. */
 static void read_field(reader *from, const char *key, char *field, size_t capacity)
 {
     if (!gb_set_string(field, capacity, read_text(from, key)))
         from->fault = key;
+    for (const char *at = field; *at; at++)
+        if (*at < ' ' || *at > '~')
+            from->fault = key;
+}
+
+static void read_bytes(reader *from, const char *key, char *field, size_t capacity)
+{
+    GB_AUTO_FREE char *bytes = gb_unescape_name(read_text(from, key));
+    if (!gb_set_string(field, capacity, bytes))
+        from->fault = key;
+}
+
+/* Only something in the workspace can be changed or listed, and not its root. */
+static bool finish_with_path(reader *from, char **path, gb_error *err)
+{
+    const char *text = read_text(from, "path");
+    if (!*text || strcmp(text, ".") == 0)
+        from->fault = "path";
+    return finish(from, err) && gb_path_decode(from->object, path, err);
 }
 
 static void read_sha256(reader *from, char field[GB_SHA256_SIZE])
@@ -71,7 +103,7 @@ static json_t *vector(const char *const *items)
 
 static void read_vector(reader *from, const char *key, gb_strings *items)
 {
-    json_t *array = json_object_get(from->object, key);
+    json_t *array = read_list(from, key);
     for (size_t i = 0; i < json_array_size(array); i++) {
         const char *text = gb_json_string(json_array_get(array, i));
         if (text)
@@ -93,7 +125,7 @@ static json_t *destinations(gb_destination_list list)
 
 static gb_destination_list read_destinations(reader *from, const char *key, gb_destination **items)
 {
-    json_t *array = json_object_get(from->object, key);
+    json_t *array = read_list(from, key);
     size_t count = json_array_size(array);
     if (count > 4096) {
         from->fault = key;
@@ -176,8 +208,8 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
     order->maximum_output_bytes = read_number(&from, "maximum_output_bytes", INT64_MAX);
     order->has_stdin = read_flag(&from, "has_stdin");
     order->grant = (unsigned)read_number(&from, "grant", GB_GRANT_NETWORK | GB_GRANT_PACKAGES);
-    read_field(&from, "bridge_socket", order->bridge_socket, sizeof order->bridge_socket);
-    read_field(&from, "bridge_token", order->bridge_token, sizeof order->bridge_token);
+    read_bytes(&from, "bridge_socket", order->bridge_socket, sizeof order->bridge_socket);
+    read_bytes(&from, "bridge_token", order->bridge_token, sizeof order->bridge_token);
     gb_command command = {.argv = gb_strings_vector(&order->argv),
                           .maximum_output_bytes = order->maximum_output_bytes};
     return finish(&from, err) && gb_path_decode(message, &order->working_directory, err) &&
@@ -248,7 +280,7 @@ bool gb_change_decode(json_t *message, gb_file_change *change, gb_error *err)
     change->change = (gb_change_kind)read_number(&from, "change", GB_DELETED);
     change->size_bytes = read_number(&from, "size_bytes", INT64_MAX);
     read_sha256(&from, change->sha256);
-    return finish(&from, err) && gb_path_decode(message, &change->path, err);
+    return finish_with_path(&from, &change->path, err);
 }
 
 json_t *gb_decision_encode(const gb_egress_decision *decision)
@@ -281,7 +313,7 @@ bool gb_entry_decode(json_t *message, gb_entry *entry, gb_error *err)
     reader from = {message, NULL};
     entry->kind = (gb_entry_kind)read_number(&from, "kind", GB_ENTRY_OTHER);
     entry->size_bytes = read_number(&from, "size_bytes", INT64_MAX);
-    return finish(&from, err) && gb_path_decode(message, &entry->path, err);
+    return finish_with_path(&from, &entry->path, err);
 }
 
 json_t *gb_file_info_encode(const gb_file_info *info)

@@ -27,6 +27,7 @@ int __wrap_gb_unix_connect(int directory, const char *name)
 
 static void check_path(const char *path)
 {
+    REQUIRE(*path && strcmp(path, ".") != 0);
     REQUIRE_OK(gb_path_check(path, strlen(path), &err));
 }
 
@@ -71,7 +72,7 @@ static void execute(gb_execution *port)
 static void check_info(const gb_file_info *info)
 {
     REQUIRE(gb_provenance_name(info->provenance) && info->mode <= 07777);
-    REQUIRE(!*info->sha256 || gb_is_sha256(info->sha256));
+    REQUIRE(gb_is_sha256(info->sha256));
 }
 
 static void use_files(gb_workspace *workspace)
@@ -96,8 +97,10 @@ static void use_files(gb_workspace *workspace)
         /* Callers take the size for the length of the bytes. */
         REQUIRE(info.size_bytes <= BYTES_MAX && content[info.size_bytes] == '\0');
     }
-    if (gb_workspace_write(workspace, "a", "text", 4, NULL, &info, &ignored))
+    if (gb_workspace_write(workspace, "a", "text", 4, NULL, &info, &ignored)) {
         check_info(&info);
+        REQUIRE(info.size_bytes == 4);
+    }
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -51,6 +51,11 @@ static void check_round_trip(recoder *recode, json_t *message)
     json_auto_t *second = NULL;
     REQUIRE_OK(second = recode(first, &err));
     REQUIRE(json_equal(first, second));
+    /* Nothing was made of a member that has another type. */
+    for (void *at = json_object_iter(first); at; at = json_object_iter_next(first, at)) {
+        json_t *given = json_object_get(message, json_object_iter_key(at));
+        REQUIRE(!given || json_typeof(given) == json_typeof(json_object_iter_value(at)));
+    }
 }
 
 static void decode_frames(bytes input)

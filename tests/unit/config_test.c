@@ -58,6 +58,7 @@ static void every_way_of_writing_it_means_the_same(void **state)
     static const char *const texts[] = {
         "sandbox:\n  mechanism: fake\n  pool: 10\n  limits:\n    memory_bytes: 1GiB\n",
         "\ufeffsandbox:\r\n  mechanism: fake\r\n  pool: 10\r\n  limits: {memory_bytes: 1G}\r\n",
+        "sandbox:\t# tabs\r  mechanism:\tfake\t\r  pool: \"10\"\r  limits.memory_bytes: 1 gb",
         "sandbox.mechanism: Fake\nsandbox.pool: '10'\nsandbox: {limits.memory_bytes: 1 GB}",
         "---\nsandbox: {mechanism: FAKE, pool: 1_0, limits: {memory_bytes: 1024 mib}}\n---\n",
         "{\"sandbox\":{\"mechanism\":\"fake\",\"pool\":10,\"limits.memory_bytes\":1073741824}}",
@@ -85,6 +86,8 @@ static void mistakes_are_named_with_their_line(void **state)
         {"\"a\\e[2J\": 1", "unknown key a\\x1b[2J"},
         {"sandbox:\n\tpool: 1", ":2: YAML does not allow a tab"},
         {"sandbox:\n\u00a0\u00a0pool: 1", ":2: there is a no-break space"},
+        {"state_dir: /a\u200b", ":1: there is an invisible character"},
+        {"auth_mode: dev\n\ufeffstate_dir: /a", ":2: there is an invisible character"},
         {"state_dir: \u201c/a\u201d", "curly quotes"},
         {"\n# caf\xe9\n", ":2: incomplete UTF-8"},
         {"sandbox:\n  pool:1", "with a space after the colon"},

@@ -25,6 +25,7 @@ typedef struct remote_writer {
     gb_file_writer writer;
     gb_link link;
     int64_t deadline;
+    uint64_t size;
 } remote_writer;
 
 /* Takes the reference to `request`. */
@@ -61,7 +62,8 @@ static bool resolve(gb_workspace *workspace, const char *path, char relative[GB_
     GB_AUTO_FREE char *resolved = NULL;
     return begin(workspace, "resolve", path, json_object(), &link, &deadline, err) &&
            gb_wire_expect(&link, GB_WIRE_REPLY, deadline, &reply, err) &&
-           gb_path_decode(reply, &resolved, err) && gb_set_string(relative, GB_PATH_SIZE, resolved);
+           gb_path_decode(reply, &resolved, err) &&
+           gb_set_string(relative, GB_PATH_SIZE, gb_path_from_root(resolved));
 }
 
 static bool describe(gb_workspace *workspace, const char *path, gb_file_info *info, gb_error *err)
@@ -96,10 +98,24 @@ static bool list(gb_workspace *workspace, const char *path, bool recursive, size
     return false;
 }
 
+/* Callers take the size for the length of the bytes that passed, so it must be that. */
+static bool expect_last_info(gb_link *link, int64_t deadline, uint64_t size, gb_file_info *info,
+                             gb_error *err)
+{
+    gb_file_info last;
+    if (!expect_info(link, deadline, &last, err))
+        return false;
+    if (last.size_bytes != size || !*last.sha256)
+        return GB_FAIL(err, GB_INTERNAL, "the sandbox's account of a file does not fit its bytes");
+    *info = last;
+    return true;
+}
+
 static bool next_piece(remote_reader *self, gb_error *err)
 {
+    gb_file_info *info = &self->reader.info;
     if (self->remaining == 0) {
-        self->finished = expect_info(&self->link, self->deadline, &self->reader.info, err);
+        self->finished = expect_last_info(&self->link, self->deadline, info->size_bytes, info, err);
         return self->finished;
     }
     gb_frame frame;
@@ -153,6 +169,7 @@ static bool open_reader(gb_workspace *workspace, const char *path, gb_file_reade
 static bool write_bytes(gb_file_writer *writer, const void *data, size_t size, gb_error *err)
 {
     remote_writer *self = (remote_writer *)writer;
+    self->size += size;
     for (size_t done = 0; done < size; done += GB_CHUNK_SIZE) {
         gb_link_put(&self->link, GB_WIRE_DATA, 0, (const char *)data + done,
                     GB_MIN(size - done, GB_CHUNK_SIZE));
@@ -168,7 +185,7 @@ static bool commit(gb_file_writer *writer, gb_file_info *info, gb_error *err)
 {
     remote_writer *self = (remote_writer *)writer;
     gb_link_put(&self->link, GB_WIRE_END, 0, NULL, 0);
-    return expect_info(&self->link, self->deadline, info, err);
+    return expect_last_info(&self->link, self->deadline, self->size, info, err);
 }
 
 static void free_writer(gb_file_writer *writer)
