@@ -76,7 +76,7 @@ GB_API bool gb_path_check(const char *path, size_t length, gb_error *err);
 GB_API bool gb_workspace_resolve(gb_workspace *workspace, const char *path, size_t length,
                                  char resolved[GB_PATH_SIZE], gb_error *err);
 
-/* Hashes a regular file as it is now. */
+/* The digest of a regular file as it is now. */
 GB_API bool gb_workspace_describe(gb_workspace *workspace, const char *path, gb_file_info *info,
                                   gb_error *err);
 

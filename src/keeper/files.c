@@ -3,9 +3,12 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "keeper/keeper.h"
+#include "ports/adapter.h"
 #include "wire/protocol.h"
 
 #include <string.h>
+
+#define READ_SIZE (4 * GB_CHUNK_SIZE)
 
 typedef struct operation {
     gb_workspace *volume;
@@ -56,18 +59,21 @@ static bool list(operation *self, gb_error *err)
 static bool read_file(operation *self, gb_error *err)
 {
     GB_AUTO(gb_file_reader) *reader = NULL;
-    if (!gb_file_reader_open(self->volume, self->path, &reader, err))
+    bool unhashed = json_is_true(json_object_get(self->request, "unhashed"));
+    if (!(unhashed ? gb_file_reader_open_unhashed : gb_file_reader_open)(self->volume, self->path,
+                                                                         &reader, err))
         return false;
     reply(self, gb_file_info_encode(gb_file_reader_info(reader)));
-    GB_AUTO_FREE char *chunk = gb_resize(NULL, GB_CHUNK_SIZE, 1);
-    for (size_t got; gb_file_reader_read(reader, chunk, GB_CHUNK_SIZE, &got, err);) {
+    for (size_t got;;) {
+        if (!gb_file_reader_read(reader, gb_link_reserve(&self->client, READ_SIZE), READ_SIZE, &got,
+                                 err))
+            return false;
         if (got == 0)
             return reply(self, gb_file_info_encode(gb_file_reader_info(reader)));
-        gb_link_put(&self->client, GB_WIRE_DATA, 0, chunk, got);
+        gb_link_commit(&self->client, GB_WIRE_DATA, 0, got);
         if (!gb_link_drain(&self->client, GB_NEVER))
             return true;
     }
-    return false;
 }
 
 static bool write_file(operation *self, gb_error *err)

@@ -23,6 +23,10 @@ bool gb_call_output(gb_call *call, gb_stream stream, const void *data, size_t si
 /* "" for each way of naming the root, else the path itself. */
 const char *gb_path_from_root(const char *path);
 
+/* gb_file_reader_open, for a caller that hashes the bytes itself and wants only their size. */
+bool gb_file_reader_open_unhashed(gb_workspace *workspace, const char *path,
+                                  gb_file_reader **reader, gb_error *err);
+
 struct gb_execution {
     const struct gb_execution_methods *methods;
 };
@@ -51,8 +55,9 @@ struct gb_workspace_methods {
     /* Fills a zeroed listing. */
     bool (*list)(gb_workspace *workspace, const char *path, bool recursive, size_t limit,
                  gb_listing *listing, gb_error *err);
-    bool (*open_reader)(gb_workspace *workspace, const char *path, gb_file_reader **reader,
-                        gb_error *err);
+    /* Unless `hashed`, the reader's info need never get a digest or a provenance. */
+    bool (*open_reader)(gb_workspace *workspace, const char *path, bool hashed,
+                        gb_file_reader **reader, gb_error *err);
     bool (*open_writer)(gb_workspace *workspace, const char *path, const gb_write_options *options,
                         gb_file_writer **writer, gb_error *err);
     void (*free)(gb_workspace *workspace);

@@ -105,7 +105,14 @@ bool gb_workspace_write(gb_workspace *workspace, const char *path, const void *d
 bool gb_file_reader_open(gb_workspace *workspace, const char *path, gb_file_reader **reader,
                          gb_error *err)
 {
-    return check(&path, err) && workspace->methods->open_reader(workspace, path, reader, err);
+    return check(&path, err) && workspace->methods->open_reader(workspace, path, true, reader, err);
+}
+
+bool gb_file_reader_open_unhashed(gb_workspace *workspace, const char *path,
+                                  gb_file_reader **reader, gb_error *err)
+{
+    return check(&path, err) &&
+           workspace->methods->open_reader(workspace, path, false, reader, err);
 }
 
 bool gb_file_reader_read(gb_file_reader *reader, void *data, size_t capacity, size_t *got,

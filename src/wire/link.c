@@ -36,8 +36,14 @@ void gb_link_release(gb_link *link)
     gb_buffer_release(&link->out);
 }
 
-static void seal(gb_link *link, char *frame, uint8_t kind, uint32_t stream, size_t size)
+char *gb_link_reserve(gb_link *link, size_t size)
 {
+    return gb_buffer_reserve(&link->out, HEADER_SIZE + size) + HEADER_SIZE;
+}
+
+void gb_link_commit(gb_link *link, uint8_t kind, uint32_t stream, size_t size)
+{
+    char *frame = link->out.data + link->out.length;
     store(frame, (uint32_t)size);
     store(frame + 4, (uint32_t)kind << 24 | stream);
     gb_buffer_commit(&link->out, link->deaf ? 0 : HEADER_SIZE + size);
@@ -45,10 +51,10 @@ static void seal(gb_link *link, char *frame, uint8_t kind, uint32_t stream, size
 
 void gb_link_put(gb_link *link, uint8_t kind, uint32_t stream, const void *data, size_t size)
 {
-    char *frame = gb_buffer_reserve(&link->out, HEADER_SIZE + size);
+    char *room = gb_link_reserve(link, size);
     if (size)
-        memcpy(frame + HEADER_SIZE, data, size);
-    seal(link, frame, kind, stream, size);
+        memcpy(room, data, size);
+    gb_link_commit(link, kind, stream, size);
 }
 
 void gb_link_put_number(gb_link *link, uint8_t kind, uint32_t stream, uint32_t number)
@@ -60,10 +66,10 @@ void gb_link_put_number(gb_link *link, uint8_t kind, uint32_t stream, uint32_t n
 
 ssize_t gb_link_put_from(gb_link *link, uint8_t kind, uint32_t stream, int fd, size_t size)
 {
-    char *frame = gb_buffer_reserve(&link->out, HEADER_SIZE + size);
-    ssize_t got = TEMP_FAILURE_RETRY(read(fd, frame + HEADER_SIZE, size));
+    char *room = gb_link_reserve(link, size);
+    ssize_t got = TEMP_FAILURE_RETRY(read(fd, room, size));
     if (got > 0)
-        seal(link, frame, kind, stream, (size_t)got);
+        gb_link_commit(link, kind, stream, (size_t)got);
     return got;
 }
 

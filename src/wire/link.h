@@ -40,6 +40,10 @@ void gb_link_release(gb_link *link);
 void gb_link_put(gb_link *link, uint8_t kind, uint32_t stream, const void *data, size_t size);
 void gb_link_put_number(gb_link *link, uint8_t kind, uint32_t stream, uint32_t number);
 
+/* gb_link_put without a copy: the caller fills the room, and then queues as much as it filled. */
+char *gb_link_reserve(gb_link *link, size_t size);
+void gb_link_commit(gb_link *link, uint8_t kind, uint32_t stream, size_t size);
+
 /* Queues one read() of at most `size` bytes as a frame, without a copy. Returns what read() did. */
 ssize_t gb_link_put_from(gb_link *link, uint8_t kind, uint32_t stream, int fd, size_t size);
 

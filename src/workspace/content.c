@@ -103,3 +103,16 @@ bool gb_tracker_refresh(gb_tracker *tracker, int directory, const gb_name *name,
     gb_inode_doubt(inode, GB_WRITTEN);
     return false;
 }
+
+const gb_content *gb_tracker_recall(gb_tracker *tracker, int fd)
+{
+    if (may_have_writer(fd)) /* before the events, as in check() */
+        return NULL;
+    gb_tracker_absorb(tracker);
+    struct stat status;
+    const gb_inode *inode =
+        fstat(fd, &status) == 0 ? gb_inode_find(&tracker->names, (uint32_t)status.st_ino) : NULL;
+    bool certain = inode && inode->doubt != GB_WRITTEN && inode->losses == tracker->losses &&
+                   looks_unchanged(inode, &status) && !inode->content.unhashed;
+    return certain ? &inode->content : NULL;
+}

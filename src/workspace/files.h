@@ -29,8 +29,8 @@ bool gb_files_list(gb_workspace *workspace, const char *path, bool recursive, si
                    gb_listing *listing, gb_error *err);
 bool gb_files_describe(gb_workspace *workspace, const char *path, gb_file_info *info,
                        gb_error *err);
-bool gb_files_open_reader(gb_workspace *workspace, const char *path, gb_file_reader **reader,
-                          gb_error *err);
+bool gb_files_open_reader(gb_workspace *workspace, const char *path, bool hashed,
+                          gb_file_reader **reader, gb_error *err);
 bool gb_files_open_writer(gb_workspace *workspace, const char *path,
                           const gb_write_options *options, gb_file_writer **writer, gb_error *err);
 

@@ -1,6 +1,7 @@
 /* Reading a real file. The digest, and so the provenance, is that of the bytes handed out. */
 #include "base/digest.h"
 #include "base/fd.h"
+#include "base/lock.h"
 #include "ports/values.h"
 #include "workspace/files.h"
 
@@ -14,7 +15,7 @@ typedef struct file_reader {
     gb_files *files;
     int fd;
     uint64_t offset;
-    gb_digest *digest;
+    gb_digest *digest;       /* or NULL */
     char path[GB_PATH_SIZE]; /* resolved */
 } file_reader;
 
@@ -30,9 +31,10 @@ static bool reader_read(gb_file_reader *port, void *data, size_t capacity, size_
     if (size == 0 && wanted > 0)
         return GB_FAIL_PATH(err, GB_ARTIFACT_INTEGRITY, reader->path,
                             "shrank while it was read: stop its writer and try again");
-    gb_digest_update(reader->digest, data, (size_t)size);
+    if (reader->digest)
+        gb_digest_update(reader->digest, data, (size_t)size);
     reader->offset += (uint64_t)size;
-    if (size == 0 && !*info->sha256) {
+    if (size == 0 && reader->digest && !*info->sha256) {
         gb_digest_finish(reader->digest, info->sha256);
         info->provenance = gb_record_find(&reader->files->record, reader->path, info->sha256);
     }
@@ -48,8 +50,8 @@ static void reader_free(gb_file_reader *port)
     free(reader);
 }
 
-bool gb_files_open_reader(gb_workspace *workspace, const char *path, gb_file_reader **reader,
-                          gb_error *err)
+bool gb_files_open_reader(gb_workspace *workspace, const char *path, bool hashed,
+                          gb_file_reader **reader, gb_error *err)
 {
     gb_files *files = (gb_files *)workspace;
     GB_AUTO_FREE file_reader *made = gb_alloc(sizeof *made);
@@ -68,18 +70,32 @@ bool gb_files_open_reader(gb_workspace *workspace, const char *path, gb_file_rea
     };
     made->files = files;
     made->fd = gb_take_fd(&fd);
-    made->digest = gb_digest_new();
+    made->digest = hashed ? gb_digest_new() : NULL;
     *reader = &GB_TAKE(made)->port;
+    return true;
+}
+
+/* Completes the info without reading, if change tracking knows these very bytes. */
+static bool recall(file_reader *reader)
+{
+    gb_files *files = reader->files;
+    gb_file_info *info = &reader->port.info;
+    GB_LOCKED(&files->mutex);
+    const gb_content *known = files->tracker ? gb_tracker_recall(files->tracker, reader->fd) : NULL;
+    if (!known || known->size != info->size_bytes)
+        return false;
+    GB_SET_STRING(info->sha256, known->sha256);
+    info->provenance = gb_record_find(&files->record, reader->path, info->sha256);
     return true;
 }
 
 bool gb_files_describe(gb_workspace *workspace, const char *path, gb_file_info *info, gb_error *err)
 {
     GB_AUTO(gb_file_reader) *reader = NULL;
-    if (!gb_files_open_reader(workspace, path, &reader, err))
+    if (!gb_files_open_reader(workspace, path, true, &reader, err))
         return false;
     GB_AUTO_FREE char *block = gb_resize(NULL, BLOCK_SIZE, 1);
-    for (size_t got = 1; got > 0;)
+    for (size_t got = !recall((file_reader *)reader); got > 0;)
         if (!reader_read(reader, block, BLOCK_SIZE, &got, err))
             return false;
     *info = reader->info;

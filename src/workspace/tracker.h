@@ -50,4 +50,8 @@ bool gb_tracker_budget(gb_tracker *tracker);
 bool gb_tracker_refresh(gb_tracker *tracker, int directory, const gb_name *name,
                         const struct stat *status);
 
+/* The content of the regular file that `fd` has open for reading, if it has been hashed and is
+ * certain not to have changed since. Else NULL. It lasts until the tracker is next used. */
+const gb_content *gb_tracker_recall(gb_tracker *tracker, int fd);
+
 #endif

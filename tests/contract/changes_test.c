@@ -96,6 +96,10 @@ static void untouched_bytes_are_not_read(void **state)
     uint64_t before = bytes_read();
     expect("echo 1 >d/small; head -c 1 d/big upload >/dev/null", "+d/small");
     expect("mv d e", "-d/big -d/small +e/big +e/small");
+    gb_file_info info;
+    ASSERT_OK(gb_workspace_describe(volume, "e/big", &info, &err));
+    ASSERT_OK(gb_workspace_describe(volume, "upload", &info, &err));
+    assert_int_equal(info.provenance, GB_PROVENANCE_TOOL_WRITTEN);
     assert_in_range(bytes_read() - before, 0, 1 << 20);
     expect("ln e/big x; ln e/big y; echo 1 >>x", "~e/big +x +y");
     assert_in_range(bytes_read() - before, 8 << 20, 10 << 20);

@@ -35,7 +35,7 @@ static struct {
     char *path;
     char sha256[GB_SHA256_SIZE];
 } model[FILES_MAX];
-static size_t model_count, rehashed;
+static size_t model_count, rehashed, described;
 
 /* Few names, so that operations collide. Some lie outside the workspace. */
 static char *random_path(bool inside)
@@ -190,6 +190,22 @@ static int rehash(const char *path, const struct stat *status, int flag, struct 
     return 0;
 }
 
+/* Before a round, so that much of what the tracker remembers is out of date. */
+static void expect_true_descriptions(gb_workspace *volume)
+{
+    for (size_t i = 0; i < model_count; i++) {
+        gb_file_info info;
+        gb_error err;
+        if (!gb_workspace_describe(volume, model[i].path, &info, &err))
+            continue;
+        GB_AUTO_CLOSE int fd = open(model[i].path, O_RDONLY);
+        char sha256[GB_SHA256_SIZE];
+        assert_true(gb_sha256_fd(fd, UINT64_MAX, sha256, NULL));
+        assert_string_equal(info.sha256, sha256);
+        described++;
+    }
+}
+
 static void write_through_the_port(gb_workspace *volume)
 {
     GB_AUTO_FREE char *path = random_path(true);
@@ -215,6 +231,8 @@ static size_t play_round(gb_workspace *volume, int actor, int round)
         if (random_below(&seed, 3) == 0)
             write_through_the_port(volume);
     }
+    if (round % 3 == 0)
+        expect_true_descriptions(volume);
     changes += apply_changes(volume);
     rehashed = 0;
     assert_int_equal(nftw(".", rehash, 16, FTW_PHYS), 0);
@@ -237,7 +255,7 @@ static void reports_add_up_to_a_full_rehash(void **state)
     for (int round = 0; round < ROUNDS; round++)
         changes += play_round(volume, channel[0], round);
     print_message("%zu changes\n", changes);
-    assert_true(changes > ROUNDS);
+    assert_true(changes > ROUNDS && described > ROUNDS);
     gb_close(&channel[0]);
     assert_int_equal(waitpid(actor, &status, 0), actor);
     assert_int_equal(status, 0);

@@ -1,7 +1,10 @@
 """Files and their changes, as a caller of the HTTP API sees them on gVisor."""
 
 import hashlib
+import json
 import os
+
+import pytest
 
 from harness.waiting import wait_for
 
@@ -14,6 +17,55 @@ for step in range(3):
         time.sleep(0.01)
     mapping[0] = ord("1") + step
     open(f"/tmp/done{step}", "w").close()
+"""
+
+# It stays in the background, so that its mappings outlive each command. A line on the FIFO asks for
+# a batch of operations, and the answer is a full rehash.
+SHUFFLER = """
+import contextlib, ctypes, hashlib, json, mmap, os, random, sys
+pick = random.Random(int(sys.argv[1]))
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
+mappings = []
+
+def name():
+    return "/".join(pick.choices("abc", k=pick.randint(1, 3)))
+
+def write(path, flags=os.O_CREAT):
+    with open(os.open(path, os.O_WRONLY | flags, 0o644), "wb") as file:
+        file.write(bytes([pick.randrange(3)]))
+
+def write_and_restore_times(path):
+    before = os.stat(path)
+    write(path, 0)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+def keep_mapped(path):  # Python's own mmap would keep a descriptor too.
+    with open(path, "r+b") as file:
+        mappings.append(libc.mmap(None, 1, 3, mmap.MAP_SHARED, file.fileno(), ctypes.c_long(0)))
+    if len(mappings) > 3:
+        libc.munmap(ctypes.c_void_p(mappings.pop(0)), 1)
+
+def write_mapped(_):
+    if mappings:
+        ctypes.memset(pick.choice(mappings), pick.randrange(256), 1)
+
+def rehash():
+    paths = [f"{top}/{each}" for top, _, files in os.walk(".") for each in files]
+    return {path[2:]: hashlib.sha256(open(path, "rb").read()).hexdigest()
+            for path in paths if not os.path.islink(path)}
+
+OPERATIONS = [write, write, write_and_restore_times, keep_mapped, write_mapped, os.mkdir, os.mkdir,
+              os.remove, os.rmdir, lambda path: os.rename(path, name()),
+              lambda path: os.link(path, name()), lambda path: os.symlink("a", path)]
+while True:
+    with open("/tmp/ask") as asked:
+        count = int(asked.read())
+    for _ in range(count):
+        with contextlib.suppress(OSError):
+            pick.choice(OPERATIONS)(name())
+    with open("/tmp/answer", "w") as answer:
+        json.dump(rehash(), answer)
 """
 
 
@@ -93,3 +145,16 @@ def test_a_listed_name_fetches_its_file(run):
     assert set(changes(result)) == {'報告 "é".txt', r"a\xff", r"b\x5cxff", "c\n%41"}
     for path, digest in digests(result).items():
         assert sha256(run.get(path).body) == digest
+
+
+@pytest.mark.parametrize("seed", [1, *(pytest.param(n, marks=pytest.mark.long) for n in (2, 3, 4))])
+def test_random_operations_in_a_sandbox_match_a_full_rehash(run, seed):
+    run.command("sh", "-c", 'mkfifo /tmp/ask /tmp/answer; python3 -c "$0" $1 >/dev/null 2>&1 &',
+                SHUFFLER, str(seed))
+    model, reported = {}, 0
+    for _ in range(40):
+        result = run.sh("echo 40 >/tmp/ask; cat /tmp/answer", timeout_seconds=120)
+        reported += len(changes(result))
+        model = {path: digest for path, digest in {**model, **digests(result)}.items() if digest}
+        assert model == json.loads(result["stdout"])
+    assert reported > 40

@@ -16,6 +16,7 @@
 #include <unistd.h>
 
 #define PARTIAL ".partial"
+#define FLUSH_BYTES (8 << 20)
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
 typedef struct directory_store {
@@ -27,6 +28,7 @@ typedef struct file_sink {
     gb_object_sink base;
     int root, file;
     char *path, *partial;
+    off_t size, flushed;
     bool committed;
 } file_sink;
 
@@ -73,7 +75,16 @@ static bool for_each_parent(int root, const char *path, bool (*act)(int root, co
 
 static bool write_sink(gb_object_sink *base, const void *data, size_t size, gb_error *err)
 {
-    return gb_write_all(((file_sink *)base)->file, data, size) || fail("write to", err);
+    file_sink *sink = (file_sink *)base;
+    if (!gb_write_all(sink->file, data, size))
+        return fail("write to", err);
+    /* So that the disk works meanwhile. This waits for nothing, and the commit sees any error. */
+    sink->size += (off_t)size;
+    if (sink->size - sink->flushed >= FLUSH_BYTES) {
+        sync_file_range(sink->file, sink->flushed, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE);
+        sink->flushed += FLUSH_BYTES;
+    }
+    return true;
 }
 
 /* Every parent is synced, since whoever made it may not have got that far. */

@@ -1,7 +1,6 @@
 /* Bytes on their way in: counted, hashed, and committed only if they are what the sender meant. */
 #include "artifacts/store/adapter.h"
-#include "base/buffer.h"
-#include "base/digest.h"
+#include "artifacts/store/checksums.h"
 #include "base/error.h"
 
 #include <inttypes.h>
@@ -13,8 +12,7 @@ struct gb_artifact_upload {
     gb_artifact_ref ref;
     uint64_t expected_size;
     char expected_sha256[GB_SHA256_SIZE];
-    gb_digest *whole, *block;
-    gb_buffer blocks;
+    gb_checksums *checksums;
 };
 
 bool gb_artifact_upload_open(gb_artifact_store *store, const char *artifact_id,
@@ -32,36 +30,13 @@ bool gb_artifact_upload_open(gb_artifact_store *store, const char *artifact_id,
     *made = (gb_artifact_upload){.store = store,
                                  .sink = sink,
                                  .expected_size = metadata->size_bytes,
-                                 .whole = gb_digest_new(),
-                                 .block = gb_digest_new()};
+                                 .checksums = gb_checksums_new()};
     GB_SET_STRING(made->expected_sha256, metadata->sha256 ? metadata->sha256 : "");
     GB_SET_STRING(made->ref.artifact_id, artifact_id);
     GB_SET_STRING(made->ref.media_type,
                   metadata->media_type ? metadata->media_type : GB_DEFAULT_MEDIA_TYPE);
     *upload = made;
     return true;
-}
-
-static void end_block(gb_artifact_upload *upload)
-{
-    char hex[GB_SHA256_SIZE];
-    gb_digest_finish(upload->block, hex);
-    gb_buffer_append(&upload->blocks, hex, GB_BLOCK_DIGEST_LENGTH);
-}
-
-static void measure(gb_artifact_upload *upload, const char *data, size_t size)
-{
-    gb_digest_update(upload->whole, data, size);
-    while (size > 0) {
-        size_t room = GB_ARTIFACT_BLOCK_SIZE - upload->ref.size_bytes % GB_ARTIFACT_BLOCK_SIZE;
-        size_t part = GB_MIN(size, room);
-        gb_digest_update(upload->block, data, part);
-        if (part == room)
-            end_block(upload);
-        upload->ref.size_bytes += part;
-        data += part;
-        size -= part;
-    }
 }
 
 static bool wrong_size(const gb_artifact_upload *upload, gb_error *err)
@@ -80,7 +55,8 @@ bool gb_artifact_upload_write(gb_artifact_upload *upload, const void *data, size
         return wrong_size(upload, err);
     if (!gb_artifact_size_check(upload->store, total, err))
         return false;
-    measure(upload, data, size);
+    gb_checksums_add(upload->checksums, data, size);
+    upload->ref.size_bytes = total;
     return upload->sink->write(upload->sink, data, size, err);
 }
 
@@ -88,9 +64,7 @@ bool gb_artifact_upload_commit(gb_artifact_upload *upload, gb_artifact_ref *ref,
 {
     if (upload->ref.size_bytes < upload->expected_size)
         return wrong_size(upload, err);
-    if (upload->ref.size_bytes % GB_ARTIFACT_BLOCK_SIZE)
-        end_block(upload);
-    gb_digest_finish(upload->whole, upload->ref.sha256);
+    gb_checksums_finish(upload->checksums, upload->ref.sha256);
     if (*upload->expected_sha256 && strcmp(upload->expected_sha256, upload->ref.sha256) != 0)
         return GB_FAIL(err, GB_ARTIFACT_INTEGRITY,
                        "nothing was stored, because the content's SHA-256 is %s and not %s: it "
@@ -104,7 +78,7 @@ bool gb_artifact_upload_commit(gb_artifact_upload *upload, gb_artifact_ref *ref,
 
 const char *gb_artifact_upload_blocks(const gb_artifact_upload *upload)
 {
-    return upload->blocks.data ? upload->blocks.data : "";
+    return gb_checksums_blocks(upload->checksums);
 }
 
 void gb_artifact_upload_free(gb_artifact_upload *upload)
@@ -112,8 +86,6 @@ void gb_artifact_upload_free(gb_artifact_upload *upload)
     if (!upload)
         return;
     upload->sink->free(upload->sink);
-    gb_digest_free(upload->whole);
-    gb_digest_free(upload->block);
-    gb_buffer_release(&upload->blocks);
+    gb_checksums_free(upload->checksums);
     free(upload);
 }

@@ -105,9 +105,10 @@ static void reader_free(gb_file_reader *port)
     free(port);
 }
 
-static bool open_reader(gb_workspace *workspace, const char *path, gb_file_reader **reader,
-                        gb_error *err)
+static bool open_reader(gb_workspace *workspace, const char *path, bool hashed,
+                        gb_file_reader **reader, gb_error *err)
 {
+    (void)hashed;
     GB_LOCKED(mutex_of(workspace));
     const gb_stored *file = file_at(workspace, path, err);
     if (!file)

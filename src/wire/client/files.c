@@ -152,15 +152,17 @@ static void free_reader(gb_file_reader *reader)
     free(reader);
 }
 
-static bool open_reader(gb_workspace *workspace, const char *path, gb_file_reader **reader,
-                        gb_error *err)
+static bool open_reader(gb_workspace *workspace, const char *path, bool hashed,
+                        gb_file_reader **reader, gb_error *err)
 {
     remote_reader *self = gb_alloc(sizeof *self);
     self->reader = (gb_file_reader){.read = read_bytes, .free = free_reader};
     GB_AUTO(gb_file_reader) *made = &self->reader;
-    if (!begin(workspace, "read", path, json_object(), &self->link, &self->deadline, err) ||
+    json_t *request = json_pack("{s:b}", "unhashed", !hashed);
+    if (!begin(workspace, "read", path, request, &self->link, &self->deadline, err) ||
         !expect_info(&self->link, self->deadline, &made->info, err))
         return false;
+    self->link.exact = true; /* so that no part of a frame is left over, to be moved */
     self->remaining = made->info.size_bytes;
     *reader = GB_TAKE(made);
     return true;

@@ -1,6 +1,7 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "ports/adapter.h"
 #include "worker/artifacts.h"
 #include "worker/files.h"
 #include "worker/sandbox.h"
@@ -81,7 +82,7 @@ static bool export_file(gb_run_call *call, const json_t *arguments, json_t **res
     gb_file_info info;
     if (!gb_principal_require(call->caller.principal, GB_SCOPE_WORKSPACE_READ, err) ||
         !gb_run_call_workspace(call, &workspace, err) ||
-        !gb_file_reader_open(workspace, path, &file, err) ||
+        !gb_file_reader_open_unhashed(workspace, path, &file, err) ||
         !gb_artifact_size_check(call->worker->store, gb_file_reader_info(file)->size_bytes, err) ||
         !gb_workspace_describe(workspace, path, &info, err))
         return false;
