@@ -69,11 +69,11 @@ class Network:
             "policy.sandbox_network": "allow"}).live_run()
 
     def start_tinyproxy(self) -> None:
-        """With the same allowlist. Like Glovebox's proxy, it reports each connection."""
+        """With the same allowlist, and no log, since it would sync each line to disk."""
         allowed, config = self.directory / "allowed", self.directory / "tinyproxy.conf"
         allowed.write_text(f"{HOST}\n")
         config.write_text(f"Listen {TINYPROXY[0]}\nPort {TINYPROXY[1]}\nMaxClients 512\n"
-                          f'Timeout 600\nLogLevel Connect\nFilter "{allowed}"\nFilterType fnmatch\n'
+                          f'Timeout 600\nLogLevel Error\nFilter "{allowed}"\nFilterType fnmatch\n'
                           f"FilterDefaultDeny Yes\nConnectPort {PORT}\n")
         self.start([unpacked("bin/tinyproxy"), "-d", "-c", config], TINYPROXY)
 
