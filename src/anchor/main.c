@@ -14,6 +14,7 @@
  */
 #include "anchor/jail.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "confine/identity.h"
 
 #include <errno.h>
@@ -74,6 +75,9 @@ static bool prepare(plan *self, int argc, char **argv, gb_error *err)
 {
     if (getpid() != 1)
         return GB_FAIL(err, GB_INTERNAL, "only glovebox-execd starts this program");
+    /* If the host does run out of memory, the kernel then takes a sandbox before a daemon. */
+    if (!gb_write_file(AT_FDCWD, "/proc/self/oom_score_adj", "1000", 0))
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot set oom_score_adj");
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot keep mounts from the host");
     for (int option; (option = getopt(argc, argv, "+u:m:b:p:c:k:j:")) != -1;)

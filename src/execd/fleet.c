@@ -20,28 +20,6 @@
 #define REFILL_DELAY_MS 50
 #define DESTROY_PATIENCE_MS 60000
 
-bool gb_fleet_open(gb_host *host, const gb_egress_policy *egress, gb_fleet **fleet, gb_error *err)
-{
-    gb_fleet *made = gb_alloc(sizeof *made);
-    made->host = host;
-    made->egress = gb_egress_policy_copy(egress);
-    pthread_mutex_init(&made->mutex, NULL);
-    pthread_cond_init(&made->changed, NULL);
-    if (pthread_create(&made->pool_keeper, NULL, gb_pool_keep, made) != 0) {
-        gb_fleet_free(made);
-        return GB_FAIL(err, GB_INTERNAL, "cannot start a thread");
-    }
-    *fleet = made;
-    return true;
-}
-
-void gb_fleet_set_egress(gb_fleet *fleet, const gb_egress_policy *egress)
-{
-    GB_LOCKED(&fleet->mutex);
-    gb_egress_policy_release(&fleet->egress);
-    fleet->egress = gb_egress_policy_copy(egress);
-}
-
 static bool any_may_yet_end(const gb_fleet *fleet)
 {
     const gb_member *member = fleet->members;
@@ -63,10 +41,37 @@ static bool end_all(gb_fleet *fleet)
     return !fleet->members;
 }
 
+bool gb_fleet_open(gb_host *host, const gb_egress_policy *egress, gb_fleet **fleet, gb_error *err)
+{
+    gb_fleet *made = gb_alloc(sizeof *made);
+    made->host = host;
+    made->egress = gb_egress_policy_copy(egress);
+    pthread_mutex_init(&made->mutex, NULL);
+    pthread_cond_init(&made->changed, NULL);
+    bool watched = pthread_create(&made->pressure_watcher, NULL, gb_pressure_watch, made) == 0;
+    if (!watched || pthread_create(&made->pool_keeper, NULL, gb_pool_keep, made) != 0) {
+        end_all(made);
+        if (watched)
+            pthread_join(made->pressure_watcher, NULL);
+        gb_fleet_free(made);
+        return GB_FAIL(err, GB_INTERNAL, "cannot start a thread");
+    }
+    *fleet = made;
+    return true;
+}
+
+void gb_fleet_set_egress(gb_fleet *fleet, const gb_egress_policy *egress)
+{
+    GB_LOCKED(&fleet->mutex);
+    gb_egress_policy_release(&fleet->egress);
+    fleet->egress = gb_egress_policy_copy(egress);
+}
+
 bool gb_fleet_stop(gb_fleet *fleet)
 {
     bool empty = end_all(fleet);
     pthread_join(fleet->pool_keeper, NULL);
+    pthread_join(fleet->pressure_watcher, NULL);
     return empty;
 }
 
@@ -100,12 +105,11 @@ static bool check_epoch(const gb_fleet *fleet, const char *tenant, const char *r
     return true;
 }
 
-/* One that is on its way out does not count, unless it is stuck. */
 static uint64_t count_places(const gb_fleet *fleet)
 {
     uint64_t count = 0;
     for (const gb_member *member = fleet->members; member; member = member->next)
-        count += member->stage < GB_ENDING || member->failed_destroys;
+        count += gb_member_holds_place(member);
     return count;
 }
 
@@ -137,6 +141,8 @@ static gb_member *admit(gb_fleet *fleet, const gb_spec *spec, int *image, gb_err
         if (is_of_run(member, spec->tenant_id, spec->run_id) &&
             member->handle.lease_epoch < spec->lease_epoch)
             gb_member_reap(member, "stale_epoch");
+    if (!gb_headroom_check(fleet, &spec->limits, err))
+        return NULL;
     gb_member *member = gb_pool_find(fleet, spec);
     if (member)
         return member;
@@ -204,8 +210,7 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle,
     GB_AUTO_CLOSE int image = -1;
     if (!gb_limits_check(&spec->limits, &fleet->host->config->ceilings, err) ||
         !gb_mechanism_check_limits(fleet->host, &spec->limits, err) ||
-        !gb_host_open_image(fleet->host, spec->image_digest, &image, err) ||
-        !gb_host_check_headroom(fleet->host, err))
+        !gb_host_open_image(fleet->host, spec->image_digest, &image, err))
         return false;
     GB_LOCKED(&fleet->mutex);
     gb_member *member = admit(fleet, spec, &image, err);
@@ -259,6 +264,8 @@ bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_notice_kind kind
     if (!refuse_if_stopping(fleet, err) || (member && !check_owner(member, handle, err)) ||
         !check_epoch(fleet, handle->tenant_id, handle->run_id, handle->lease_epoch, err))
         return false;
+    if (member)
+        gb_pressure_check_volume(member);
     if (!member || member->stage != GB_READY)
         return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox has ended, and its workspace with it");
     if (!gb_disk_is_intact(&member->sandbox.disk))
@@ -321,7 +328,7 @@ bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
     const gb_sandbox_config *config = fleet->host->config;
     gb_error shortage;
     bool has_room = (count_places(fleet) < config->max_sandboxes || gb_pool_find(fleet, NULL)) &&
-                    gb_host_check_headroom(fleet->host, &shortage);
+                    gb_headroom_check(fleet, &config->limits, &shortage);
     *status = json_pack("{s:s, s:i, s:b, s:I, s:o, s:I, s:I, s:I, s:I}", "mechanism",
                         gb_mechanism_names[config->mechanism], "pooled", pooled, "has_room",
                         has_room, "max_sandboxes", (json_int_t)config->max_sandboxes, "sandboxes",

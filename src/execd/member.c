@@ -13,10 +13,6 @@
 #define FAREWELL_MS 5000
 #define BOOT_RETRY_MS 5000
 
-#define ABOUT(member)                                                                              \
-    GB_TEXT("environment", (member)->sandbox.id), GB_TEXT("tenant", (member)->handle.tenant_id),   \
-        GB_TEXT("run", (member)->handle.run_id)
-
 void gb_member_release(gb_member *member)
 {
     if (--member->references)
@@ -24,6 +20,11 @@ void gb_member_release(gb_member *member)
     gb_close(&member->wake);
     free(member->digest);
     free(member);
+}
+
+bool gb_member_holds_place(const gb_member *member)
+{
+    return member->stage < GB_ENDING || member->failed_destroys;
 }
 
 void gb_member_end(gb_member *member, gb_kill_reason reason, const char *cause)
@@ -42,7 +43,7 @@ void gb_member_reap(gb_member *member, const char *cause)
     if (member->stage >= GB_ENDING)
         return;
     member->fleet->reaped++;
-    GB_LOG(GB_WARNING, "sandbox.reaped", ABOUT(member), GB_TEXT("cause", cause),
+    GB_LOG(GB_WARNING, "sandbox.reaped", GB_ABOUT(member), GB_TEXT("cause", cause),
            GB_NUMBER("unvouched_ms", member->vouched_at ? gb_now_ms() - member->vouched_at : 0));
     gb_member_end(member, GB_KILL_CANCELLED, cause);
 }
@@ -50,7 +51,7 @@ void gb_member_reap(gb_member *member, const char *cause)
 bool gb_member_suspect(gb_member *member, const char *cause, gb_error *err)
 {
     member->fleet->alerts++;
-    GB_LOG(GB_ALERT, "sandbox.escape_suspected", ABOUT(member), GB_TEXT("cause", cause));
+    GB_LOG(GB_ALERT, "sandbox.escape_suspected", GB_ABOUT(member), GB_TEXT("cause", cause));
     gb_member_end(member, GB_KILL_CANCELLED, "escape_suspected");
     return GB_FAIL(err, GB_SANDBOX_ESCAPE_SUSPECTED,
                    "%s; the sandbox is destroyed, and the operator alerted", cause);
@@ -61,7 +62,7 @@ static void fail(gb_member *member, const gb_error *err)
     GB_LOCKED(&member->fleet->mutex);
     if (member->stage >= GB_ENDING)
         return;
-    GB_LOG(GB_ERROR, "sandbox.failed", ABOUT(member), GB_TEXT("message", err->message));
+    GB_LOG(GB_ERROR, "sandbox.failed", GB_ABOUT(member), GB_TEXT("message", err->message));
     member->failure = *err;
     if (member->stage == GB_BOOTING)
         member->fleet->refill_at = gb_now_ms() + BOOT_RETRY_MS;
@@ -136,7 +137,7 @@ static bool try_to_destroy(gb_member *member)
     fleet->destroy_failures++;
     bool alarming = ++member->failed_destroys == config->destroy_failures_before_alert;
     fleet->alerts += alarming;
-    GB_LOG(alarming ? GB_ALERT : GB_ERROR, "sandbox.destroy_failed", ABOUT(member),
+    GB_LOG(alarming ? GB_ALERT : GB_ERROR, "sandbox.destroy_failed", GB_ABOUT(member),
            GB_NUMBER("attempts", member->failed_destroys), GB_TEXT("message", err.message));
     pthread_cond_broadcast(&fleet->changed);
     int64_t again = gb_now_ms() + (int64_t)config->reaper_interval_seconds * 1000;
@@ -150,7 +151,7 @@ static void depart(gb_member *member)
     gb_fleet *fleet = member->fleet;
     GB_LOCKED(&fleet->mutex);
     if (member->claimed)
-        GB_LOG(GB_INFO, "sandbox.destroyed", ABOUT(member), GB_TEXT("cause", member->end_cause));
+        GB_LOG(GB_INFO, "sandbox.destroyed", GB_ABOUT(member), GB_TEXT("cause", member->end_cause));
     gb_member **link = &fleet->members;
     while (*link != member)
         link = &(*link)->next;

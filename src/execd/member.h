@@ -6,6 +6,17 @@
 #include "execd/fleet.h"
 #include "execd/sandbox.h"
 
+/* A member's fields in a record of the log. */
+#define GB_ABOUT(member)                                                                           \
+    GB_TEXT("environment", (member)->sandbox.id), GB_TEXT("tenant", (member)->handle.tenant_id),   \
+        GB_TEXT("run", (member)->handle.run_id)
+
+typedef enum gb_resource {
+    GB_MEMORY,
+    GB_DISK,
+    GB_RESOURCES,
+} gb_resource;
+
 typedef enum gb_stage {
     GB_BOOTING,
     GB_READY,
@@ -31,6 +42,7 @@ typedef struct gb_member {
     gb_error failure;      /* why it ended by itself, or could not be destroyed */
     uint64_t failed_destroys;
     bool had_survivors;
+    uint64_t releasing[GB_RESOURCES]; /* the bytes that its eviction gives back */
 } gb_member;
 
 struct gb_fleet {
@@ -40,7 +52,7 @@ struct gb_fleet {
     gb_member *members;
     gb_egress_policy egress;
     bool stopping;
-    pthread_t pool_keeper;
+    pthread_t pool_keeper, pressure_watcher;
     int64_t refill_at;
     uint64_t reaped, expired, destroy_failures, alerts;
 };
@@ -48,6 +60,9 @@ struct gb_fleet {
 /* Adds a member that boots in the background. Takes over `image`. */
 gb_member *gb_member_start(gb_fleet *fleet, const char *digest, int image, const gb_limits *limits,
                            gb_error *err);
+
+/* One that is on its way out does not, unless it is stuck. */
+bool gb_member_holds_place(const gb_member *member);
 
 /* Starts its end, unless that has begun. `reason` is what a running command will report. */
 void gb_member_end(gb_member *member, gb_kill_reason reason, const char *cause);
@@ -66,5 +81,11 @@ gb_member *gb_pool_find(gb_fleet *fleet, const gb_spec *spec);
 
 /* Ends unclaimed members whose image is no longer the default. */
 void gb_pool_drop_outdated(gb_fleet *fleet);
+
+/* The thread that keeps the host's reserves, on the same terms as the pool's. */
+void *gb_pressure_watch(void *argument);
+
+/* Ends a member whose volume has lost writes, before anybody reads what is left. */
+void gb_pressure_check_volume(gb_member *member);
 
 #endif

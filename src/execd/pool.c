@@ -42,12 +42,12 @@ static bool add_one(gb_fleet *fleet, gb_error *err)
     GB_AUTO_FREE char *digest = NULL;
     GB_AUTO_CLOSE int image = -1;
     if (!gb_host_default_image(fleet->host, &digest, err) ||
-        !gb_host_open_image(fleet->host, digest, &image, err) ||
-        !gb_host_check_headroom(fleet->host, err))
+        !gb_host_open_image(fleet->host, digest, &image, err))
         return false;
     GB_LOCKED(&fleet->mutex);
     return fleet->stopping || !wants_another(fleet) ||
-           gb_member_start(fleet, digest, gb_take_fd(&image), &fleet->host->config->limits, err);
+           (gb_headroom_check(fleet, NULL, err) &&
+            gb_member_start(fleet, digest, gb_take_fd(&image), &fleet->host->config->limits, err));
 }
 
 void gb_pool_drop_outdated(gb_fleet *fleet)

@@ -64,10 +64,11 @@ class Postgres:
     def address(self):
         return ["-h", self.directory, "-p", str(self.port), "-U", "postgres"]
 
-    def stop(self):
+    def stop(self, how=signal.SIGINT):
+        """After SIGQUIT, the next start recovers as from a crash."""
         process, self.process = self.process, None
         if process:
-            process.send_signal(signal.SIGINT)
+            process.send_signal(how)
             process.wait(60)
 
     def close(self):

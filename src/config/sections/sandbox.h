@@ -37,6 +37,7 @@ typedef struct gb_sandbox_config {
     uint64_t pool;
     uint64_t max_sandboxes;
     uint64_t min_free_memory_bytes, min_free_disk_bytes;
+    uint64_t memory_overcommit, disk_overcommit; /* times what the host has */
     uint64_t first_host_id; /* of the GB_HOST_ID_COUNT user and group ids that sandboxes take */
     char *environment_passthrough_file;
 } gb_sandbox_config;

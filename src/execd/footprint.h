@@ -1,0 +1,21 @@
+/* What one sandbox takes from the host at this moment, by the kernel's own counts. Only for a
+ * sandbox that is built and not being torn down. What cannot be read counts as nothing. */
+#ifndef GB_EXECD_FOOTPRINT_H
+#define GB_EXECD_FOOTPRINT_H
+
+#include "execd/sandbox.h"
+
+/* Its cgroup's, and its keeper's, which grows with the names in the workspace. */
+uint64_t gb_footprint_memory(const gb_sandbox *sandbox);
+
+/* The blocks of the host's disk under its volume. */
+uint64_t gb_footprint_disk(const gb_sandbox *sandbox);
+
+/* What the volume has accepted and has no such blocks for yet. */
+uint64_t gb_footprint_unwritten(const gb_sandbox *sandbox);
+
+/* Whether the host's disk has refused a write that the volume had accepted. The files then look
+ * right only for as long as they stay cached. */
+bool gb_footprint_lost_writes(const gb_sandbox *sandbox);
+
+#endif
