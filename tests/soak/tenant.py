@@ -1,0 +1,116 @@
+"""One tenant's client, which judges every reply, and its record of what it was promised."""
+
+import base64
+import hashlib
+import http.client
+import json
+import re
+import time
+from collections import Counter
+
+from harness.api import Reply
+
+PATIENCE_SECONDS = 180
+MARK = re.compile(rb"of-(tenant\d)")  # in all that a tenant stores
+DISK_FAULTS = {"full disk", "growing sandbox"}
+# What a well-formed request may get because of a fault. Never `internal`.
+STATUSES = {"execution_unavailable": 503, "store_unavailable": 503, "outcome_unknown": 502,
+            "workspace_lost": 410, "quota_exceeded": 507, "lease_lost": 409, "not_found": 404}
+
+
+class Failed(Exception):
+    """A truthful error. `code` is "no_answer" if the connection broke."""
+
+    def __init__(self, code, retryable=False):
+        super().__init__(code)
+        self.code, self.retryable = code, retryable
+
+
+def sha256(data):
+    return hashlib.sha256(data).hexdigest()
+
+
+def join_events(body):
+    """The last event of a stream, with the output filled in, or None if it was cut."""
+    events = re.findall(rb"event: (\w+)\ndata: (.*)\n\n", body)
+    if not events or events[-1][0] not in (b"result", b"error"):
+        return None
+    output = b"".join(base64.b64decode(data) for name, data in events if name == b"stdout")
+    return {**json.loads(events[-1][1]), "stdout": output.decode()}
+
+
+class Tenant:
+    def __init__(self, name, api, faults):
+        self.name, self.api, self.faults = name, api, faults
+        self.tally = Counter()
+        self.offered = set()  # digests of all that it has tried to store
+        self.artifacts = {}  # acknowledged: id to digest
+        self.deleted = set()
+        self.refused, self.witnessed = set(), set()  # commands: as retryable; seen by the site
+        self.last_run = self.last_artifact = None
+
+    def exchange(self, method, path, body, headers):
+        began = time.monotonic()
+        try:
+            return self.api.request(method, path, body, headers)
+        except TimeoutError:
+            raise AssertionError(f"{method} {path} hangs") from None
+        except http.client.IncompleteRead:
+            return None  # the only way to fail a download whose headers have gone
+        except (OSError, http.client.HTTPException) as error:
+            assert "worker" in self.faults.since(began), f"{method} {path}: {error!r}"
+            return None
+
+    def ask(self, method, path, body=None, streamed=False):
+        """Returns a successful reply, or raises Failed."""
+        began = time.monotonic()
+        self.tally["requests"] += 1
+        headers = {"Accept": "text/event-stream"} if streamed else {}
+        reply = self.exchange(method, path, body, headers)
+        if reply and streamed and reply.status == 200:
+            last = join_events(reply.body)
+            assert last or "worker" in self.faults.since(began), reply.body
+            status = STATUSES.get(last["error"]["code"], 500) if last and "error" in last else 200
+            reply = last and Reply(status, reply.headers, json.dumps(last).encode())
+        if not reply:
+            self.tally["no_answer"] += 1
+            raise Failed("no_answer")
+        assert set(MARK.findall(reply.body)) <= {self.name.encode()}, (path, reply.body[:2000])
+        if reply.status < 300:
+            return reply
+        error = reply.json["error"]
+        assert STATUSES.get(error["code"]) == reply.status, (method, path, error)
+        assert error["retryable"] == (reply.status == 503), error
+        assert reply.status != 507 or DISK_FAULTS & self.faults.since(began), (path, error)
+        self.tally[error["code"]] += 1
+        raise Failed(error["code"], error["retryable"])
+
+    def insist(self, method, path, body=None):
+        """For a request that does no harm when repeated. Gives None for a 404."""
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return self.ask(method, path, body)
+            except Failed as failure:
+                if failure.code == "not_found":
+                    return None
+                assert failure.retryable or failure.code == "no_answer", (path, failure.code)
+                assert time.monotonic() < deadline, f"{path} still gets {failure.code}"
+                time.sleep(0.1)
+
+    def keep(self, reference, data):
+        assert reference["sha256"] == sha256(data) and reference["size_bytes"] == len(data)
+        self.artifacts[reference["artifact_id"]] = reference["sha256"]
+        self.last_artifact = reference["artifact_id"]
+
+    def check_artifacts(self):
+        """All that was acknowledged is there, and all that is there is whole and its own."""
+        listed, cursor = {}, ""
+        while cursor is not None:
+            page = self.insist("GET", f"/v1/artifacts?limit=1000{cursor and '&cursor='}{cursor}")
+            listed.update((row["artifact_id"], row["sha256"]) for row in page.json["artifacts"])
+            cursor = page.json["next_cursor"]
+        assert self.artifacts.items() <= listed.items() and not self.deleted & listed.keys()
+        for artifact, digest in listed.items():
+            content = self.insist("GET", f"/v1/artifacts/{artifact}/content").body
+            assert sha256(content) == digest and digest in self.offered

@@ -1,0 +1,196 @@
+"""Eight tenants work on real gVisor and PostgreSQL, while every part of the server fails in turn.
+
+The seed, GLOVEBOX_SOAK_SEED, fixes each lifecycle's work and the order of the faults. It cannot fix
+what a fault interrupts. With -s, pytest shows the figures.
+"""
+
+import contextlib
+import itertools
+import json
+import os
+import random
+import re
+import threading
+import time
+import traceback
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.executor import Executor, read_or_empty
+from harness.postgres import shared_postgres
+from harness.sealed import allowlist
+from harness.small_disk import SmallDiskServer
+from harness.tenants import client
+from harness.waiting import wait_for
+from soak import census
+from soak.faults import DAEMONS, KINDS, OUTAGES, PARTS, Faults
+from soak.lifecycle import MEMORY_BYTES, WORKSPACE_BYTES, Lifecycle
+from soak.tenant import PATIENCE_SECONDS, Failed, Tenant
+
+pytest_plugins = ["harness.sealed_fixture"]
+
+SEED = os.environ.get("GLOVEBOX_SOAK_SEED", "1")
+TENANTS, POOL, DATABASE_CONNECTIONS = 8, 2, 12
+BREACHES_MAX = 20
+DISK_BYTES = 256 << 20
+MEMORY_SLACK_KIB = 8192  # for the allocator's arenas, which keep what a busy moment took
+WEIGHTS = {"worker": 3, "executor": 3, "keeper": 8, "proxy": 8, "anchor": 4, "kernel": 6,
+           "database stop": 2, "database crash": 2, "full disk": 3, "growing sandbox": 1}
+SETTINGS = {
+    "auth_mode": "token",
+    "sandbox": {"pool": POOL, "reaper_interval_seconds": 5, "start_budget_seconds": 60,
+                "min_free_disk_bytes": 64 << 20,
+                "limits": {"workspace_bytes": WORKSPACE_BYTES, "memory_bytes": MEMORY_BYTES,
+                           "inodes_max": 1000}},
+    "egress": {"mode": "allowlist", "destinations": allowlist("api.example.com")},
+    "policy": {"sandbox_network": "allow"},
+}
+
+
+class Soak:
+    def __init__(self, server, postgres):
+        self.server = server
+        self.faults = Faults(server, postgres, random.Random(f"{SEED} faults"), self.grow)
+        *self.tenants, self.grower = [
+            Tenant(name, client(server, name), self.faults)
+            for name in [f"tenant{number}" for number in [*range(TENANTS), 0]]]
+        self.numbers, self.over = itertools.count(), threading.Event()
+        self.breaches = []
+
+    def lifecycles(self):
+        return sum(tenant.tally["lifecycles"] for tenant in self.tenants)
+
+    def live_once(self, index):
+        number = next(self.numbers)
+        tenant = self.tenants[index]
+        lifecycle = Lifecycle(tenant, self.tenants[index - 1], number,
+                              random.Random(f"{SEED} {number}"))
+        try:
+            lifecycle.live()
+        except AssertionError:  # A long run is worth more if it goes on.
+            self.breaches.append(f"{lifecycle.path}: {traceback.format_exc()}")
+            print(self.breaches[-1], flush=True)
+            assert len(self.breaches) < BREACHES_MAX
+            tenant.insist("POST", f"{lifecycle.path}/cancel", {})
+
+    def work(self, index):
+        while not self.over.is_set():
+            self.live_once(index)
+
+    def grow(self):
+        """A run whose limit is larger than the disk uses it, and is told why it is stopped."""
+        run = self.grower.insist("POST", "/v1/runs",
+                                 {"limits": {"workspace_bytes": 2 * DISK_BYTES}}).json
+        path = f"/v1/runs/{run['run_id']}"
+        fill = f"dd if=/dev/zero of=big bs=1M count={DISK_BYTES >> 20}; sleep 60"
+
+        def result():
+            with contextlib.suppress(Failed):
+                return self.grower.ask("POST", f"{path}/tools/sandbox.run_command",
+                                       {"command": ["sh", "-c", fill]}).json
+        assert wait_for(result, "the growing run", 120)["killed_by"] == "HOST_PRESSURE"
+        self.grower.insist("POST", f"{path}/finish", {})
+
+    def await_lifecycles(self, count, workers):
+        def reached():
+            for worker in workers:
+                assert not worker.done(), worker.result()
+            return self.lifecycles() >= count
+        wait_for(reached, f"lifecycle {count}", 2 * PATIENCE_SECONDS)
+
+    def run(self, plan, lifecycles):
+        """Spreads the plan's faults over that many lifecycles."""
+        with ThreadPoolExecutor(TENANTS) as threads:
+            workers = [threads.submit(self.work, index) for index in range(TENANTS)]
+            try:
+                for done, fault in enumerate(plan, 1):
+                    self.await_lifecycles(lifecycles * done // (len(plan) + 1), workers)
+                    self.faults.inject(*fault)
+                self.await_lifecycles(lifecycles, workers)
+            finally:
+                self.over.set()
+        for worker in workers:
+            worker.result()
+
+    def is_at_rest(self):
+        status = Executor(self.server).ask("status")
+        return status["pooled"] == POOL and not status["sandboxes"]
+
+    def calm(self):
+        """One lifecycle for each tenant with no fault, and then nothing."""
+        with ThreadPoolExecutor(TENANTS) as threads:
+            list(threads.map(self.live_once, range(TENANTS)))
+        wait_for(self.is_at_rest, "every run's sandbox to go", 120)
+
+
+def plan_faults(count):
+    """Every kind comes once, and the rest by weight. The last fifth spares the daemons, so that
+    what they leak has time to add up."""
+    chance = random.Random(f"{SEED} plan")
+    plan = [(kind,) for kind in chance.sample(KINDS, len(KINDS))]
+    while len(plan) < count:
+        kinds = [kind for kind in KINDS if kind not in DAEMONS or len(plan) < count * 0.8]
+        kind, other = chance.choices(kinds, [WEIGHTS[kind] for kind in kinds], k=2)
+        overlap = kind in OUTAGES[:3] and (other in DAEMONS or other in PARTS)
+        plan.append((kind, other) if overlap else (kind,))
+    return plan
+
+
+def check_commands(tenants, site):
+    seen = Counter(request["path"].partition("?")[2] for request in site.requests)
+    assert set(seen.values()) == {1}, seen.most_common(5)
+    for tenant in tenants:
+        assert tenant.witnessed <= seen.keys() and not tenant.refused & seen.keys()
+
+
+def await_baseline(server, baseline):
+    """The worker opens database connections as it needs them, and keeps them."""
+    allowed = baseline | Counter({census.DATABASE: DATABASE_CONNECTIONS})
+    deadline = time.monotonic() + 60
+    while left := census.holdings(server) - allowed:
+        assert time.monotonic() < deadline, f"left over: {left}"
+        time.sleep(0.2)
+
+
+@pytest.fixture
+def soak(network):
+    postgres = shared_postgres()
+    with contextlib.closing(SmallDiskServer(DISK_BYTES, SETTINGS, network.prefix)) as server:
+        url_file = server.directory / "database-url"
+        url_file.write_text(f"{postgres.new_database()}?host={postgres.directory}")
+        server.configure({**SETTINGS, "database": {"url_file": str(url_file)}})
+        network.site.requests.clear()
+        yield Soak(server.start(), postgres)
+
+
+@pytest.mark.parametrize("lifecycles, faults", [
+    pytest.param(32, len(KINDS), id="short"),
+    pytest.param(5000, 500, id="whole", marks=[pytest.mark.long, pytest.mark.once])])
+def test_soak(soak, network, lifecycles, faults):
+    server, began = soak.server, time.monotonic()
+    soak.calm()
+    baseline, memory = census.holdings(server), census.memory(server)
+
+    soak.run(plan_faults(faults), lifecycles)
+
+    soak.calm()
+    for tenant in soak.tenants:
+        tenant.check_artifacts()
+    tally = sum((tenant.tally for tenant in soak.tenants), Counter())
+    print(json.dumps({
+        "seed": SEED, "seconds": round(time.monotonic() - began), "faults": soak.faults.counts,
+        **tally, "artifacts": sum(len(tenant.artifacts) for tenant in soak.tenants),
+        "witnessed": len(network.site.requests), "baseline": baseline,
+        "memory_kib": [memory, census.memory(server)]}, indent=1))
+    assert not soak.breaches
+    assert set(+soak.faults.counts) == set(KINDS)
+    check_commands(soak.tenants, network.site)
+    await_baseline(server, baseline)
+    # A sanitizer holds freed memory back, and reports leaks itself.
+    if not re.search("lib[at]san", read_or_empty(f"/proc/{server.process.pid}/maps")):
+        for name, kib in census.memory(server).items():
+            assert kib <= memory[name] + MEMORY_SLACK_KIB, name
+    assert not server.events("sandbox.escape_suspected")
+    assert len(server.events("daemon.exited")) == sum(soak.faults.counts[kind] for kind in DAEMONS)
