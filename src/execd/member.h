@@ -42,7 +42,7 @@ typedef struct gb_member {
     gb_error failure;      /* why it ended by itself, or could not be destroyed */
     uint64_t failed_destroys;
     bool had_survivors;
-    uint64_t releasing[GB_RESOURCES]; /* the bytes that its eviction gives back */
+    uint64_t held[GB_RESOURCES]; /* when the host was last found short of each */
 } gb_member;
 
 struct gb_fleet {
@@ -53,7 +53,7 @@ struct gb_fleet {
     gb_egress_policy egress;
     bool stopping;
     pthread_t pool_keeper, pressure_watcher;
-    int64_t refill_at;
+    int64_t refill_at, relief_by[GB_RESOURCES];
     uint64_t reaped, expired, destroy_failures, alerts;
 };
 

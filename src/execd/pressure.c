@@ -11,6 +11,9 @@
 #define LOOK_MIN_MS 10
 #define LOOK_MAX_MS 1000
 
+/* Some filesystems show freed blocks a little late. */
+#define RELIEF_MS 500
+
 static const char *const causes[GB_RESOURCES] = {"host_memory", "host_disk"};
 
 static bool can_grow(const gb_member *member)
@@ -20,8 +23,6 @@ static bool can_grow(const gb_member *member)
 
 static void evict(gb_member *member, const char *cause, uint64_t held)
 {
-    member->releasing[GB_MEMORY] = gb_footprint_memory(&member->sandbox);
-    member->releasing[GB_DISK] = gb_footprint_disk(&member->sandbox);
     member->fleet->alerts++;
     GB_LOG(GB_ALERT, "sandbox.evicted", GB_ABOUT(member), GB_TEXT("cause", cause),
            GB_NUMBER("held_bytes", held));
@@ -34,35 +35,43 @@ void gb_pressure_check_volume(gb_member *member)
         evict(member, "lost_writes", gb_footprint_disk(&member->sandbox));
 }
 
-/* One that holds no more than was set aside for it is not the cause, and is spared. */
-static void evict_largest(gb_fleet *fleet, gb_resource resource, uint64_t spared)
+static uint64_t held_by(const gb_member *member, gb_resource resource)
+{
+    const gb_sandbox *sandbox = &member->sandbox;
+    return resource == GB_MEMORY ? gb_footprint_memory(sandbox)
+                                 : gb_footprint_disk(sandbox) + gb_footprint_unwritten(sandbox);
+}
+
+/* Whether what an evicted sandbox held may still be on its way back. */
+static bool awaits_relief(gb_fleet *fleet, gb_resource resource)
+{
+    for (const gb_member *member = fleet->members; member; member = member->next)
+        if (member->end_cause == causes[resource] && !member->failed_destroys)
+            fleet->relief_by[resource] = gb_now_ms() + RELIEF_MS;
+    return gb_now_ms() < fleet->relief_by[resource];
+}
+
+/* One that holds no more than was set aside for it is not the cause, and is spared. While relief is
+ * on its way only growth since then counts, so that one offender costs one sandbox. */
+static void evict_largest(gb_fleet *fleet, gb_resource resource, uint64_t spared, bool relieved)
 {
     gb_member *largest = NULL;
     uint64_t most = spared;
     for (gb_member *member = fleet->members; member; member = member->next) {
         if (!can_grow(member))
             continue;
-        const gb_sandbox *sandbox = &member->sandbox;
-        uint64_t held = resource == GB_MEMORY
-                            ? gb_footprint_memory(sandbox)
-                            : gb_footprint_disk(sandbox) + gb_footprint_unwritten(sandbox);
+        uint64_t held = held_by(member, resource);
+        if (relieved)
+            held -= GB_MIN(held, member->held[resource]);
+        else
+            member->held[resource] = held;
         if (held > most) {
             largest = member;
             most = held;
         }
     }
     if (largest)
-        evict(largest, causes[resource], most);
-}
-
-/* What is on its way back counts as free, so that one offender costs one sandbox. */
-static int64_t above_reserve(const gb_fleet *fleet, gb_resource resource, const gb_supply *supply)
-{
-    int64_t margin = supply->free - (int64_t)(supply->minimum / 2);
-    for (const gb_member *member = fleet->members; member; member = member->next)
-        if (!member->failed_destroys)
-            margin += (int64_t)member->releasing[resource];
-    return margin;
+        evict(largest, causes[resource], held_by(largest, resource));
 }
 
 /* Gives the time until the next look. */
@@ -74,10 +83,11 @@ static int64_t look(gb_fleet *fleet)
     if (!gb_headroom_measure(fleet, supplies, &unmeasured))
         return wait_ms;
     for (gb_resource each = 0; each < GB_RESOURCES; each++) {
-        int64_t margin = above_reserve(fleet, each, &supplies[each]);
+        bool relieved = awaits_relief(fleet, each);
+        int64_t margin = supplies[each].free - (int64_t)supplies[each].minimum / (relieved ? 4 : 2);
         if (margin < 0)
-            evict_largest(fleet, each, supplies[each].per_sandbox);
-        wait_ms = GB_MIN(wait_ms, margin / GROWTH_BYTES_PER_MS);
+            evict_largest(fleet, each, supplies[each].per_sandbox, relieved);
+        wait_ms = GB_MIN(wait_ms, relieved ? 0 : margin / GROWTH_BYTES_PER_MS);
     }
     if (supplies[GB_DISK].free <= 0)
         for (gb_member *member = fleet->members; member; member = member->next)

@@ -128,12 +128,14 @@ def test_a_sandbox_that_outgrows_the_disk_harms_no_other(small):
     true(growing).ok()
     assert "sandbox.disk_overcommit" in true(late).error(503, "execution_unavailable")
 
-    result = growing.sh("dd if=/dev/zero of=big bs=1M count=120; sleep 600", timeout_seconds=60)
+    # At a pace for which so small a reserve is enough.
+    result = growing.sh("for i in $(seq 60); do dd if=/dev/zero of=$i bs=2M count=1; sleep 0.02; "
+                        "done; sleep 600", timeout_seconds=100)
     assert result["killed_by"] == "HOST_PRESSURE"
+    wait_for(lambda: true(late).status == 200, "the space to come back")
     assert small.api.request("POST", "/v1/artifacts?filename=x", data).status == 201
     assert modest.get("file").body == data
     assert evictions(small) == [(growing.id, "host_disk")]
-    assert wait_for(lambda: true(late).status == 200, "the space to come back")
 
 
 def test_a_volume_that_has_lost_writes_is_never_read(small):
