@@ -155,6 +155,16 @@ bool gb_run_call_check(gb_run_call *call, gb_error *err)
                    call->worker->stopping ? "the server is stopping" : "the call was cancelled");
 }
 
+bool gb_run_call_explain(gb_run_call *call, gb_error *err)
+{
+    gb_error cause;
+    if ((err->status == GB_EXECUTION_UNAVAILABLE || err->status == GB_WORKSPACE_LOST) &&
+        !gb_run_call_refresh(call, &cause) &&
+        (cause.status == GB_LEASE_LOST || cause.status == GB_RUN_NOT_ACTIVE))
+        *err = cause;
+    return false;
+}
+
 static bool is_taken(const gb_calls *calls, const gb_run *run, gb_turn turn)
 {
     for (const gb_run_call *other = calls->first; other; other = other->next)

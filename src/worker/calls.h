@@ -74,6 +74,10 @@ bool gb_run_call_refresh(gb_run_call *call, gb_error *err);
 /* Fails, with the cause, once the call has been cancelled. */
 bool gb_run_call_check(gb_run_call *call, gb_error *err);
 
+/* For a call that has failed. If it lost contact with its sandbox because its lease ended, says
+ * that instead, since trying again would not help. Always false. */
+bool gb_run_call_explain(gb_run_call *call, gb_error *err);
+
 /* Waits for a turn, unless the call has it. It is held until it is given back or the call ends. */
 bool gb_run_call_take_turn(gb_run_call *call, gb_turn turn, gb_error *err);
 void gb_run_call_give_turn(gb_run_call *call, gb_turn turn);

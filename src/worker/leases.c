@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "worker/calls.h"
+#include "worker/releases.h"
 #include "worker/sandbox.h"
 
 #include <string.h>
@@ -48,7 +49,8 @@ bool gb_lease_touch(gb_worker *worker, gb_run *run, gb_error *err)
 
 /* Runs a statement that ends leases, then cleans up after each. `count` may be NULL. */
 static bool end_leases(gb_worker *worker, const char *sql, const gb_value *values,
-                       const char *event, size_t *count, gb_error *err)
+                       const char *event, void (*release)(gb_worker *, const gb_run *),
+                       size_t *count, gb_error *err)
 {
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_db_run(worker->db, sql, values, &rows, err))
@@ -57,7 +59,7 @@ static bool end_leases(gb_worker *worker, const char *sql, const gb_value *value
         gb_run run;
         gb_run_read(rows, i, &run);
         gb_calls_cancel_lease(worker->calls, &run);
-        gb_run_release_sandbox(worker, &run);
+        release(worker, &run);
         GB_LOG(GB_INFO, event, GB_TEXT("tenant", run.tenant_id), GB_TEXT("run", run.id),
                GB_NUMBER("lease_epoch", run.lease_epoch));
     }
@@ -75,7 +77,7 @@ bool gb_lease_end(gb_worker *worker, const gb_run *run, gb_run_state state, gb_e
                     "WHERE run_id = $1 AND lease_epoch = $2 AND state <> $3 AND " OPEN RETURNING,
                     GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
                               GB_SQL_TEXT(gb_run_state_names[state]), GB_SQL_NUMBER(gb_wall_ms())),
-                    event, &count, err))
+                    event, gb_run_release_sandbox, &count, err))
         return false;
     if (count)
         return true;
@@ -117,20 +119,21 @@ bool gb_leases_end_overdue(gb_worker *worker, int64_t now_ms, gb_error *err)
     return end_leases(worker,
                       "UPDATE runs SET state = 'expired', state_changed_at = $1 "
                       "WHERE " OPEN " AND deadline_at <= $1" RETURNING,
-                      values, "run.expired", NULL, err) &&
+                      values, "run.expired", gb_releases_add, NULL, err) &&
            end_leases(worker,
                       "UPDATE runs SET state = 'suspended', state_changed_at = $1 "
                       "WHERE state = 'active' AND lease_expires_at <= $1" RETURNING,
-                      values, "lease.lapsed", NULL, err);
+                      values, "lease.lapsed", gb_releases_add, NULL, err);
 }
 
 bool gb_leases_lapse_worker(gb_worker *worker, const char *worker_id, gb_error *err)
 {
+    bool is_own = strcmp(worker_id, worker->id) == 0; /* which is starting or stopping */
     return end_leases(worker,
                       "UPDATE runs SET state = 'suspended', state_changed_at = $1 "
                       "WHERE state = 'active' AND worker_id = $2" RETURNING,
                       GB_VALUES(GB_SQL_NUMBER(gb_wall_ms()), GB_SQL_TEXT(worker_id)),
-                      "lease.lapsed", NULL, err);
+                      "lease.lapsed", is_own ? gb_run_release_sandbox : gb_releases_add, NULL, err);
 }
 
 bool gb_lease_is_current(void *context, const gb_handle *handle)

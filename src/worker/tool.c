@@ -63,7 +63,8 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
     gb_run_call *call = NULL;
     if (!gb_run_call_begin(worker, caller, tool->name, audited, &call, err))
         return false;
-    bool done = valid && tool->run(call, arguments, result, err);
+    bool done =
+        valid && (tool->run(call, arguments, result, err) || gb_run_call_explain(call, err));
     gb_run run = call->run;
     /* A call that only came back too early costs the run nothing, and a script's is held. */
     bool suspends = call->hold_ran_out ||

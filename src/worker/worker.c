@@ -14,6 +14,7 @@
 #include "worker/executors.h"
 #include "worker/mcp/pending.h"
 #include "worker/metrics.h"
+#include "worker/releases.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -55,6 +56,7 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
     made->images = -1;
     made->metrics = gb_metrics_new();
     made->calls = gb_calls_new();
+    made->releases = gb_releases_new();
     made->mcp_pending = gb_mcp_pending_new();
     GB_AUTO_FREE char *url = NULL;
     if (!gb_passthrough_load(config->sandbox.environment_passthrough_file, &made->environment,
@@ -79,6 +81,7 @@ void gb_worker_free(gb_worker *worker)
     gb_strings_release(&worker->environment);
     gb_metrics_free(worker->metrics);
     gb_calls_free(worker->calls);
+    gb_releases_free(worker->releases);
     free(worker->mcp_pending);
     gb_boundary_free(worker->boundary);
     free(worker);

@@ -34,6 +34,7 @@ typedef struct gb_worker {
     gb_strings environment; /* tier 1 */
     struct gb_metrics *metrics;
     struct gb_calls *calls;
+    struct gb_releases *releases;
     struct gb_mcp_pending *mcp_pending;
     struct gb_boundary *boundary;
     _Atomic int64_t beat_at, beating_since; /* of cluster/peers.c */

@@ -4,6 +4,9 @@ import os
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
+from harness.api import Reply
 from harness.executor import Executor
 from harness.waiting import wait_for
 
@@ -54,3 +57,33 @@ def test_a_lost_sandbox_gives_up_its_place_and_a_live_one_does_not(start_server)
     assert "tenants.max_sandboxes" in later[1].put("a", b"x").error(503, "execution_unavailable")
     live.post("finish").ok()
     assert lost.command("true")["workspace_fresh"]
+
+
+@pytest.mark.parametrize("action, code", [("cancel", "run_not_active"), ("resume", "lease_lost")])
+def test_an_upload_that_its_lease_cuts_short_is_not_retryable(server, run, action, code):
+    run.put("first", b"x").ok()
+    executor = Executor(server)
+    staging = executor.footprint(executor.handle_of(run)).volume / "staging"
+    upload = run.api.send("PUT", f"{run.path}/files/a", b"half", {"Content-Length": "8"})
+    wait_for(lambda: any(staging.iterdir()), "the upload to begin")
+    run.post(action).ok()
+    upload.send(b"rest")
+    response = upload.getresponse()
+    Reply(response.status, response.headers, response.read()).error(409, code)
+    upload.close()
+
+
+def test_a_destroy_that_hangs_delays_no_other_lease(start_server):
+    server = start_server({"sandbox": {"pool": 0}})
+
+    def await_lapse(run):
+        wait_for(lambda: run.api.request("GET", run.path).ok()["state"] == "suspended", "a lapse")
+    stuck, executor = server.api.start_run(lease_seconds=2), server.pid("glovebox-execd")
+    stuck.put("a", b"x").ok()
+    os.kill(executor, signal.SIGSTOP)
+    try:
+        await_lapse(stuck)
+        await_lapse(server.api.start_run(lease_seconds=1))
+    finally:
+        os.kill(executor, signal.SIGCONT)
+    wait_for(lambda: not server.pids("glovebox-keeper"), "the sandbox to go")

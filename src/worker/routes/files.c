@@ -49,7 +49,8 @@ static bool start(gb_http_request *request, gb_error *err)
                        "the file has %" PRIu64 " bytes and the workspace holds %" PRIu64
                        ": start a run with a higher limits.workspace_bytes",
                        request->body_bytes, room);
-    return gb_run_call_workspace(file->call, &file->workspace, err);
+    return gb_run_call_workspace(file->call, &file->workspace, err) ||
+           gb_run_call_explain(file->call, err);
 }
 
 static bool check_mode(const gb_config *config, const json_t *value, gb_error *err)
@@ -87,13 +88,15 @@ static bool begin_upload(gb_http_request *request, gb_error *err)
     if (!start(request, err))
         return false;
     transfer *file = request->state;
-    return gb_file_writer_open(file->workspace, file->path, &options, &file->writer, err);
+    return gb_file_writer_open(file->workspace, file->path, &options, &file->writer, err) ||
+           gb_run_call_explain(file->call, err);
 }
 
 static bool receive(gb_http_request *request, const char *data, size_t size, gb_error *err)
 {
     const transfer *file = request->state;
-    return gb_file_writer_write(file->writer, data, size, err);
+    return gb_file_writer_write(file->writer, data, size, err) ||
+           gb_run_call_explain(file->call, err);
 }
 
 static bool commit(gb_http_request *request, gb_error *err)
@@ -101,7 +104,7 @@ static bool commit(gb_http_request *request, gb_error *err)
     const transfer *file = request->state;
     gb_file_info info;
     if (!gb_file_writer_commit(file->writer, &info, err))
-        return false;
+        return gb_run_call_explain(file->call, err);
     json_t *reply = gb_file_summary(file->path, &info);
     json_object_set_new(reply, "created", json_boolean(info.created));
     return gb_reply_json(request, reply);
@@ -118,7 +121,7 @@ static bool download(gb_http_request *request, gb_error *err)
         return false;
     transfer *file = request->state;
     if (!gb_file_reader_open(file->workspace, file->path, &file->reader, err))
-        return false;
+        return gb_run_call_explain(file->call, err);
     const gb_file_info *info = gb_file_reader_info(file->reader);
     GB_AUTO_FREE char *mode = gb_format("%03o", info->mode & 0777);
     gb_reply_stream(request, GB_OCTET_STREAM, info->size_bytes, read_piece);
