@@ -137,11 +137,11 @@ static void see_off(int fd, int64_t deadline)
         continue;
 }
 
-/* A health check connects and leaves, which is not worth a line in the log. */
-static bool leaves_without_a_word(int fd, int64_t deadline)
+/* A health check connects and says nothing, which is not worth a line in the log. */
+static bool speaks(int fd, int64_t deadline)
 {
     char first;
-    return gb_wait_fd(fd, POLLIN, deadline) && recv(fd, &first, 1, MSG_PEEK) <= 0;
+    return gb_wait_fd(fd, POLLIN, deadline) && recv(fd, &first, 1, MSG_PEEK) > 0;
 }
 
 static void serve(visit *self, SSL *session, int64_t deadline)
@@ -165,7 +165,7 @@ static void *run_visit(void *argument)
 {
     visit *self = argument;
     int64_t deadline = gb_now_ms() + GB_TLS_HANDSHAKE_MS;
-    SSL *session = leaves_without_a_word(self->fd, deadline) ? NULL : SSL_new(self->hall->context);
+    SSL *session = speaks(self->fd, deadline) ? SSL_new(self->hall->context) : NULL;
     if (session)
         serve(self, session, deadline);
     SSL_free(session);

@@ -189,11 +189,12 @@ def test_silent_strangers_are_bounded_and_keep_no_worker_out(keys):
         door = host.pid("glovebox-door")
         os.kill(door, signal.SIGSTOP)  # So that they all arrive at once, however slow we are.
         strangers = [stack.enter_context(host.connect("127.0.0.2")) for _ in range(140)]
+        strangers[0].sendall(b"\x16")  # The first byte of a handshake.
         with logged(host, "too many handshakes"), logged(host, "took more than 3 s"):
             os.kill(door, signal.SIGCONT)
             run_program("door_test", host.address, *keys.files("worker"))
         assert [stranger.recv(1) for stranger in strangers] == [b""] * 140
-        assert len(host.events("door.refused")) < 140
+        assert len(host.events("door.refused")) == 140 - 128 + 1
 
 
 def test_the_door_is_confined_and_alone_with_the_executor(host):

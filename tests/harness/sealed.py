@@ -142,6 +142,20 @@ class SealedNetwork:
         return [*self.enter, "env", *(f"--unset={name}" for name in PROXY_VARIABLES),
                 f"GLOVEBOX_SEALED_NETWORK={self.identity}"]
 
+    @contextlib.contextmanager
+    def entered(self):
+        """Moves this thread inside, and with it every thread and program that it starts."""
+        def join(namespace):
+            assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
+        self.check_seal()
+        with open("/proc/thread-self/ns/net") as outside:
+            with self.inside.submit(open, "/proc/thread-self/ns/net").result() as inside:
+                join(inside)
+            try:
+                yield
+            finally:
+                join(outside)
+
     def run(self, *argv, **options):
         return subprocess.run([*self.prefix, *argv], capture_output=True, text=True, timeout=120,
                               **options)
