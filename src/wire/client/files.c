@@ -18,7 +18,7 @@ typedef struct remote_reader {
     int64_t deadline;
     gb_frame unread;
     uint64_t remaining;
-    bool finished;
+    bool hashed, finished;
 } remote_reader;
 
 typedef struct remote_writer {
@@ -99,13 +99,13 @@ static bool list(gb_workspace *workspace, const char *path, bool recursive, size
 }
 
 /* Callers take the size for the length of the bytes that passed, so it must be that. */
-static bool expect_last_info(gb_link *link, int64_t deadline, uint64_t size, gb_file_info *info,
-                             gb_error *err)
+static bool expect_last_info(gb_link *link, int64_t deadline, uint64_t size, bool hashed,
+                             gb_file_info *info, gb_error *err)
 {
     gb_file_info last;
     if (!expect_info(link, deadline, &last, err))
         return false;
-    if (last.size_bytes != size || !*last.sha256)
+    if (last.size_bytes != size || (hashed && !*last.sha256))
         return GB_FAIL(err, GB_INTERNAL, "the sandbox's account of a file does not fit its bytes");
     *info = last;
     return true;
@@ -115,7 +115,8 @@ static bool next_piece(remote_reader *self, gb_error *err)
 {
     gb_file_info *info = &self->reader.info;
     if (self->remaining == 0) {
-        self->finished = expect_last_info(&self->link, self->deadline, info->size_bytes, info, err);
+        self->finished = expect_last_info(&self->link, self->deadline, info->size_bytes,
+                                          self->hashed, info, err);
         return self->finished;
     }
     gb_frame frame;
@@ -163,6 +164,7 @@ static bool open_reader(gb_workspace *workspace, const char *path, bool hashed,
         !expect_info(&self->link, self->deadline, &made->info, err))
         return false;
     self->link.exact = true; /* so that no part of a frame is left over, to be moved */
+    self->hashed = hashed;
     self->remaining = made->info.size_bytes;
     *reader = GB_TAKE(made);
     return true;
@@ -187,7 +189,7 @@ static bool commit(gb_file_writer *writer, gb_file_info *info, gb_error *err)
 {
     remote_writer *self = (remote_writer *)writer;
     gb_link_put(&self->link, GB_WIRE_END, 0, NULL, 0);
-    return expect_last_info(&self->link, self->deadline, self->size, info, err);
+    return expect_last_info(&self->link, self->deadline, self->size, true, info, err);
 }
 
 static void free_writer(gb_file_writer *writer)
