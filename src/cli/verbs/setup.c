@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "cli/host/checks.h"
 #include "cli/run/allow.h"
 #include "cli/setup/files.h"
 #include "cli/setup/service.h"
@@ -122,6 +123,19 @@ static bool provide_image(const gb_sandbox_config *sandbox, gb_digest *state, gb
     return true;
 }
 
+/* With too old a runsc the server starts, and then no sandbox does. */
+static bool check_runsc(const gb_config *config, gb_error *err)
+{
+    const gb_host_check *check = gb_installation_checks;
+    while (strcmp(check->name, "runsc") != 0)
+        check++;
+    gb_host_report report = {.config = config};
+    gb_error lack;
+    bool passed = check->run(&report, &lack);
+    gb_buffer_release(&report.found);
+    return passed || GB_FAIL(err, GB_CONFIGURATION, "%s: %s", lack.message, check->remedy);
+}
+
 static bool start(const gb_config *config, gb_error *err)
 {
     GB_AUTO(gb_digest) *state = gb_digest_new();
@@ -168,7 +182,8 @@ static bool run(gb_invocation *invocation, gb_error *err)
     GB_AUTO_CLOSE int lock = -1;
     GB_AUTO(gb_config) *config = NULL;
     if (!gb_check_no_other_installation(err) || !gb_service_claim(&lock, err) ||
-        !configure(options, user, text.data, &config, err) || !start(config, err))
+        !configure(options, user, text.data, &config, err) || !check_runsc(config, err) ||
+        !start(config, err))
         return false;
     report(config, user);
     return true;
