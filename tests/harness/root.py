@@ -143,12 +143,12 @@ class Root:
         units rely on run."""
         wanted = ("systemd-journald.service", "systemd-tmpfiles-setup.service",
                   "systemd-sysusers.service")
-        for target in ("sysinit", "getty", "timers"):
+        for target in ("sysinit", "getty", "multi-user", "timers"):
             for top in ("/etc", "/usr/lib"):
                 for unit in self.path(f"{top}/systemd/system/{target}.target.wants").glob("*"):
-                    if unit.name not in wanted:
+                    if unit.name not in wanted and not unit.name.startswith("glovebox"):
                         unit.unlink()
-        with self.running("/usr/lib/systemd/systemd", network=False):
+        with self.running("/usr/lib/systemd/systemd", "systemd.getty_auto=no", network=False):
             wait_for(lambda: self.run("systemctl is-system-running || :").strip()
                      in ("running", "degraded"), "the boot", 120)
             yield self

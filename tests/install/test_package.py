@@ -122,13 +122,13 @@ def test_the_executors_unit_cannot_read_the_workers_secrets(host):
 
     def the_unit_reads(path):
         host.path("/etc/systemd/system/glovebox-probe.service").write_text(
-            f"{unit}\n[Service]\nType=oneshot\nExecStart=head -c 1 {path}\n")
+            f"{unit}\n[Service]\nType=oneshot\nExecStart=sh -c ': <{path}'\n")
         return host.run("systemctl daemon-reload\n"
                         "systemctl start glovebox-probe 2>/dev/null && echo yes || :") == "yes\n"
 
     assert the_unit_reads(CONFIG)
-    for path in (SECRET, DATABASE, f"/proc/{worker}/root{SECRET}", f"/proc/{worker}/environ"):
-        host.run(f"head -c 1 {path} >/dev/null")
+    for path in (SECRET, DATABASE, f"/proc/{worker}/root{SECRET}", f"/proc/{worker}/mem"):
+        host.run(f": <{path}")
         assert not the_unit_reads(path), path
     host.run(f"test -e /proc/{executor}/root{CONFIG}; test ! -e /proc/{executor}/root{SECRET}")
 
