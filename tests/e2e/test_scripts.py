@@ -10,6 +10,11 @@ import pytest
 from harness.build import ROOT
 
 
+def test_the_package_script_refuses_a_bad_version():
+    result = subprocess.run([ROOT / "scripts/package", "v1 2"], capture_output=True, text=True)
+    assert result.returncode == 1 and "usage:" in result.stderr
+
+
 @pytest.mark.parametrize("name", ["setup", "quickstart", "test", "lint"])
 @pytest.mark.parametrize("arguments, message", [([], "needs root"), (["--bogus"], "usage:")])
 def test_a_script_says_what_it_needs(name, arguments, message):

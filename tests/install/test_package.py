@@ -150,6 +150,20 @@ def test_each_daemon_is_reloaded_and_restarted_by_itself(host):
     wait_for(lambda: pids(host) == (0, 0), "both to stop", 120)
 
 
+@pytest.fixture
+def microvm_parts(installed):
+    packages = "qemu-system-x86" + ("" if host_release() == "bookworm" else " virtiofsd")
+    with installed.online() as root:
+        root.run(f"{APT} install --no-install-recommends {packages}\n"
+                 "/usr/share/glovebox/scripts/install-kernel")
+
+
+def test_a_microvm_boots_under_the_unit(microvm_parts, host):
+    host.path(CONFIG).write_text("sandbox: {mechanism: microvm, microvm.accelerator: emulator, "
+                                 "pool: 0, start_budget_seconds: 60}\n")
+    assert "-cloud-" in host.run("systemctl start glovebox; glovebox run -- uname -r")
+
+
 def test_a_bad_configuration_fails_the_start(host):
     host.path(CONFIG).write_text("sandbox.pol: 1\n")
     host.run("systemctl start glovebox", status=1)
