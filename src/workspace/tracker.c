@@ -63,6 +63,9 @@ void gb_tracker_accept(gb_tracker *tracker, const char *path, const gb_file_info
         name->recorded = file != NULL;
         gb_name_bind(&tracker->names, name, inode);
         gb_name_mark(name, GB_MARK_NAME);
+    } else {
+        /* Nothing would forget it later, so the record would outgrow the table of names. */
+        gb_record_forget(tracker->record, path);
     }
     /* Only now, so that what the sandbox has done to the new file finds its inode. */
     gb_tracker_absorb(tracker);
