@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/id.h"
 #include "process/spawn.h"
 #include "wire/monitor.h"
 #include "workspace/volume.h"
@@ -38,6 +39,11 @@ static const char features[] =
 #define SHUT_DOWN _IOR('X', 125, uint32_t)
 #define WITHOUT_WRITING 2
 #define WORTH_SKIPPING_BYTES (64 << 20)
+
+static const struct {
+    const char *name;
+    mode_t mode;
+} directories[] = {{GB_VOLUME_WORKSPACE, 0755}, {GB_VOLUME_TMP, 01777}, {GB_VOLUME_STAGING, 0700}};
 
 static bool make_file(gb_disk *disk, int state, const char *name, const gb_limits *limits,
                       gb_error *err)
@@ -100,13 +106,6 @@ bool gb_disk_mount(const gb_disk *disk, int *mount, gb_error *err)
     return *mount >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot mount a volume");
 }
 
-static bool make_directory(const gb_disk *disk, const char *name, uid_t owner, mode_t mode)
-{
-    return mkdirat(disk->mount, name, 0700) == 0 &&
-           fchownat(disk->mount, name, owner, owner, 0) == 0 &&
-           fchmodat(disk->mount, name, mode, 0) == 0;
-}
-
 /* ext4 rounds both sizes, so the volume is made too large and root takes what is over. The bytes
  * are only reserved, and cost the host nothing. */
 static bool add_ballast(const gb_disk *disk, const gb_limits *limits)
@@ -128,28 +127,60 @@ static bool add_ballast(const gb_disk *disk, const gb_limits *limits)
     return excess < BLOCK || fallocate(file, 0, 0, excess / BLOCK * BLOCK) == 0;
 }
 
-static bool furnish(gb_disk *disk, const gb_limits *limits, uid_t user, gb_error *err)
+static bool furnish(const gb_disk *disk, const gb_limits *limits, gb_error *err)
+{
+    bool made = mkdirat(disk->mount, BALLAST, 0700) == 0;
+    for (size_t i = 0; made && i < GB_COUNT(directories); i++)
+        made = mkdirat(disk->mount, directories[i].name, 0700) == 0;
+    return (made && add_ballast(disk, limits)) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare a volume");
+}
+
+/* Without direct I/O the volume would be cached twice, once outside the memory limit. */
+static bool attach(gb_disk *disk, gb_error *err)
+{
+    return gb_loop_attach(disk->file, LO_FLAGS_DIRECT_IO, &disk->loop, disk->device, err);
+}
+
+static bool make_afresh(gb_disk *disk, const gb_limits *limits, gb_error *err)
+{
+    return format(disk, limits, err) && attach(disk, err) &&
+           gb_disk_mount(disk, &disk->mount, err) && furnish(disk, limits, err);
+}
+
+static bool make_from(const gb_template *template, gb_disk *disk, gb_error *err)
+{
+    return attach(disk, err) &&
+           (gb_template_write(template, disk->loop) ||
+            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write a volume")) &&
+           gb_disk_mount(disk, &disk->mount, err);
+}
+
+static bool give_to(gb_disk *disk, uid_t user, gb_error *err)
 {
     struct stat workspace;
-    if (!make_directory(disk, GB_VOLUME_WORKSPACE, user, 0755) ||
-        !make_directory(disk, GB_VOLUME_TMP, user, 01777) ||
-        !make_directory(disk, GB_VOLUME_STAGING, user, 0700) ||
-        !make_directory(disk, BALLAST, 0, 0700) || !add_ballast(disk, limits) ||
-        fstatat(disk->mount, GB_VOLUME_WORKSPACE, &workspace, 0) != 0)
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare a volume");
-    disk->capacity = limits->workspace_bytes;
+    bool given = fstatat(disk->mount, GB_VOLUME_WORKSPACE, &workspace, 0) == 0;
+    for (size_t i = 0; given && i < GB_COUNT(directories); i++)
+        given = fchownat(disk->mount, directories[i].name, user, user, 0) == 0 &&
+                fchmodat(disk->mount, directories[i].name, directories[i].mode, 0) == 0 &&
+                utimensat(disk->mount, directories[i].name, NULL, 0) == 0;
+    if (!given)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot hand a volume to its user");
     disk->workspace_device = workspace.st_dev;
     disk->workspace_inode = workspace.st_ino;
     return true;
 }
 
 bool gb_disk_create(int state, const char *name, const gb_limits *limits,
-                    const gb_identity *identity, gb_disk *disk, gb_error *err)
+                    const gb_template *template, const gb_identity *identity, gb_disk *disk,
+                    gb_error *err)
 {
-    /* Without direct I/O the volume would be cached twice, once outside the memory limit. */
-    return make_file(disk, state, name, limits, err) && format(disk, limits, err) &&
-           gb_loop_attach(disk->file, LO_FLAGS_DIRECT_IO, &disk->loop, disk->device, err) &&
-           gb_disk_mount(disk, &disk->mount, err) && furnish(disk, limits, identity->user, err);
+    bool alike = template->workspace_bytes == limits->workspace_bytes &&
+                 template->inodes_max == limits->inodes_max;
+    disk->capacity = limits->workspace_bytes;
+    return make_file(disk, state, name, limits, err) &&
+           (alike ? make_from(template, disk, err) : make_afresh(disk, limits, err)) &&
+           give_to(disk, identity->user, err);
 }
 
 /* The kernel allows each user 128 fanotify groups, root included. So this thread alone takes the
@@ -213,4 +244,19 @@ bool gb_disk_erase(gb_disk *disk, gb_error *err)
     gb_close(&disk->loop);
     gb_close(&disk->file);
     return true;
+}
+
+void gb_disk_make_template(int state, const gb_limits *limits, gb_template *template)
+{
+    gb_disk disk = GB_NO_DISK;
+    gb_error err; /* Each sandbox will meet it again, and tell its caller. */
+    char name[GB_ID_SIZE];
+    gb_new_id(name);
+    bool made = make_file(&disk, state, name, limits, &err) && make_afresh(&disk, limits, &err);
+    gb_close(&disk.mount);
+    /* The unmount writes it out, and fsync says whether that failed. */
+    if (made && await_unmount(&disk) && fsync(disk.loop) == 0)
+        gb_template_read(disk.file, limits, template);
+    gb_close(&disk.loop);
+    gb_close(&disk.file);
 }

@@ -8,6 +8,7 @@
 
 #include "execd/identity.h"
 #include "execd/loop.h"
+#include "execd/template.h"
 
 #include <glovebox/execution.h>
 
@@ -21,9 +22,15 @@ typedef struct gb_disk {
 
 #define GB_NO_DISK ((gb_disk){.file = -1, .loop = -1, .mount = -1})
 
-/* Leaves exactly workspace_bytes and inodes_max free. On failure the caller still erases it. */
+/* Makes a volume that no sandbox ever sees, and keeps its bytes. On failure the template stays
+ * empty, which suits no limits. */
+void gb_disk_make_template(int state, const gb_limits *limits, gb_template *template);
+
+/* Leaves exactly workspace_bytes and inodes_max free. It copies the template if that has these
+ * limits, and formats otherwise. On failure the caller still erases it. */
 bool gb_disk_create(int state, const char *name, const gb_limits *limits,
-                    const gb_identity *identity, gb_disk *disk, gb_error *err);
+                    const gb_template *template, const gb_identity *identity, gb_disk *disk,
+                    gb_error *err);
 
 /* Another mount of the filesystem, not yet attached anywhere. */
 bool gb_disk_mount(const gb_disk *disk, int *mount, gb_error *err);

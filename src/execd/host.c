@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "execd/disk.h"
 #include "execd/mechanisms/mechanism.h"
 #include "images/catalog.h"
 
@@ -84,6 +85,7 @@ bool gb_host_open(const gb_sandbox_config *config, int state, gb_host *host, gb_
     for (size_t i = 0; i < GB_PROGRAM_COUNT; i++)
         if (!load_program(program_names[i], &host->programs[i], err))
             return false;
+    gb_disk_make_template(state, &config->limits, &host->volume);
     return check_default_image(host, err) &&
            (!host->mechanism->prepare || host->mechanism->prepare(host, err));
 }
@@ -95,6 +97,7 @@ void gb_host_close(gb_host *host)
         GB_LOG(GB_ERROR, "cgroup.left", GB_TEXT("message", err.message));
     gb_strings_release(&host->cgroup.directories);
     gb_strings_release(&host->verified);
+    gb_template_release(&host->volume);
     for (size_t i = 0; i < GB_PROGRAM_COUNT; i++)
         gb_close(&host->programs[i]);
     gb_close(&host->images);

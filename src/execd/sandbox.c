@@ -26,6 +26,7 @@ void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_lim
         .cgroup.version = host->cgroup.version,
         .disk = GB_NO_DISK,
         .anchor = GB_NO_ANCHOR,
+        .first_channel = -1,
         .pleas = -1,
         .notices = -1,
     };
@@ -81,16 +82,6 @@ static bool start_keeper(gb_sandbox *sandbox, gb_error *err)
     return gb_child_start(&keeper, &sandbox->keeper, err);
 }
 
-bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err)
-{
-    const gb_host *host = sandbox->host;
-    return gb_identity_claim(host->config->first_host_id, &sandbox->identity, err) &&
-           gb_cgroup_create(&host->cgroup, sandbox->id, &sandbox->limits, &sandbox->cgroup, err) &&
-           gb_disk_create(host->state, sandbox->id, &sandbox->limits, &sandbox->identity,
-                          &sandbox->disk, err) &&
-           start_keeper(sandbox, err);
-}
-
 static bool halt(gb_sandbox *sandbox, gb_error *err)
 {
     GB_AUTO_FREE char *words = gb_anchor_last_words(&sandbox->anchor);
@@ -124,6 +115,17 @@ static bool boot(gb_sandbox *sandbox, int *given, gb_error *err)
            make_channel(given, &guest, err) && sandbox->host->mechanism->boot(sandbox, guest, err);
 }
 
+/* The keeper starts while the runtime boots. */
+bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err)
+{
+    const gb_host *host = sandbox->host;
+    return gb_identity_claim(host->config->first_host_id, &sandbox->identity, err) &&
+           gb_cgroup_create(&host->cgroup, sandbox->id, &sandbox->limits, &sandbox->cgroup, err) &&
+           gb_disk_create(host->state, sandbox->id, &sandbox->limits, &host->volume,
+                          &sandbox->identity, &sandbox->disk, err) &&
+           boot(sandbox, &sandbox->first_channel, err) && start_keeper(sandbox, err);
+}
+
 static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)
 {
     GB_AUTO_CLOSE int control = -1;
@@ -149,7 +151,8 @@ static bool grant(gb_sandbox *sandbox, gb_plea plea, int *given, gb_error *err)
 {
     switch (plea) {
     case GB_PLEA_BOOT:
-        return boot(sandbox, given, err);
+        *given = gb_take_fd(&sandbox->first_channel);
+        return *given >= 0 || boot(sandbox, given, err);
     case GB_PLEA_BOOTED:
         sandbox->booted = sandbox->host->mechanism->settle(sandbox, err);
         return sandbox->booted;
@@ -189,6 +192,7 @@ bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err)
 
 bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
 {
+    gb_close(&sandbox->first_channel);
     gb_close(&sandbox->pleas);
     gb_close(&sandbox->notices);
     gb_child_signal(&sandbox->keeper, SIGKILL);

@@ -18,6 +18,7 @@ typedef struct gb_sandbox {
     gb_disk disk;
     gb_anchor anchor;
     gb_child keeper, proxy;
+    int first_channel;  /* until the keeper asks for it */
     int pleas, notices; /* to the keeper */
     bool booted;        /* at least once */
     atomic_bool frozen;
@@ -26,7 +27,7 @@ typedef struct gb_sandbox {
 /* Takes over `image`. */
 void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_limits *limits);
 
-/* Makes its volume and cgroup, and starts its keeper, which then asks for the first boot. */
+/* Makes its volume and cgroup, and starts its runtime and its keeper. */
 bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err);
 
 /* Answers the plea that waits on `pleas`. After a failure the sandbox must end. */
