@@ -1,17 +1,19 @@
 /* glovebox-anchor: process 1 of the host namespaces that hold one sandbox's runtime.
  *
  *   glovebox-anchor -u ID [-m FD:PATH]... [-b FROM:PATH]... [-p PATH]... [-c FD]... [-k FD]
- *                   [-j ID_MAP:PATH] -- ARGV
+ *                   [-j ID_MAP:PATH] [-s] -- ARGV
  *
  * As root it attaches mounts (-m), binds files (-b) and mounts proc (-p), in the order given, and
  * starts the runtime in the cgroups whose files -c names, with the standard descriptors and -k.
  * With -j, the runtime is a virtual machine's, and starts as jail.h describes.
+ * With -s, it is gVisor, and is spared a wait as barrier.h describes.
  * Then it becomes ID and only reaps. It sends 0 if the runtime's command succeeds, else 1, to the
  * socket on descriptor 3, and exits when that closes.
  *
  * When it dies the kernel kills all else in the namespace and drops its mounts. So one signal ends
  * a sandbox, and a crash of the executor leaves nothing running. Only the executor gives it input.
  */
+#include "anchor/barrier.h"
 #include "anchor/jail.h"
 #include "base/error.h"
 #include "base/fd.h"
@@ -36,6 +38,7 @@
 typedef struct plan {
     uid_t id;
     int kept;
+    bool skips_barrier;
     const char *jail, *id_map;
     int cgroups[CGROUPS_MAX];
     size_t cgroup_count;
@@ -80,8 +83,10 @@ static bool prepare(plan *self, int argc, char **argv, gb_error *err)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot set oom_score_adj");
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot keep mounts from the host");
-    for (int option; (option = getopt(argc, argv, "+u:m:b:p:c:k:j:")) != -1;)
-        if (option == '?' || !apply_option(self, option, optarg))
+    for (int option; (option = getopt(argc, argv, "+u:m:b:p:c:k:j:s")) != -1;)
+        if (option == 's')
+            self->skips_barrier = true;
+        else if (option == '?' || !apply_option(self, option, optarg))
             return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot apply %s", argv[optind - 2]);
     return (self->id && optind < argc) || GB_FAIL(err, GB_INTERNAL, "an argument is missing");
 }
@@ -92,6 +97,8 @@ _Noreturn static void run_runtime(const plan *self, char **argv)
                  (!self->kept || fcntl(self->kept, F_SETFD, 0) == 0);
     for (size_t i = 0; i < self->cgroup_count; i++)
         ready = ready && write(self->cgroups[i], "0", 1) == 1;
+    if (self->skips_barrier)
+        gb_skip_barrier_registration();
     gb_error err;
     if (ready && self->jail) {
         gb_jail_run(self->jail, self->id_map, argv, &err);

@@ -22,6 +22,8 @@ print(*run("select * from t"))'""", "(7,)"),
     ("mkdir d && echo a >d/f && tar czf t.tgz d && rm -r d && tar xf t.tgz && cat d/f", "a"),
     ("python3 -c 'import pty; pty.spawn([\"tty\"])' | cut -c1-8", "/dev/pts"),
     ("bash -c 'cat <(echo a)'", "a"),
+    ("python3 -c 'import ctypes; call = ctypes.CDLL(None).syscall\n"  # membarrier, as JITs use it
+     "print(call(324, 16, 0), call(324, 8, 0))'", "0 0"),
     ("mkfifo p; echo a >p & cat p", "a"),
 ])
 def test_ordinary_programs(run, script, expected):
@@ -39,6 +41,14 @@ def test_the_machine_is_the_size_of_the_limits(server):
         assert output(run.sh("head -1 /proc/meminfo; nproc")).split() == [
             "MemTotal:", "524288", "kB", "1"]
         output(run.sh("head -c 700M /dev/zero >/tmp/x && cp /bin/true /tmp && /tmp/true"))
+
+
+@pytest.mark.parametrize("inodes", [100_000, 100_001], ids=["copied", "formatted"])
+def test_a_new_volume_is_empty_and_the_size_of_the_limits(server, inodes):
+    for _ in range(2):
+        with server.api.start_run(limits={"inodes_max": inodes}) as run:
+            found = output(run.sh("stat -fc '%a %d' .; stat -c '%u %a' . /tmp; ls -A; touch a"))
+            assert found.split() == [str(1 << 20), str(inodes), "1000", "755", "1000", "1777"]
 
 
 def test_a_workspace_file_does_not_shadow_a_program(run):

@@ -168,6 +168,7 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
     gb_strings_add(&plan.options, "-b" STAGE "/meminfo:/proc/meminfo");
     /* A user namespace may mount proc only where one with nothing covered exists. */
     gb_strings_add(&plan.options, "-p" STAGE "/proc");
+    gb_strings_add(&plan.options, "-s");
     int guest = gb_anchor_plan_pass(&plan, "-k", sandbox->host->programs[GB_PROGRAM_GUEST], "");
 
     gb_strings_add(&plan.command, runsc);
