@@ -162,6 +162,9 @@ static bool grant(gb_sandbox *sandbox, gb_plea plea, int *given, gb_error *err)
     case GB_PLEA_THAW:
         sandbox->frozen = plea == GB_PLEA_FREEZE;
         return gb_cgroup_freeze(&sandbox->cgroup, sandbox->frozen, err);
+    case GB_PLEA_YIELD:
+    case GB_PLEA_HURRY:
+        return gb_cgroup_yield(&sandbox->cgroup, plea == GB_PLEA_YIELD, err);
     case GB_PLEA_USAGE:
         return true;
     case GB_PLEA_PROXY:

@@ -49,6 +49,7 @@ static void kill_for(command *self, gb_kill_reason reason)
     self->result->killed_by = reason;
     self->deadline = gb_now_ms() + KILL_PATIENCE_MS;
     self->held_at = 0;
+    gb_guest_hurry(self->guest);
     gb_link_put(self->channel, GB_CHANNEL_KILL, 0, NULL, 0);
 }
 
@@ -187,6 +188,8 @@ static void keep_time(command *self)
         self->next_tick = now + TICK_MS;
         gb_volume_absorb(self->guest->keeper->volume);
         read_gauge(self);
+        if (!self->result->killed_by)
+            gb_guest_yield_if_due(self->guest);
     }
     if (self->held_at || now < self->deadline)
         return;
@@ -270,6 +273,7 @@ bool gb_command_run(gb_guest *guest, gb_link *client, const gb_order *order, con
         .next_tick = started + TICK_MS,
     };
     guest->freeze_at = GB_NEVER;
+    gb_guest_hurry(guest);
     gb_put_start(self.channel, spec, order, directory, self.grant.destinations.count > 0);
     hear_client(&self); /* for whatever came together with the order */
     while (!self.over && !self.fault)

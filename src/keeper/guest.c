@@ -12,10 +12,12 @@
 /* Long enough that commands in quick succession never pay for a thaw. */
 #define QUIET_MS 500
 #define ABSORB_MS 250
+#define HURRY_MS 100
 
 gb_guest gb_guest_of(gb_keeper *keeper)
 {
-    return (gb_guest){keeper, gb_link_over(-1, 0), GB_NEVER, false, -1, false};
+    return (gb_guest){
+        .keeper = keeper, .channel = gb_link_over(-1, 0), .freeze_at = GB_NEVER, .proxy = -1};
 }
 
 gb_usage gb_guest_halt(gb_guest *guest)
@@ -25,6 +27,21 @@ gb_usage gb_guest_halt(gb_guest *guest)
     guest->freeze_at = GB_NEVER;
     guest->frozen = false;
     return usage;
+}
+
+void gb_guest_hurry(gb_guest *guest)
+{
+    if (guest->yield_at == GB_NEVER)
+        gb_plead(GB_PLEA_HURRY, NULL);
+    guest->yield_at = gb_now_ms() + HURRY_MS;
+}
+
+void gb_guest_yield_if_due(gb_guest *guest)
+{
+    if (gb_now_ms() < guest->yield_at)
+        return;
+    gb_plead(GB_PLEA_YIELD, NULL);
+    guest->yield_at = GB_NEVER;
 }
 
 static bool await_frame(gb_guest *guest, uint8_t kind, gb_frame *frame)
@@ -63,6 +80,7 @@ static bool boot(gb_guest *guest, gb_usage *usage, gb_error *err)
 {
     int channel = -1;
     gb_frame ready;
+    gb_guest_hurry(guest);
     gb_plead(GB_PLEA_BOOT, &channel);
     guest->channel = gb_link_over(channel, GB_CHUNK_SIZE);
     if (channel < 0 || !await_frame(guest, GB_CHANNEL_READY, &ready) ||
@@ -118,12 +136,16 @@ int gb_guest_rest(gb_guest *guest)
         }
         /* Background processes go on changing files. */
         bool busy = guest->channel.fd >= 0 && !guest->frozen && guest->freeze_at == GB_NEVER;
-        if (busy)
+        int64_t next = guest->freeze_at;
+        if (busy) {
             gb_volume_absorb(keeper->volume);
+            gb_guest_yield_if_due(guest);
+            next = GB_MIN(guest->yield_at, gb_now_ms() + ABSORB_MS);
+        }
         struct pollfd watches[] = {gb_link_watch(&guest->channel, true),
                                    {.fd = keeper->queue[0], .events = POLLIN},
                                    {.fd = gb_cancel_fd(keeper->ending), .events = POLLIN}};
-        poll(watches, GB_COUNT(watches), busy ? ABSORB_MS : gb_poll_timeout(guest->freeze_at));
+        poll(watches, GB_COUNT(watches), gb_poll_timeout(next));
         asked = watches[1].revents;
         if (watches[0].revents) {
             gb_link_flush(&guest->channel);

@@ -47,6 +47,8 @@ typedef enum gb_plea {
     GB_PLEA_USAGE,
     GB_PLEA_PROXY, /* starts a proxy in place of any before; the answer carries its socket */
     GB_PLEA_UNFIT, /* the image's project does not fit in the workspace; never granted */
+    GB_PLEA_YIELD, /* lowers its weight against other sandboxes */
+    GB_PLEA_HURRY, /* gives it the usual weight again */
 } gb_plea;
 
 /* The answer to every plea. One that cannot be granted ends the sandbox instead. */

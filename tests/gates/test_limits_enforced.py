@@ -70,6 +70,22 @@ def test_cpu_is_throttled(server):
     assert 0 < result["usage"]["cpu_ms"] < 0.25 * result["duration_ms"] + 200
 
 
+def test_long_work_yields_to_new_work(server):
+    def weight():
+        return int(file.read_text())
+    with server.api.start_run() as run:
+        executor = Executor(server)
+        run.put("empty", b"").ok()
+        file = executor.footprint(executor.handle_of(run)).cgroup_file("cpu.weight", "cpu.shares")
+        usual = weight()
+        stream = run.stream("sleep", "600")
+        wait_for(lambda: weight() == usual // 8, "a long command to yield")
+        run.post("interrupt").ok()
+        assert stream.result()["killed_by"] == "CANCELLED" and weight() == usual
+        run.sh("sleep 600 &")
+        wait_for(lambda: weight() == usual // 8, "a background process to yield")
+
+
 def test_the_wall_clock_bounds_a_longer_timeout(server):
     with server.api.start_run(limits={"wall_clock_seconds": 1}) as run:
         assert run.command("sleep", "600", timeout_seconds=3600)["killed_by"] == "TIMEOUT"

@@ -87,6 +87,14 @@ bool gb_cgroup_freeze(const gb_cgroup *cgroup, bool frozen, gb_error *err)
                            frozen ? version->frozen : version->thawed);
 }
 
+bool gb_cgroup_yield(const gb_cgroup *cgroup, bool yielding, gb_error *err)
+{
+    const gb_cgroup_version *version = cgroup->version;
+    return gb_cgroup_write(cgroup->directories.items[version->weight.hierarchy],
+                           version->weight.name, err, "%d",
+                           version->usual_weight / (yielding ? 8 : 1));
+}
+
 int gb_cgroup_open_entrance(const gb_cgroup *cgroup, size_t hierarchy)
 {
     GB_AUTO_FREE char *path =

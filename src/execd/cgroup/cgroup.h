@@ -29,6 +29,9 @@ int gb_cgroup_open_entrance(const gb_cgroup *cgroup, size_t hierarchy);
 bool gb_cgroup_freeze(const gb_cgroup *cgroup, bool frozen, gb_error *err);
 bool gb_cgroup_usage(const gb_cgroup *cgroup, gb_usage *usage, gb_error *err);
 
+/* While it yields, it has an eighth of another sandbox's weight when both want a processor. */
+bool gb_cgroup_yield(const gb_cgroup *cgroup, bool yielding, gb_error *err);
+
 /* Calls `visit`, which may be NULL, on every thread, and returns their number. */
 size_t gb_cgroup_visit(const gb_cgroup *cgroup, void (*visit)(pid_t thread, void *context),
                        void *context);

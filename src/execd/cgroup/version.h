@@ -22,6 +22,8 @@ typedef struct gb_cgroup_version {
     const char *entrance, *threads;
     gb_cgroup_file freezer;
     const char *frozen, *thawed;
+    gb_cgroup_file weight;
+    int usual_weight;
     gb_cgroup_file oom_kills, memory_bytes, cpu_time;
     uint64_t cpu_units_per_us;
 } gb_cgroup_version;
