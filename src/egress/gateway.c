@@ -39,7 +39,8 @@ bool gb_gateway_new(gb_session_terms terms, uint64_t attempts_max, gb_gateway **
     gb_gateway *made = gb_alloc(sizeof *made);
     *made = (gb_gateway){
         .owner = terms,
-        .terms = {terms.rule, terms.resolver, closing, report, made, &made->wide_places},
+        .terms = {terms.rule, terms.resolver, closing, report, made, &made->wide_places,
+                  terms.crew},
         .wide_places = WIDE_FLOWS,
         .closing = closing,
         .attempts_max = attempts_max,
@@ -51,7 +52,7 @@ bool gb_gateway_new(gb_session_terms terms, uint64_t attempts_max, gb_gateway **
     return true;
 }
 
-static void *serve(void *argument)
+static void serve(void *argument)
 {
     connection mine = *(connection *)argument;
     free(argument);
@@ -60,7 +61,6 @@ static void *serve(void *argument)
     GB_LOCKED(&mine.gateway->mutex);
     if (--mine.gateway->open == 0)
         pthread_cond_signal(&mine.gateway->emptied);
-    return NULL;
 }
 
 static bool start_serving(gb_gateway *gateway, int client)
@@ -69,7 +69,7 @@ static bool start_serving(gb_gateway *gateway, int client)
     *handed = (connection){gateway, client};
     GB_LOCKED(&gateway->mutex);
     if (gateway->open == GB_PROXY_CONNECTIONS_MAX || !gb_set_nonblocking(client) ||
-        !gb_start_detached(serve, handed)) {
+        !gb_start_detached(gateway->terms.crew, serve, handed)) {
         free(handed);
         return false;
     }

@@ -3,7 +3,6 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "egress/control.h"
-#include "egress/thread.h"
 #include "egress/waiting.h"
 
 #include <stdatomic.h>
@@ -14,6 +13,7 @@
 
 struct gb_resolver {
     atomic_uint holders; /* its owner, and each lookup that is running */
+    gb_crew *crew;
 };
 
 typedef struct lookup {
@@ -27,8 +27,14 @@ typedef struct lookup {
 
 gb_resolver *gb_resolver_new(void)
 {
+    return gb_resolver_new_in(NULL);
+}
+
+gb_resolver *gb_resolver_new_in(gb_crew *crew)
+{
     gb_resolver *resolver = gb_alloc(sizeof *resolver);
     resolver->holders = 1;
+    resolver->crew = crew;
     return resolver;
 }
 
@@ -49,7 +55,7 @@ static void lookup_free(lookup *job)
 }
 GB_DEFINE_AUTO(lookup)
 
-static void *look_up(void *argument)
+static void look_up(void *argument)
 {
     GB_AUTO(lookup) *job = argument;
     /* Without AI_ADDRCONFIG, so that an address this host cannot use is checked too. */
@@ -58,7 +64,6 @@ static void *look_up(void *argument)
         job->found = found;
     gb_resolver_free(job->resolver);
     eventfd_write(job->done, 1);
-    return NULL;
 }
 
 gb_reason gb_resolver_ask(gb_resolver *resolver, const char *host, uint16_t port,
@@ -69,7 +74,7 @@ gb_reason gb_resolver_ask(gb_resolver *resolver, const char *host, uint16_t port
     GB_SET_STRING(job->host, host);
     snprintf(job->port, sizeof job->port, "%u", port);
     if (resolver->holders++ > GB_PROXY_CONNECTIONS_MAX || job->done < 0 ||
-        !gb_start_detached(look_up, job)) {
+        !gb_start_detached(resolver->crew, look_up, job)) {
         resolver->holders--;
         job->holders--;
         return GB_REASON_OVERLOADED;

@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "egress/reason.h"
+#include "egress/thread.h"
 
 #include <glovebox/cancel.h>
 #include <netdb.h>
@@ -13,6 +14,9 @@
 typedef struct gb_resolver gb_resolver;
 
 gb_resolver *gb_resolver_new(void);
+
+/* The same, with its threads from a crew. */
+gb_resolver *gb_resolver_new_in(gb_crew *crew);
 
 /* Does not wait for lookups that were left behind. */
 void gb_resolver_free(gb_resolver *resolver);

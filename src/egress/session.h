@@ -15,6 +15,7 @@ typedef struct gb_session_terms {
     void (*report)(void *context, const gb_egress_decision *decision); /* from any thread */
     void *context;
     atomic_int *wide_places; /* for downloads; see relay.h */
+    gb_crew *crew;           /* for the sessions' threads, or NULL */
 } gb_session_terms;
 
 /* `client` is non-blocking, and stays the caller's to close. */

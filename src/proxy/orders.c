@@ -16,6 +16,7 @@
 
 typedef struct proxy {
     int control;
+    gb_crew *crew;
     gb_resolver *resolver;
     gb_destination_list destinations;
     gb_gateway *gateway; /* while a grant is open */
@@ -51,7 +52,8 @@ static bool open_grant(proxy *p, gb_error *err)
     gb_session_terms terms = {.rule.allowed = p->destinations,
                               .resolver = p->resolver,
                               .report = report_decision,
-                              .context = p};
+                              .context = p,
+                              .crew = p->crew};
     return gb_gateway_new(terms, ATTEMPTS_PER_GRANT_MAX, &p->gateway, err);
 }
 
@@ -81,7 +83,9 @@ static bool follow(proxy *p, const gb_proxy_order *order, int *client, gb_error 
 
 bool gb_proxy_follow_orders(int control, gb_error *err)
 {
-    GB_CLEANUP(proxy_release) proxy p = {.control = control, .resolver = gb_resolver_new()};
+    static gb_crew crew = {.mutex = PTHREAD_MUTEX_INITIALIZER};
+    GB_CLEANUP(proxy_release)
+    proxy p = {.control = control, .crew = &crew, .resolver = gb_resolver_new_in(&crew)};
     for (;;) {
         gb_proxy_order order;
         GB_AUTO_CLOSE int client = -1;
