@@ -28,6 +28,7 @@ typedef struct gb_executor_options {
     const char *address;
     const gb_executor_identity *identity;
     bool caller_vouches; /* with gb_executor_vouch; the adapter then does not */
+    bool discreet;       /* a failure to reach `address` names neither it nor the cause */
 } gb_executor_options;
 
 /* Opens the socket's directory and no more, so a caller may give up root afterwards. Every call

@@ -104,6 +104,8 @@ bool gb_db_open_with(const char *path, const char *url, const gb_migration *sche
         gb_db_free(made);
         return false;
     }
+    gb_db_pool_be_discreet(made->readers);
+    gb_db_pool_be_discreet(made->writers);
     *db = made;
     return true;
 }

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/lock.h"
+#include "base/log.h"
 
 #include <string.h>
 
@@ -12,6 +13,7 @@ struct gb_db_pool {
     pthread_mutex_t mutex;
     pthread_cond_t vacated;
     size_t vacancies;
+    bool discreet;
     gb_db_connection *idle; /* last used first, since its caches are warm */
 };
 
@@ -55,6 +57,21 @@ static bool reserve(gb_db_pool *pool, gb_db_connection **connection, gb_error *e
     return true;
 }
 
+void gb_db_pool_be_discreet(gb_db_pool *pool)
+{
+    pool->discreet = true;
+}
+
+static bool connect_anew(const gb_db_pool *pool, gb_db_connection **connection, gb_error *err)
+{
+    if (pool->driver->connect(pool->target, connection, err))
+        return true;
+    if (!pool->discreet || err->status != GB_STORE_UNAVAILABLE)
+        return false;
+    GB_LOG(GB_ERROR, "database.unreachable", GB_TEXT("message", err->message));
+    return GB_FAIL(err, GB_STORE_UNAVAILABLE, "cannot reach the database: try again later");
+}
+
 bool gb_db_pool_take(gb_db_pool *pool, gb_db_connection **connection, gb_error *err)
 {
     gb_db_connection *taken = NULL;
@@ -62,7 +79,7 @@ bool gb_db_pool_take(gb_db_pool *pool, gb_db_connection **connection, gb_error *
         return false;
     if (taken && !pool->driver->usable(taken))
         pool->driver->close(GB_TAKE(taken));
-    if (!taken && !pool->driver->connect(pool->target, &taken, err)) {
+    if (!taken && !connect_anew(pool, &taken, err)) {
         gb_db_pool_give(pool, NULL);
         return false;
     }

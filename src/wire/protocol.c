@@ -30,7 +30,10 @@ bool gb_wire_open(const gb_frame *frame, uint8_t kind, json_t **message, gb_erro
     if (frame->kind == GB_WIRE_ERROR) {
         const char *code = gb_json_string(json_object_get(parsed, "code"));
         const char *text = gb_json_string(json_object_get(parsed, "message"));
-        return GB_FAIL(err, gb_status_from_name(code ? code : ""), "%s", text ? text : "no reason");
+        gb_status status = gb_status_from_name(code ? code : "");
+        /* A worker acts on that one, and expects an approval of its own to go with it. */
+        return GB_FAIL(err, status == GB_APPROVAL_REQUIRED ? GB_INTERNAL : status, "%s",
+                       text ? text : "no reason");
     }
     *message = GB_TAKE(parsed);
     return true;

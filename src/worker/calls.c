@@ -192,7 +192,10 @@ bool gb_run_call_take_turn(gb_run_call *call, gb_turn turn, gb_error *err)
         return true;
     if (!wait_for_turn(call, turn))
         return gb_run_call_check(call, err);
-    if (!call->worker->roster || gb_shared_turn_take(call, turn, err))
+    /* The run may have moved meanwhile, and a sandbox that it left on a silent executor lives on.
+     */
+    if (!call->worker->roster ||
+        (gb_shared_turn_take(call, turn, err) && gb_run_call_refresh(call, err)))
         return true;
     gb_run_call_give_turn(call, turn);
     return false;
@@ -309,6 +312,15 @@ void gb_calls_list(gb_calls *calls, gb_strings *run_ids, gb_strings *call_ids)
         if (call_ids)
             gb_strings_add(call_ids, call->id);
     }
+}
+
+size_t gb_calls_count(gb_calls *calls)
+{
+    GB_LOCKED(&calls->lock);
+    size_t count = 0;
+    for (const gb_run_call *call = calls->first; call; call = call->next)
+        count++;
+    return count;
 }
 
 bool gb_calls_contain(gb_calls *calls, const char *call_id)

@@ -105,6 +105,7 @@ void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run);
 
 /* The calls in flight, and their runs. `call_ids` may be NULL. */
 void gb_calls_list(gb_calls *calls, gb_strings *run_ids, gb_strings *call_ids);
+size_t gb_calls_count(gb_calls *calls);
 bool gb_calls_contain(gb_calls *calls, const char *call_id);
 
 /* Keeps the lease of each run that has a call in flight. */

@@ -174,7 +174,7 @@ static bool attempt(gb_run_call *call, const gb_command_request *request,
     command.maximum_output_bytes = output_limit(call, command.maximum_output_bytes);
     gb_execution *port;
     return fold_timeout(call, command.timeout_seconds, &command.timeout_seconds, err) &&
-           gb_executors_reach(call->worker, call->run.executor, &port, err) &&
+           gb_executors_reach(call->worker, &call->run, &port, err) &&
            (!request->consent || gb_consent_spend(call, request->consent, err)) &&
            gb_execute(port, &call->run.sandbox, &command, options, result, err);
 }

@@ -102,6 +102,14 @@ bool gb_executors_provision(gb_worker *worker, const gb_spec *spec,
                           : gb_provision(worker->port, spec, handle, err);
 }
 
+/* A worker that reaches no executor at all may be the one that is cut off. */
+static bool can_judge(gb_worker *worker)
+{
+    json_auto_t *status = NULL;
+    gb_error none;
+    return gb_report_sum(worker, &status, &none);
+}
+
 /* One that is known to be silent fails at once, and keeps nobody waiting for a connection. */
 static bool find_answering(gb_worker *worker, const char *address, gb_executor **executor,
                            gb_error *err)
@@ -111,7 +119,7 @@ static bool find_answering(gb_worker *worker, const char *address, gb_executor *
     if (!gb_roster_find(worker->roster, address, executor, err))
         return false;
     GB_AUTO_VIEW view = gb_executor_look(*executor);
-    if (view.lost)
+    if (view.lost && can_judge(worker))
         return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox's executor is lost");
     return !view.silent ||
            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
@@ -131,12 +139,19 @@ bool gb_executors_destroy(gb_worker *worker, const char *address, const gb_handl
     return gb_destroy(gb_executor_port(executor), handle, err);
 }
 
-bool gb_executors_reach(gb_worker *worker, const char *address, gb_execution **port, gb_error *err)
+bool gb_executors_reach(gb_worker *worker, const gb_run *run, gb_execution **port, gb_error *err)
 {
-    gb_executor *executor = NULL;
-    if (worker->roster && !find_answering(worker, address, &executor, err))
+    if (!worker->roster) {
+        *port = worker->port;
+        return true;
+    }
+    /* The run has given up its place, and its executor's return does not undo that. */
+    if (run->sandbox.expires_at_ms <= run->sandbox.created_at_ms)
+        return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox was given up, and its workspace too");
+    gb_executor *executor;
+    if (!find_answering(worker, run->executor, &executor, err))
         return false;
-    *port = executor ? gb_executor_port(executor) : worker->port;
+    *port = gb_executor_port(executor);
     return true;
 }
 

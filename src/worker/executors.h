@@ -19,9 +19,9 @@ bool gb_executors_provision(gb_worker *worker, const gb_spec *spec,
 bool gb_executors_destroy(gb_worker *worker, const char *address, const gb_handle *handle,
                           gb_error *err);
 
-/* The port for a sandbox, which lasts as long as the worker. GB_WORKSPACE_LOST if its executor has
- * been given up. */
-bool gb_executors_reach(gb_worker *worker, const char *address, gb_execution **port, gb_error *err);
+/* The port for a run's sandbox, which lasts as long as the worker. GB_WORKSPACE_LOST if the sandbox
+ * or its executor has been given up. */
+bool gb_executors_reach(gb_worker *worker, const gb_run *run, gb_execution **port, gb_error *err);
 
 /* The object of wire/status.h, or JSON's null with the fake mechanism. For a cluster it is the sum
  * of the last surveys, and a failure if no executor answers. */

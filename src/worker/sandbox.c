@@ -52,6 +52,22 @@ static bool hold_place(gb_db *db, const gb_run *run, int64_t until_ms, gb_error 
                      GB_VALUES(LEASE_OF(run), GB_SQL_NUMBER(until_ms)), NULL, err);
 }
 
+/* After a failure to provision. In a cluster the sandbox that was to be replaced may only be out
+ * of reach, so the run keeps it. If this fails too, the place runs out by itself. */
+static void restore_place(gb_worker *worker, const gb_run *before)
+{
+    const gb_handle *old = &before->sandbox;
+    bool kept = worker->roster && *old->environment_id;
+    gb_error ignored;
+    gb_db_run(worker->db,
+              "UPDATE runs SET sandbox_created_at = $3, sandbox_expires_at = $4 "
+              "WHERE COALESCE(environment_id, '') = $5 AND " THIS_LEASE,
+              GB_VALUES(LEASE_OF(before), GB_SQL_NUMBER(kept ? old->created_at_ms : 0),
+                        GB_SQL_NUMBER(kept ? old->expires_at_ms : 0),
+                        GB_SQL_TEXT(old->environment_id)),
+              NULL, &ignored);
+}
+
 static bool reserve(gb_db *tx, void *context, gb_error *err)
 {
     const gb_run_call *call = context;
@@ -98,13 +114,10 @@ static bool record(gb_run_call *call, const char *executor, const gb_handle *han
                     "the run's new sandbox was withdrawn: try again"));
 }
 
-static bool provision(gb_run_call *call, gb_error *err)
+static bool fill_place(gb_run_call *call, gb_error *err)
 {
     gb_worker *worker = call->worker;
     const gb_run *run = &call->run;
-    if (worker->config->worker.tenant_sandboxes &&
-        !gb_db_transact(worker->db, run->tenant_id, GB_DB_ORDINARY, reserve, call, err))
-        return false;
     GB_AUTO_SETTINGS egress = gb_boundary_settings(worker->boundary);
     gb_spec spec = GB_INIT(gb_spec, .tenant_id = run->tenant_id, .run_id = run->id,
                            .lease_epoch = run->lease_epoch, .image_digest = run->image_digest,
@@ -113,17 +126,27 @@ static bool provision(gb_run_call *call, gb_error *err)
     gb_handle handle;
     char executor[GB_EXECUTOR_ADDRESS_SIZE];
     int64_t started_ms = gb_now_ms();
-    if (!gb_executors_provision(worker, &spec, executor, &handle, err)) {
-        gb_error ignored; /* the place then runs out by itself */
-        hold_place(worker->db, run, 0, &ignored);
+    if (!gb_executors_provision(worker, &spec, executor, &handle, err))
         return false;
-    }
     gb_metric_add(worker->metrics, &latency, gb_mechanism_names[worker->config->sandbox.mechanism],
                   (double)(gb_now_ms() - started_ms) / 1000);
     call->provisioned = record(call, executor, &handle, &spec.egress, err);
     if (!call->provisioned)
         destroy(worker, executor, &handle);
     return call->provisioned;
+}
+
+static bool provision(gb_run_call *call, gb_error *err)
+{
+    gb_worker *worker = call->worker;
+    gb_run before = call->run;
+    if (worker->config->worker.tenant_sandboxes &&
+        !gb_db_transact(worker->db, before.tenant_id, GB_DB_ORDINARY, reserve, call, err))
+        return false;
+    if (fill_place(call, err))
+        return true;
+    restore_place(worker, &before);
+    return false;
 }
 
 /* Provisions, unless another call has done so since this one read the run. */
@@ -163,7 +186,7 @@ static bool open_live(const gb_run_call *call, gb_workspace **workspace, gb_erro
     GB_AUTO(gb_workspace) *opened = NULL;
     char root[GB_PATH_SIZE];
     gb_execution *port;
-    if (!gb_executors_reach(call->worker, call->run.executor, &port, err) ||
+    if (!gb_executors_reach(call->worker, &call->run, &port, err) ||
         !gb_workspace_open(port, &call->run.sandbox, &opened, err) ||
         !gb_workspace_resolve(opened, "", 0, root, err))
         return false;

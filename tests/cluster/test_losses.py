@@ -113,7 +113,47 @@ def test_a_silent_executor_is_waited_for_and_then_replaced(cluster):
         assert (result["stdout"], result["workspace_fresh"]) == ("", True)
         assert cluster.host_of(run) is spare
         strict.tool("sandbox.run_command", command=["true"]).error(410, "workspace_lost")
-    wait_for(lambda: not holds_sandbox(silent, run), "the reaper")
+    await_state(worker, silent, "ready")
+    strict.tool("sandbox.run_command", command=["true"]).error(410, "workspace_lost")
+    for each in (run, strict):
+        wait_for(lambda: not holds_sandbox(silent, each), "the reaper")
+
+
+def test_a_run_that_could_not_move_keeps_its_workspace(cluster):
+    silent, spare = cluster.add_executor(), cluster.add_executor()
+    worker = cluster.add_worker(executor_timeout_seconds=2)
+    worker.api.request("POST", "/v1/drain", {"executor": spare.address}).ok()
+    run, strict = worker.api.start_run(), worker.api.start_run(on_workspace_loss="fail")
+    before = [each.sh("touch kept") for each in (run, strict)]
+    with paused(silent.pid("glovebox-door")):
+        wait_for(lambda: worker.events("executor.lost"), "the verdict")
+        run.get("kept").error(503, "execution_unavailable")
+        with paused(spare.pid("glovebox-door")):  # Now it may be the worker that is cut off.
+            await_state(worker, spare, "unreachable")
+            strict.get("kept").error(503, "execution_unavailable")
+    await_state(worker, silent, "ready")
+    for each, first in zip((run, strict), before):
+        result = each.sh("ls")
+        assert (result["stdout"], result["expires_at"]) == ("kept\n", first["expires_at"])
+
+
+def test_input_that_the_database_broke_off_is_not_to_be_sent_again(cluster):
+    cluster.add_executor()
+    here, there = cluster.add_worker(), cluster.add_worker()
+    run = here.api.start_run()
+    stream = run.stream("sh", "-c", "head -c 3; cat; touch ended", stdin_stream=True)
+    sending = there.api.send("PUT", f"{run.path}/stdin", b"abc", {"Content-Length": "6"})
+    assert next(stream) == ("stdout", b"abc")
+    shared_postgres().stop()
+    try:
+        sending.send(b"def")
+        error = json.load(sending.getresponse())["error"]
+        assert (error["code"], error["retryable"]) == ("outcome_unknown", False)
+        assert stream.result()["killed_by"] == "CANCELLED"
+    finally:
+        shared_postgres().start()
+        sending.close()
+    assert run.get("ended").status == 404
 
 
 def test_a_full_executor_is_passed_over(cluster):

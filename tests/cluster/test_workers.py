@@ -161,6 +161,20 @@ def test_runs_spread_and_a_drained_executor_takes_none(cluster):
     assert b"no such executor" in first.cli("drain", "--executor", "example.com:1").stderr
 
 
+def test_a_workers_drain_waits_for_its_own_calls_alone(cluster, runs):
+    first, second = cluster.workers
+    stream = runs[0].stream("sh", "-c", WAIT)
+    assert second.cli("drain").returncode == 0
+    with ThreadPoolExecutor() as pool:
+        draining = pool.submit(first.cli, "drain")
+        wait_for(lambda: first.api.request("GET", "/readyz").status == 503, "the drain")
+        assert first.api.request("GET", "/v1/status").ok()["calls"] == 1 and not draining.done()
+        runs[1].put("go", b"").ok()
+        assert stream.result()["exit_code"] == 0 and draining.result().returncode == 0
+    for worker in cluster.workers:
+        assert worker.cli("drain", "--undo").returncode == 0
+
+
 def test_an_unknown_image_is_refused(cluster):
     refused = cluster.workers[0].api.request("POST", "/v1/runs", {"image": "absent"})
     assert "absent" in refused.error(422, "execution_rejected")

@@ -31,7 +31,9 @@ def test_the_worker_rides_out_a_restart_and_never_shows_the_password():
         try:
             for refusal in (upload(server.api, b"lost"), server.api.request("POST", "/v1/runs")):
                 assert PASSWORD not in refusal.error(503, "store_unavailable")
-            assert server.api.request("GET", "/readyz").status == 503
+            unready = server.api.request("GET", "/readyz").error(503, "store_unavailable")
+            assert "127.0.0.1" not in unready
+            assert "127.0.0.1" in server.events("database.unreachable")[-1]["message"]
         finally:
             shared_postgres().start()
         assert download(server.api, ref).body == b"kept"

@@ -14,7 +14,8 @@ typedef struct drain_options {
     bool undo;
 } drain_options;
 
-static bool count_active(gb_client *client, json_int_t *active, gb_error *err)
+/* A cluster's runs go on through its other workers, so there only this one's calls are awaited. */
+static bool count_active(gb_client *client, json_int_t *active, const char **what, gb_error *err)
 {
     json_auto_t *status = NULL;
     int draining;
@@ -22,9 +23,15 @@ static bool count_active(gb_client *client, json_int_t *active, gb_error *err)
         return false;
     if (json_unpack(status, "{s:b, s:I}", "draining", &draining, "active_runs", active))
         return GB_FAIL(err, GB_INTERNAL, "the server's status does not count its runs");
+    const json_t *calls = json_object_get(status, "calls");
+    if (calls) {
+        *active = json_integer_value(calls);
+        *what = "call";
+    }
     return draining ||
            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
-                   "the server admits runs again: the drain was undone, or the worker restarted");
+                   "the server admits runs again: the drain was undone, or the worker restarted%s",
+                   calls ? ", or GLOVEBOX_URL names a load balancer and not one worker" : "");
 }
 
 /* One that is no longer listed holds no runs. */
@@ -51,13 +58,14 @@ static bool await_idle(gb_client *client, const char *executor, gb_error *err)
 {
     for (json_int_t shown = 0;;) {
         json_int_t active;
+        const char *what = "active run";
         if (!(executor ? count_placed(client, executor, &active, err)
-                       : count_active(client, &active, err)))
+                       : count_active(client, &active, &what, err)))
             return false;
         if (active == 0)
             return true;
         if (active != shown)
-            fprintf(stderr, "Waiting for %lld active run%s to end.\n", active,
+            fprintf(stderr, "Waiting for %lld %s%s to end.\n", active, what,
                     active == 1 ? "" : "s");
         shown = active;
         nanosleep(&(struct timespec){.tv_nsec = ASK_AGAIN_MS * 1000000L}, NULL);

@@ -110,7 +110,7 @@ bool gb_executor_open(const gb_executor_options *options, gb_execution **port, g
                        "the options must name the executor's socket or its address");
     gb_client made = {{&methods}, .directory = -1};
     if (current.socket ? !open_directory(&made, current.socket, err)
-                       : !gb_tunnel_new(current.address, current.identity, &made.tunnel, err))
+                       : !gb_tunnel_new(&current, &made.tunnel, err))
         return false;
     gb_client *client = gb_alloc(sizeof *client);
     *client = made;

@@ -19,6 +19,7 @@ typedef struct exchange {
     gb_call *call;
     gb_result *result;
     bool sent;       /* the command is on its way, and may have started */
+    bool active;     /* it has shown that it started */
     bool cancelled;  /* by the caller */
     bool feeding;    /* stdin has not reached its end */
     bool done;       /* the result is whole */
@@ -149,6 +150,8 @@ static bool take_bridge_request(exchange *self, const gb_frame *frame, gb_error 
 static bool take_frame(exchange *self, const gb_frame *frame, gb_error *err)
 {
     uint32_t credit;
+    self->active |= frame->kind != GB_WIRE_TURN && frame->kind != GB_WIRE_CREDIT &&
+                    frame->kind != GB_WIRE_ERROR;
     if (frame->kind == GB_WIRE_TURN && !self->sent) {
         take_turn(self);
     } else if (frame->kind == GB_WIRE_CREDIT && gb_frame_number(frame, &credit)) {
@@ -198,6 +201,13 @@ static bool step(exchange *self, int64_t deadline, gb_error *err)
            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the executor hung up");
 }
 
+/* Callers repeat a command after these, so they are not believed of one that has started. */
+static bool denies_start(gb_status status)
+{
+    return status == GB_WORKSPACE_LOST || status == GB_EXECUTION_UNAVAILABLE ||
+           status == GB_STORE_UNAVAILABLE;
+}
+
 bool gb_client_execute(gb_execution *port, const gb_handle *handle, gb_call *call,
                        gb_result *result, gb_error *err)
 {
@@ -208,7 +218,7 @@ bool gb_client_execute(gb_execution *port, const gb_handle *handle, gb_call *cal
     while (fine && !self.done)
         fine = step(&self, deadline, err);
     gb_link_release(&self.link);
-    if (fine || !self.sent || self.explained)
+    if (fine || !self.sent || (self.explained && !(self.active && denies_start(err->status))))
         return fine;
     return GB_FAIL(err, GB_OUTCOME_UNKNOWN,
                    "contact with the sandbox was lost (%s): the command may have run, so check "

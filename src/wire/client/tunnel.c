@@ -18,6 +18,7 @@ struct gb_executor_identity {
 struct gb_tunnel {
     char *address;
     SSL_CTX *context;
+    bool discreet;
     pthread_mutex_t mutex;
     pthread_cond_t emptied;
     size_t threads;
@@ -47,17 +48,17 @@ void gb_executor_identity_free(gb_executor_identity *identity)
     free(identity);
 }
 
-bool gb_tunnel_new(const char *address, const gb_executor_identity *identity, gb_tunnel **tunnel,
-                   gb_error *err)
+bool gb_tunnel_new(const gb_executor_options *options, gb_tunnel **tunnel, gb_error *err)
 {
+    const gb_executor_identity *identity = options->identity;
     if (!identity)
         return GB_FAIL(err, GB_EXECUTION_REJECTED, "an executor's address needs an identity");
-    if (!gb_tcp_check_address(address, err))
+    if (!gb_tcp_check_address(options->address, err))
         return false;
     SSL_CTX_up_ref(identity->context);
     *tunnel = gb_alloc(sizeof **tunnel);
-    **tunnel = (gb_tunnel){gb_copy_string(address), identity->context, PTHREAD_MUTEX_INITIALIZER,
-                           PTHREAD_COND_INITIALIZER, 0};
+    **tunnel = (gb_tunnel){gb_copy_string(options->address), identity->context, options->discreet,
+                           .mutex = PTHREAD_MUTEX_INITIALIZER, .emptied = PTHREAD_COND_INITIALIZER};
     return true;
 }
 
@@ -76,7 +77,10 @@ static void carry(const gb_tunnel *tunnel, gb_link *local)
     SSL_free(session);
     if (carried || answered)
         return;
-    gb_error_wrap(&err, "the executor at %s", tunnel->address);
+    if (tunnel->discreet)
+        err = (gb_error){GB_EXECUTION_UNAVAILABLE, "cannot reach the executor: try again"};
+    else
+        gb_error_wrap(&err, "the executor at %s", tunnel->address);
     gb_wire_put_error(local, &err);
     gb_link_flush(local);
 }

@@ -7,8 +7,7 @@
 
 typedef struct gb_tunnel gb_tunnel;
 
-bool gb_tunnel_new(const char *address, const gb_executor_identity *identity, gb_tunnel **tunnel,
-                   gb_error *err);
+bool gb_tunnel_new(const gb_executor_options *options, gb_tunnel **tunnel, gb_error *err);
 
 /* Returns at once. If the door cannot be reached or refuses, an ERROR frame says why. */
 bool gb_tunnel_connect(gb_tunnel *tunnel, int *fd, gb_error *err);

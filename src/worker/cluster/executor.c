@@ -1,8 +1,10 @@
 #include "worker/cluster/executor.h"
 
 #include "base/clock.h"
+#include "base/error.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "ports/values.h"
 #include "wire/status.h"
 #include "worker/losses.h"
 #include "worker/schema.h"
@@ -10,11 +12,13 @@
 
 #define TICK_MS 200
 #define SURVEY_MS 2000
+#define VOUCH_MS_MAX (3600 * 1000)
+#define SHUN_MS 60000
 
 struct gb_executor {
     gb_worker *worker;
     char *address;
-    gb_execution *port;
+    gb_execution *port, *survey_port; /* only the second says why it cannot be reached */
     gb_ticker *ticker;
     atomic_bool wanted, surveying;
 
@@ -24,7 +28,7 @@ struct gb_executor {
 
     pthread_mutex_t lock;
     gb_executor_view view;
-    int64_t silent_since;
+    int64_t silent_since, shunned_until;
 };
 
 bool gb_executor_new(gb_worker *worker, const char *address, gb_executor_identity *identity,
@@ -32,12 +36,16 @@ bool gb_executor_new(gb_worker *worker, const char *address, gb_executor_identit
 {
     gb_executor_options options = GB_INIT(gb_executor_options, .address = address,
                                           .identity = identity, .caller_vouches = true);
+    GB_AUTO(gb_execution) *survey_port = NULL;
     gb_execution *port;
+    if (!gb_executor_open(&options, &survey_port, err))
+        return false;
+    options.discreet = true;
     if (!gb_executor_open(&options, &port, err))
         return false;
     *executor = gb_alloc(sizeof **executor);
-    **executor =
-        (gb_executor){worker, gb_copy_string(address), port, .lock = PTHREAD_MUTEX_INITIALIZER};
+    **executor = (gb_executor){worker, gb_copy_string(address), port, GB_TAKE(survey_port),
+                               .lock = PTHREAD_MUTEX_INITIALIZER};
     return true;
 }
 
@@ -45,6 +53,7 @@ void gb_executor_free(gb_executor *executor)
 {
     gb_ticker_free(executor->ticker);
     gb_execution_free(executor->port);
+    gb_execution_free(executor->survey_port);
     gb_rows_free(executor->placed);
     gb_executor_view_release(&executor->view);
     free(executor->address);
@@ -90,15 +99,25 @@ static void note_silence(gb_executor *executor, int64_t asked_at, const gb_error
     view->failure = *failure;
 }
 
-/* Every worker vouches for every run, since a run can change workers between any two rounds. */
+/* Every worker vouches for every run, since a run can change workers between any two rounds. A
+ * sandbox with no expiry is one that its run was told is gone. */
 static bool vouch(gb_executor *executor)
 {
     GB_AUTO_STRINGS ids = {0};
     for (size_t i = 0; executor->placed && i < gb_rows_count(executor->placed); i++)
-        gb_strings_add(&ids, gb_rows_text(executor->placed, i, GB_PLACED_ENVIRONMENT_ID));
+        if (gb_rows_number(executor->placed, i, GB_PLACED_EXPIRES_AT))
+            gb_strings_add(&ids, gb_rows_text(executor->placed, i, GB_PLACED_ENVIRONMENT_ID));
     gb_error err; /* the next survey tries again, and shows an executor that is away */
     return !ids.count ||
            gb_executor_vouch(executor->port, gb_strings_vector(&ids), ids.count, &err);
+}
+
+/* A status without its list would pass for the loss of every sandbox. */
+static bool ask_status(gb_executor *executor, json_t **status, gb_error *err)
+{
+    return gb_executor_status(executor->survey_port, status, err) &&
+           (json_is_array(json_object_get(*status, "sandboxes")) ||
+            GB_FAIL(err, GB_INTERNAL, "its status does not list its sandboxes"));
 }
 
 static void survey(gb_executor *executor)
@@ -115,13 +134,14 @@ static void survey(gb_executor *executor)
     }
     json_auto_t *status = NULL;
     int64_t asked_at = gb_now_ms();
-    if (!gb_executor_status(executor->port, &status, &err)) {
+    if (!ask_status(executor, &status, &err)) {
         note_silence(executor, asked_at, &err);
         executor->survey_at = gb_now_ms() + SURVEY_MS / 4;
         return;
     }
     note_answer(executor, status);
-    int64_t period_ms = (int64_t)gb_member_number(status, "vouch_ms", SURVEY_MS);
+    int64_t period_ms =
+        (int64_t)GB_MIN(gb_member_number(status, "vouch_ms", SURVEY_MS), VOUCH_MS_MAX);
     executor->survey_at = now + GB_MIN(period_ms, SURVEY_MS);
     if (now >= executor->vouch_at && vouch(executor))
         executor->vouch_at = now + period_ms - SURVEY_MS;
@@ -156,6 +176,7 @@ gb_executor_view gb_executor_look(gb_executor *executor)
 {
     GB_LOCKED(&executor->lock);
     json_incref(executor->view.status);
+    executor->view.shunned = gb_now_ms() < executor->shunned_until;
     return executor->view;
 }
 
@@ -169,4 +190,10 @@ void gb_executor_count(gb_executor *executor, int change)
 {
     GB_LOCKED(&executor->lock);
     executor->view.held = GB_MAX(executor->view.held + change, 0);
+}
+
+void gb_executor_shun(gb_executor *executor)
+{
+    GB_LOCKED(&executor->lock);
+    executor->shunned_until = gb_now_ms() + SHUN_MS;
 }

@@ -14,6 +14,7 @@ typedef struct gb_executor_view {
     int64_t held;     /* its sandboxes then, and what this worker has added and removed since */
     bool silent;      /* it failed the last survey, as `failure` says */
     bool lost;        /* and has for cluster.executor_timeout_seconds */
+    bool shunned;     /* see gb_executor_shun */
     gb_error failure; /* for the operator */
 } gb_executor_view;
 
@@ -24,6 +25,8 @@ bool gb_executor_new(gb_worker *worker, const char *address, gb_executor_identit
 void gb_executor_free(gb_executor *executor);
 
 const char *gb_executor_address(const gb_executor *executor);
+
+/* Its failures do not show the address, so a tenant may see them. */
 gb_execution *gb_executor_port(const gb_executor *executor);
 
 /* Starts or stops the surveys, from one thread only. To stop may take several calls. */
@@ -34,5 +37,8 @@ void gb_executor_view_release(gb_executor_view *view);
 
 /* Corrects `held` until the next survey. */
 void gb_executor_count(gb_executor *executor, int change);
+
+/* Puts it behind the others for a minute. One that cannot start sandboxes stays the emptiest. */
+void gb_executor_shun(gb_executor *executor);
 
 #endif

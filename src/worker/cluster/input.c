@@ -143,7 +143,10 @@ bool gb_input_send(gb_input_relay *relay, const char *data, size_t size, gb_canc
                                  GB_SQL_NUMBER(relay->position),
                                  GB_SQL_TEXT(size ? piece.data : ""), GB_SQL_NUMBER(PIECES_MAX)),
                        &rows, err))
-            return false;
+            return GB_FAIL(err, GB_OUTCOME_UNKNOWN,
+                           "the input broke off (%s): the command's result says whether it had "
+                           "it all, or was cancelled",
+                           err->message);
         relay->open = gb_rows_number(rows, 0, 0);
         relay->position += gb_rows_number(rows, 0, 1);
         if (!relay->open || gb_rows_number(rows, 0, 1))

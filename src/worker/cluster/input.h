@@ -24,7 +24,8 @@ typedef struct gb_input_relay {
 bool gb_input_claim(gb_worker *worker, const gb_run *run, gb_input_relay *relay, bool *claimed,
                     gb_error *err);
 
-/* Waits for room, unless `cancel` fires. No bytes at all are the end of the input. */
+/* Waits for room, unless `cancel` fires. No bytes at all are the end of the input. No failure is
+ * one to retry, since the claim is spent. */
 bool gb_input_send(gb_input_relay *relay, const char *data, size_t size, gb_cancel *cancel,
                    gb_error *err);
 

@@ -31,7 +31,7 @@ static bool forget(gb_worker *worker, const char *worker_id, gb_error *err)
            gb_db_run(worker->db, "DELETE FROM workers WHERE worker_id = $1", values, NULL, err);
 }
 
-/* A call in flight keeps its lease, whichever worker was called last. */
+/* A call that holds a turn keeps its lease, whichever worker was called last. */
 static bool bury(gb_worker *worker, const char *dead, gb_error *err)
 {
     GB_LOG(GB_WARNING, "worker.lost", GB_TEXT("worker", dead));

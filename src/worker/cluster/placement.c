@@ -11,11 +11,12 @@ typedef struct candidate {
     uint32_t luck; /* so that workers who see the same loads do not all choose alike */
 } candidate;
 
-/* The share of its places that are taken. One that was full, or has yet to answer, comes last. */
+/* The share of its places that are taken. Those that are unlikely to agree come last. */
 static double load_of(const gb_executor_view *view)
 {
     double places = (double)gb_member_number(view->status, "max_sandboxes", 1);
-    return (double)view->held / GB_MAX(places, 1) + !gb_member_flag(view->status, "has_room");
+    return (double)view->held / GB_MAX(places, 1) +
+           (view->shunned || !gb_member_flag(view->status, "has_room"));
 }
 
 static int by_load(const void *first, const void *second)
@@ -51,13 +52,16 @@ bool gb_place(gb_worker *worker, gb_placement_attempt *attempt, void *context, g
             "no executor takes new runs: try again; \"glovebox ps\" shows an operator why");
     int64_t deadline = gb_now_ms() + (int64_t)worker->config->sandbox.start_budget_seconds * 1000;
     err->status = GB_OK;
-    for (size_t i = 0; i < count && gb_now_ms() < deadline; i++) {
+    for (size_t i = 0; i < count; i++) {
         gb_error refusal;
         if (attempt(candidates[i].executor, context, &refusal))
             return true;
-        if (refusal.status != GB_EXECUTION_REJECTED || err->status == GB_OK)
+        if (err->status != GB_EXECUTION_UNAVAILABLE || refusal.status == GB_LEASE_LOST)
             *err = refusal;
-        if (refusal.status != GB_EXECUTION_REJECTED && refusal.status != GB_EXECUTION_UNAVAILABLE)
+        bool late = gb_now_ms() >= deadline;
+        if (late)
+            gb_executor_shun(candidates[i].executor);
+        if (late || refusal.status == GB_LEASE_LOST)
             break;
     }
     return false;

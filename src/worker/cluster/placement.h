@@ -7,8 +7,8 @@
 
 typedef bool gb_placement_attempt(gb_executor *executor, void *context, gb_error *err);
 
-/* Goes on past GB_EXECUTION_UNAVAILABLE and GB_EXECUTION_REJECTED, for up to
- * sandbox.start_budget_seconds. If none agrees, a failure that may pass is preferred. */
+/* Goes on past any failure but GB_LEASE_LOST, for up to sandbox.start_budget_seconds. If none
+ * agrees, a failure that may pass is preferred. */
 bool gb_place(gb_worker *worker, gb_placement_attempt *attempt, void *context, gb_error *err);
 
 #endif

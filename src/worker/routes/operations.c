@@ -35,6 +35,8 @@ static bool metrics(gb_http_request *request, gb_error *err)
 static const gb_field status_fields[] = {
     {"draining", .type = GB_BOOLEAN},
     {"active_runs", .type = GB_INTEGER},
+    {"calls", GB_INTEGER, .about = "In a cluster: this worker's calls in flight.",
+     .optional = true},
     {"executor", GB_OBJECT, .about = "Its sandboxes and counts. Null if there is none to answer.",
      .nullable = true},
     {0},
@@ -49,9 +51,11 @@ static bool status(gb_http_request *request, gb_error *err)
     json_t *executor = NULL;
     gb_error unreachable;
     gb_executors_status(worker, &executor, &unreachable);
+    json_t *calls = worker->roster ? json_integer((json_int_t)gb_calls_count(worker->calls)) : NULL;
     return gb_reply_json(request,
-                         json_pack("{s:b, s:I, s:o?}", "draining", (int)worker->draining,
-                                   "active_runs", (json_int_t)active, "executor", executor));
+                         json_pack("{s:b, s:I, s:o*, s:o?}", "draining", (int)worker->draining,
+                                   "active_runs", (json_int_t)active, "calls", calls, "executor",
+                                   executor));
 }
 
 static const gb_field executors_fields[] = {

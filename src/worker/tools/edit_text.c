@@ -67,7 +67,10 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     gb_write_options options =
         GB_INIT(gb_write_options, .provenance = gb_write_provenance(call, info.provenance));
     if (!gb_workspace_write(workspace, path, edited.data, edited.length, &options, &info, err))
-        return false;
+        return err->status == GB_EXECUTION_UNAVAILABLE &&
+               GB_FAIL(err, GB_OUTCOME_UNKNOWN,
+                       "contact with the sandbox was lost: the edit may have been made, so read "
+                       "the file before you repeat it");
     *result = gb_file_summary(path, &info);
     gb_label_trust(*result, options.provenance);
     return true;
