@@ -164,6 +164,12 @@ def test_a_microvm_boots_under_the_unit(microvm_parts, host):
     assert "-cloud-" in host.run("systemctl start glovebox; glovebox run -- uname -r")
 
 
+def test_the_units_make_the_directories_that_are_missing(host):
+    host.run("rm -r /run/glovebox* /etc/glovebox /var/lib/glovebox/{worker,execd}\n"
+             "systemctl start glovebox")
+    assert all(pids(host)) and host.path(SECRET).parent.stat().st_mode & 0o777 == 0o700
+
+
 def test_a_bad_configuration_fails_the_start(host):
     host.path(CONFIG).write_text("sandbox.pol: 1\n")
     host.run("systemctl start glovebox", status=1)

@@ -16,7 +16,7 @@ cp /opt/glovebox/lib/systemd/system/* /etc/systemd/system
 mkdir -p /etc/glovebox /var/tmp
 echo 'sandbox: {pool: 0, start_budget_seconds: 60}' >/etc/glovebox/glovebox.yaml
 systemctl daemon-reload
-systemctl start glovebox
+systemctl start glovebox || { systemctl status 'glovebox*'; exit 1; }
 /opt/glovebox/bin/glovebox run -- echo from a sandbox | tr a-z A-Z
 ls -d /sys/fs/cgroup/system.slice/glovebox-executor.service/glovebox-*/cgroup.subtree_control
 systemctl stop glovebox glovebox-worker glovebox-executor
@@ -28,7 +28,7 @@ test -z "$(find /sys/fs/cgroup -name 'glovebox-*')"
 @pytest.mark.once
 def test_a_sandbox_runs_below_the_executors_unit(tmp_path):
     subprocess.run(["cmake", "--install", BUILD, "--prefix", "/opt/glovebox"], check=True,
+                   stdout=subprocess.DEVNULL,
                    env={**os.environ, "DESTDIR": tmp_path / "share/stage"})
-    units = {f"{name}.service.d/alone.conf": ALONE
-             for name in ("glovebox", "glovebox-executor", "glovebox-worker")}
+    units = {f"{name}.service.d/alone.conf": ALONE for name in ("glovebox", "glovebox-")}
     assert "FROM A SANDBOX" in run_on_virtual_host(tmp_path, SCRIPT, units, 1800)
