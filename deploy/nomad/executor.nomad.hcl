@@ -83,7 +83,7 @@ job "glovebox-executor" {
         EOF
       }
 
-      # Each item of the job's variable becomes a file. A change restarts the task.
+      # Each item of the job's variable becomes a file. A change waits for the next start.
       dynamic "template" {
         for_each = ["ca_cert", "cert", "key"]
 
@@ -91,7 +91,7 @@ job "glovebox-executor" {
           destination          = "secrets/${template.value}"
           perms                = "0600"
           error_on_missing_key = true
-          splay                = "5m"
+          change_mode          = "noop"
           data                 = "{{ with nomadVar \"nomad/jobs/glovebox-executor\" }}{{ .${template.value} }}{{ end }}"
         }
       }

@@ -118,7 +118,7 @@ job "glovebox-worker" {
         EOF
       }
 
-      # Each item of the job's variable becomes a file. A change restarts the task.
+      # Each item of the job's variable becomes a file. A change waits for the next start.
       dynamic "template" {
         for_each = [
           "ca_cert", "cert", "key", "api_cert", "api_key",
@@ -130,7 +130,7 @@ job "glovebox-worker" {
           perms                = "0600"
           uid                  = var.uid
           error_on_missing_key = true
-          splay                = "1m"
+          change_mode          = "noop"
           data                 = "{{ with nomadVar \"nomad/jobs/glovebox-worker\" }}{{ .${template.value} }}{{ end }}"
         }
       }

@@ -3,6 +3,8 @@
 import collections
 import contextlib
 import shutil
+import socket
+import ssl
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,6 +14,7 @@ import pytest
 from harness import probes
 from harness.api import Run
 from harness.deployment import DOORS, Deployment
+from harness.door import Keys
 from harness.nomad import EXECUTORS, WORKERS, kill_all
 from harness.s3 import SECRET_ACCESS_KEY
 from harness.sealed import SealedNetwork
@@ -151,7 +154,7 @@ def test_a_lost_worker_leaves_no_orphan_and_its_runs_can_go_on(cluster):
         wait_for(lambda: not footprint.remains(), "the abandoned sandbox to end", 90)
         result = run.command("cat", "out")
         assert (result["stdout"], result["workspace_fresh"]) == ("before", False)
-    through(second, abandoned).tool("sandbox.run_command", command=["true"]).error(409, "lease_lost")
+    through(second, abandoned).post("heartbeat").error(409, "lease_lost")
     for reference in references:
         assert_kept(second, reference, "before")
     assert_no_sandbox_is_left(cluster)
@@ -185,11 +188,7 @@ def probe():
 
 
 def test_each_secret_is_only_where_it_is_needed(cluster):
-    def holding(address, secret):
-        agent = cluster.nomad.agents[address]
-        directory = Path(f"/proc/{agent.process.pid}/root{agent.directory}")
-        return [path for path in directory.glob("alloc/*/*/secrets/*")
-                if path.is_file() and secret in path.read_text()]
+    holding = cluster.secret_files
     executor_key, worker_key = (cluster.keys.files(role)[2].read_text().splitlines()[2]
                                 for role in ("executor", "worker"))
     for secret in (worker_key, SECRET_ACCESS_KEY, "postgresql://"):
@@ -209,3 +208,32 @@ def test_each_secret_is_only_where_it_is_needed(cluster):
         assert probes.inside(run, FIND_SECRETS, given) == []
         seen_from_the_node = {str(key): executor_key for key in keys}
         assert probes.outside(FIND_SECRETS, seen_from_the_node)
+
+
+def test_keys_are_rotated_as_the_manual_says(cluster):
+    def shown_by(address):
+        with socket.create_connection((address, 7481), 30) as plain:
+            with renewed.client_context().wrap_socket(plain) as secured:
+                return ssl.DER_cert_to_PEM_cert(secured.getpeercert(binary_form=True))
+    renewed = Keys(cluster.directory / "keys-2", "--authority", cluster.keys.directory)
+    old, new = (keys.files("executor")[1].read_text() for keys in (cluster.keys, renewed))
+    run = cluster.apis[0].start_run()
+    export(run, "kept")
+    cluster.put_secrets(renewed)
+    wait_for(lambda: len(cluster.secret_files(WORKERS, renewed.files("worker")[2].read_text())) == 2
+             and all(cluster.secret_files(address, new) for address in EXECUTORS), "the files", 60)
+    assert [shown_by(address) for address in EXECUTORS] == [old, old]
+    cluster.nomad("job", "restart", "-yes", "-on-error=fail", "-batch-wait=10s", "glovebox-worker")
+    cluster.wait_until_whole()
+    with through(cluster.apis[0], run) as same:
+        assert same.command("cat", "out")["stdout"] == "kept"
+    for allocation in cluster.nomad.services("glovebox-executor").values():
+        cluster.nomad("alloc", "restart", allocation)
+
+    def renewed_everywhere():
+        with contextlib.suppress(OSError):
+            return [shown_by(address) for address in EXECUTORS] == [new, new]
+    wait_for(renewed_everywhere, "the new certificate", 120)
+    cluster.wait_until_whole()
+    with cluster.apis[1].start_run() as fresh:
+        assert fresh.command("true")["exit_code"] == 0

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import ssl
@@ -14,12 +15,13 @@ import pytest
 
 from harness import probes
 from harness.build import BUILD
+from harness.cluster import Cluster
 from harness.door import ExecutorHost, Keys
 from harness.executor import Connection, Refused
 from harness.host import glovebox
 from harness.programs import run_program
-from harness.server import program_of
-from harness.tenants import free_port
+from harness.server import Server, program_of
+from harness.tenants import FAKE, free_port
 from harness.waiting import wait_for
 
 FLAWED = {
@@ -117,6 +119,16 @@ def test_renewed_keys_open_the_old_door(host, keys, tmp_path):
     renewed = Keys(tmp_path / "keys", "--authority", keys.directory, "--days", "2")
     assert not (renewed.directory / "ca.key").exists()
     run_program("door_test", host.address, *renewed.files("worker"))
+
+
+def test_two_authorities_are_trusted_while_one_replaces_the_other(keys, tmp_path):
+    new, both = Keys(tmp_path / "keys"), tmp_path / "both.crt"
+    both.write_text(keys.ca.read_text() + new.ca.read_text())
+    settings = {"cluster": {"ca_file": str(both)}, "sandbox": {"pool": 0}}
+    with contextlib.closing(ExecutorHost(new, settings)) as host:
+        host.start()
+        for each in (keys, new):
+            run_program("door_test", host.address, both, *each.files("worker")[1:])
 
 
 @pytest.mark.parametrize("change, message", [
@@ -285,3 +297,33 @@ def test_an_executor_does_not_start_on_a_mistake(tmp_path, flaw, message):
          "role": lambda: host.arguments.__setitem__(-1, "door")}[flaw]()
         done = glovebox("serve", *host.arguments)
         assert done.returncode != 0 and message in done.stderr
+
+
+def test_a_worker_needs_no_root():
+    with contextlib.closing(Server(FAKE, role="worker")) as server:
+        for name in ("glovebox", "glovebox-worker"):  # The checkout may be out of its reach.
+            shutil.copy(BUILD / "bin" / name, server.directory)
+        shutil.chown(server.directory, 65534)
+        server.prefix = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups", "sh", "-c",
+                         'shift; exec "$0" "$@"', server.directory / "glovebox"]
+        with server.start().api.start_run() as run:
+            run.put("a", b"kept").ok()
+            assert run.get("a").body == b"kept"
+        assert server.events("worker.started")[0]["uid"] == 65534
+
+
+@pytest.mark.long
+@pytest.mark.once
+def test_neither_a_quiet_command_nor_a_stalled_reader_counts_as_a_dead_peer(tmp_path):
+    size = 100_000_000  # More than all the buffers on the way hold.
+    with Cluster(tmp_path) as cluster:
+        cluster.add_executor()
+        api = cluster.add_worker().api
+        with api.start_run() as quiet, api.start_run() as loud:
+            asleep = quiet.stream("sh", "-c", "echo up; sleep 45; echo done")
+            stalled = loud.stream("head", "-c", str(size), "/dev/zero", maximum_output_bytes=size)
+            received = len(next(stalled)[1])
+            assert asleep.result()["exit_code"] == 0
+            for event, data in stalled:
+                received += len(data) * (event == "stdout")
+            assert (event, data.get("exit_code"), received) == ("result", 0, size)

@@ -5,6 +5,7 @@ import pwd
 import shutil
 import ssl
 import types
+from pathlib import Path
 
 from .api import Api
 from .build import BUILD, ROOT
@@ -31,40 +32,40 @@ class Deployment:
         self.network, self.directory = network, directory
         # A copy, since the workers' user may not be able to reach the checkout.
         self.program = shutil.copytree(BUILD / "bin", directory / "bin") / "glovebox"
-        self.keys = Keys(directory / "keys")
         self.postgres, self.s3 = started(Postgres()), started(S3())
         self.nomad = started(Nomad(network, directory))
         stack.callback(self.stop_jobs)
-        self.run_executors()
-        self.run_workers()
+        self.database_url = self.postgres.new_database()
+        self.put_secrets(Keys(directory / "keys"))
+        self.run_jobs()
         self.tls = ssl.create_default_context(cafile=self.s3.certificate)
         self.tls.check_hostname = False
         self.token = self.create_token()
 
-    def credential(self, role):
-        return {name: f"@{path}"
-                for name, path in zip(("ca_cert", "cert", "key"), self.keys.files(role))}
+    def put_secrets(self, keys):
+        def credential(role):
+            paths = zip(("ca_cert", "cert", "key"), keys.files(role))
+            return {name: f"@{path}" for name, path in paths}
+        self.keys = keys
+        self.nomad.put_secrets("glovebox-executor", credential("executor"))
+        self.nomad.put_secrets("glovebox-worker", {
+            **credential("worker"), "database_url": self.database_url,
+            "api_cert": f"@{self.s3.certificate}", "api_key": f"@{self.s3.directory}/tls.key",
+            "s3_access_key_id": ACCESS_KEY_ID, "s3_secret_access_key": SECRET_ACCESS_KEY})
 
-    def run_executors(self):
+    def run_jobs(self):
         self.nomad.run_job(
-            JOBS / "executor.nomad.hcl", self.credential("executor"), program=self.program,
-            host_network=NETWORK, state_dir=f'{self.directory}/state-{{{{ env "node.unique.name" }}}}',
-            settings="sandbox.reaper_interval_seconds: 12")
-
-    def run_workers(self):
-        secrets = {**self.credential("worker"), "database_url": self.postgres.new_database(),
-                   "api_cert": f"@{self.s3.certificate}", "api_key": f"@{self.s3.directory}/tls.key",
-                   "s3_access_key_id": ACCESS_KEY_ID, "s3_secret_access_key": SECRET_ACCESS_KEY}
+            JOBS / "executor.nomad.hcl", program=self.program, host_network=NETWORK,
+            state_dir=str(self.directory / 'state-{{ env "node.unique.name" }}'),
+            settings="sandbox: {reaper_interval_seconds: 20, start_budget_seconds: 60}")
         self.nomad.run_job(
-            JOBS / "worker.nomad.hcl", secrets, program=self.program, host_network=NETWORK,
-            user="nobody", uid=pwd.getpwnam("nobody").pw_uid, s3_endpoint=self.s3.endpoint,
-            s3_bucket=BUCKET)
+            JOBS / "worker.nomad.hcl", program=self.program, host_network=NETWORK, user="nobody",
+            uid=pwd.getpwnam("nobody").pw_uid, s3_endpoint=self.s3.endpoint, s3_bucket=BUCKET)
 
     def in_worker(self, *arguments):
         """Runs the command line in a worker's task, with that task's configuration."""
-        allocation = next(iter(self.nomad.services("glovebox-api").values()))
-        return self.nomad("alloc", "exec", "-i=false", "-t=false", allocation, self.program,
-                          *arguments, "--config", "secrets/glovebox.yaml")
+        return self.nomad("alloc", "exec", "-i=false", "-t=false", "-job", "glovebox-worker",
+                          self.program, *arguments, "--config", "secrets/glovebox.yaml")
 
     def create_token(self):
         self.token = None
@@ -76,7 +77,7 @@ class Deployment:
         for job in ("worker", "executor"):
             self.nomad.attempt("job", "stop", "-detach", f"glovebox-{job}")
         with contextlib.suppress(AssertionError):
-            wait_for(lambda: not any(self.pids(address, "glovebox") for address in self.nomad.agents),
+            wait_for(lambda: not any(self.pids(node, "glovebox") for node in self.nomad.agents),
                      "the jobs to stop", 60)
 
     def workers(self):
@@ -103,7 +104,8 @@ class Deployment:
 
     def pids(self, address, program):
         agent = self.nomad.agents[address].process
-        return [pid for pid in descendants(agent.pid) if program_of(pid) == program] if agent else []
+        everything = descendants(agent.pid) if agent else []
+        return [pid for pid in everything if program_of(pid) == program]
 
     def pids_of_worker(self, api):
         """Its `serve` and its glovebox-worker."""
@@ -112,6 +114,13 @@ class Deployment:
                 for pid in self.pids(WORKERS, program)
                 if allocation in read_or_empty(f"/proc/{pid}/cmdline")]
 
+    def secret_files(self, address, text):
+        """The files of a node's tasks that hold this secret. Only its agent sees their mounts."""
+        agent = self.nomad.agents[address]
+        directory = Path(f"/proc/{agent.process.pid}/root{agent.directory}")
+        return [path for path in directory.glob("alloc/*/*/secrets/*")
+                if path.is_file() and text in path.read_text()]
+
     def executor(self, address):
         """Asked on its own host, behind the door's back."""
         agent = self.nomad.agents[address]
@@ -119,8 +128,8 @@ class Deployment:
                                               process=agent.process))
 
     def host_of(self, run):
-        (address,) = [address for address in EXECUTORS if self.pids(address, "glovebox-execd")
-                      and any(row["run_id"] == run.id for row in self.executor(address).sandboxes())]
+        (address,) = [address for address in EXECUTORS
+                      if run.id in [row["run_id"] for row in self.executor(address).sandboxes()]]
         return address
 
     def footprint(self, run):

@@ -99,8 +99,8 @@ class Nomad:
         return self
 
     def attempt(self, *arguments):
-        return subprocess.run([NOMAD, *arguments], env=self.environment, stdin=subprocess.DEVNULL, text=True,
-                              capture_output=True, timeout=120)
+        return subprocess.run([NOMAD, *arguments], env=self.environment, stdin=subprocess.DEVNULL,
+                              text=True, capture_output=True, timeout=120)
 
     def __call__(self, *arguments):
         done = self.attempt(*arguments)
@@ -115,11 +115,13 @@ class Nomad:
         return {f"{entry['Address']}:{entry['Port']}": entry["AllocID"]
                 for entry in self.get(f"service/{name}")}
 
-    def run_job(self, path, secrets, **variables):
-        self("var", "put", f"nomad/jobs/glovebox-{path.name.split('.')[0]}",
+    def put_secrets(self, job, secrets):
+        self("var", "put", "-force", f"nomad/jobs/{job}",
              *(f"{name}={value}" for name, value in secrets.items()))
-        self("job", "run", "-detach", *(f"-var={name}={value}" for name, value in variables.items()),
-             path)
+
+    def run_job(self, path, **variables):
+        options = [f"-var={name}={value}" for name, value in variables.items()]
+        self("job", "run", "-detach", *options, path)
 
     def close(self):
         for agent in self.agents.values():
