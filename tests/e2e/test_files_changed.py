@@ -139,6 +139,11 @@ def test_renames_links_times_and_modes_hide_nothing(run):
     assert run.get("e/f").body == b"2\n"
 
 
+def test_no_file_is_both_in_the_workspace_and_in_tmp(run):
+    result = run.sh("echo 1 | tee a >/tmp/b; ! ln a /tmp/a && ! ln /tmp/b b")
+    assert changes(result) == {"a": "CREATED"}
+
+
 def test_a_listed_name_fetches_its_file(run):
     result = run.py("for name in ('報告 \"é\".txt'.encode(), b'a\\xff', b'b\\\\xff', b'c\\n%41'):\n"
                     "    open(name, 'wb').write(name)")

@@ -96,7 +96,8 @@ def test_a_full_volume_can_be_emptied(limited):
     assert limited.sh("head -c 64M /dev/zero >big")["killed_by"] == "DISK"
     assert limited.command("ls")["exit_code"] == 0
     assert limited.command("rm", "big")["exit_code"] == 0
-    assert limited.sh("head -c 30M /dev/zero >big")["exit_code"] == 0
+    assert limited.sh("head -c 30M /dev/zero >/tmp/big")["exit_code"] == 0
+    assert limited.sh("rm /tmp/big; head -c 30M /dev/zero >big")["exit_code"] == 0
 
 
 def test_the_largest_volume_has_its_full_size(server):

@@ -37,11 +37,10 @@ static bool check(gb_error *err)
     return runsc;
 }
 
-/* With no cache of closed files, the host sees each close, which change tracking relies on. */
-static json_t *volume_mount(const char *destination, const char *source)
+static json_t *volume_mount(const char *destination, const char *source, const char *cache)
 {
     return json_pack("{s:s, s:s, s:s, s:[sssss]}", "destination", destination, "type", "bind",
-                     "source", source, "options", "bind", "nosuid", "nodev", "noatime", "dcache=0");
+                     "source", source, "options", "bind", "nosuid", "nodev", "noatime", cache);
 }
 
 static json_t *memory_mount(const char *destination, const char *mode)
@@ -71,10 +70,12 @@ static json_t *guest_process(void)
 
 static json_t *bundle(const gb_identity *identity)
 {
-    json_t *mounts =
-        json_pack("[oooo]", volume_mount(GB_WORKSPACE_ROOT, STAGE "/volume/" GB_VOLUME_WORKSPACE),
-                  volume_mount("/tmp", STAGE "/volume/" GB_VOLUME_TMP),
-                  memory_mount("/dev/shm", "mode=1777"), memory_mount("/run/glovebox", "mode=755"));
+    /* With no cache of closed files, the host sees each close, which change tracking relies on.
+     * /tmp can have one, since no link or rename crosses from one mount to the other. */
+    json_t *mounts = json_pack(
+        "[oooo]", volume_mount(GB_WORKSPACE_ROOT, STAGE "/volume/" GB_VOLUME_WORKSPACE, "dcache=0"),
+        volume_mount("/tmp", STAGE "/volume/" GB_VOLUME_TMP, "dcache=1000"),
+        memory_mount("/dev/shm", "mode=1777"), memory_mount("/run/glovebox", "mode=755"));
     json_t *isolation =
         json_pack("{s:[{s:s}, {s:s}, {s:s}, {s:s}, {s:s}, {s:s}], s:o, s:o}", "namespaces", "type",
                   "user", "type", "pid", "type", "mount", "type", "network", "type", "ipc", "type",
