@@ -113,8 +113,6 @@ def test_a_silent_executor_is_waited_for_and_then_replaced(cluster):
         assert (result["stdout"], result["workspace_fresh"]) == ("", True)
         assert cluster.host_of(run) is spare
         strict.tool("sandbox.run_command", command=["true"]).error(410, "workspace_lost")
-    await_state(worker, silent, "ready")
-    strict.tool("sandbox.run_command", command=["true"]).error(410, "workspace_lost")
     for each in (run, strict):
         wait_for(lambda: not holds_sandbox(silent, each), "the reaper")
 
@@ -135,6 +133,19 @@ def test_a_run_that_could_not_move_keeps_its_workspace(cluster):
     for each, first in zip((run, strict), before):
         result = each.sh("ls")
         assert (result["stdout"], result["expires_at"]) == ("kept\n", first["expires_at"])
+
+
+def test_a_workspace_that_was_called_lost_does_not_return(cluster):
+    silent, spare = cluster.add_executor(), cluster.add_executor()
+    worker = cluster.add_worker(executor_timeout_seconds=2)
+    worker.api.request("POST", "/v1/drain", {"executor": spare.address}).ok()
+    run = worker.api.start_run(on_workspace_loss="fail")
+    run.sh("touch lost")
+    with paused(silent.pid("glovebox-door")):
+        wait_for(lambda: worker.events("executor.lost"), "the verdict")
+        run.get("lost").error(410, "workspace_lost")
+    await_state(worker, silent, "ready")
+    run.get("lost").error(410, "workspace_lost")
 
 
 def test_input_that_the_database_broke_off_is_not_to_be_sent_again(cluster):
