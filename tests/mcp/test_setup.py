@@ -23,7 +23,7 @@ MOUNTS = f"""
 cd "$scratch"
 mkdir layers state state/images
 mount -t tmpfs none layers
-for target in /etc /usr/local; do
+for target in /etc /usr/local /usr/lib/systemd/system; do
     mkdir -p layers$target/upper layers$target/work
     mount -t overlay none $target -o \
         lowerdir=$target,upperdir=$PWD/layers$target/upper,workdir=$PWD/layers$target/work
@@ -35,6 +35,7 @@ mount --rbind state /var/lib/glovebox
 mount -t tmpfs -o mode=755 none /run
 mount -t tmpfs none /var/log
 rm -rf /etc/glovebox /usr/local/lib/glovebox /usr/local/bin/glovebox {UNIT}
+rm -f /usr/lib/systemd/system/glovebox* /usr/local/lib/systemd/system/glovebox*
 """
 # Stands in for systemd, and runs the unit's own command.
 SYSTEMCTL = f"""#!/bin/sh
