@@ -82,6 +82,9 @@ class Faults:
     def kill(self, program):
         """Through a descriptor, which cannot come to mean another process than the server's."""
         candidates = self.server.pids(program)
+        if program in DAEMONS.values():
+            # The first is the daemon. Its children bear its name until they start a program.
+            del candidates[1:]
         if not candidates:
             return False
         pid = self.random.choice(candidates)
