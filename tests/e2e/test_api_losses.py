@@ -73,6 +73,7 @@ def test_an_upload_that_its_lease_cuts_short_is_not_retryable(server, run, actio
     upload.close()
 
 
+@pytest.mark.long
 def test_a_destroy_that_hangs_delays_no_other_lease(start_server):
     server = start_server({"sandbox": {"pool": 0}})
 

@@ -88,6 +88,7 @@ def test_a_burst_cannot_promise_more_memory_than_the_overcommit(start_server, me
     assert executor.ask("status")["has_room"] is True
 
 
+@pytest.mark.long
 def test_sandboxes_that_are_booting_count_against_what_is_free(start_server, memory, tmp_path):
     memory.report(total=8192 * MIB, available=(128 + 40) * MIB)
     gate = tmp_path / "gate"

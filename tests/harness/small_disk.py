@@ -11,8 +11,8 @@ from .server import Server
 
 
 class SmallDiskServer(Server):
-    def __init__(self, size, settings, prefix=()):
-        super().__init__(settings)
+    def __init__(self, size, settings, environment=None, prefix=()):
+        super().__init__(settings, environment)
         self.size, self.mount_point, image = size, self.state_dir, self.directory / "disk"
         self.mount_point.mkdir()
         subprocess.run(["mke2fs", "-q", "-t", "ext4", "-b4096", "-i8192", "-m0", image,

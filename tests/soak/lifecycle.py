@@ -35,13 +35,16 @@ class Lifecycle:
         steps = self.random.choices(list(STEPS), list(STEPS.values()), k=self.random.randint(1, 3))
         for step in steps:
             self.attempt(step)
+        self.get_a_command_through()
+        if self.ending:
+            assert self.tenant.insist("POST", f"{self.path}/{self.ending}", {})
+        self.tenant.tally["lifecycles"] += 1
+
+    def get_a_command_through(self):
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not self.attempt(Lifecycle.command):
             assert time.monotonic() < deadline, "no command gets through"
             time.sleep(0.1)
-        if self.ending:
-            assert self.tenant.insist("POST", f"{self.path}/{self.ending}", {})
-        self.tenant.tally["lifecycles"] += 1
 
     def attempt(self, step):
         try:
@@ -110,7 +113,7 @@ class Lifecycle:
 
     def check_journal(self, journal, result):
         if result["workspace_fresh"]:
-            self.tenant.tally["workspaces lost"] += bool(self.journal)
+            self.tenant.tally["workspace_fresh"] += bool(self.journal)
             self.journal = []
         else:
             assert not self.loss_seen, "a file went, and no result says that the workspace did"
@@ -148,10 +151,11 @@ class Lifecycle:
         self.execute("sleep 600", "TIMEOUT", timeout_seconds=1)
 
     def fill_workspace(self):
-        self.execute(f"fallocate -l {WORKSPACE_BYTES - (2 << 20)} fill; "
-                     f"head -c {WORKSPACE_BYTES} /dev/zero >>fill", "DISK")
-        while not self.attempt(Lifecycle.command):
-            time.sleep(0.1)
+        """However it ends, the next command makes room again."""
+        fill = (f"fallocate -l {WORKSPACE_BYTES - (2 << 20)} fill; "
+                f"head -c {WORKSPACE_BYTES} /dev/zero >>fill")
+        self.attempt(lambda _: self.execute(fill, "DISK"))
+        self.get_a_command_through()
 
     def fill_memory(self):
         self.execute(f"dd if=/dev/zero of=/dev/null count=1 bs={2 * MEMORY_BYTES}", "MEMORY")

@@ -6,7 +6,6 @@ what a fault interrupts. With -s, pytest shows the figures.
 
 import contextlib
 import itertools
-import json
 import os
 import random
 import re
@@ -35,7 +34,9 @@ SEED = os.environ.get("GLOVEBOX_SOAK_SEED", "1")
 TENANTS, POOL, DATABASE_CONNECTIONS = 8, 2, 12
 BREACHES_MAX = 20
 DISK_BYTES = 256 << 20
-MEMORY_SLACK_KIB = 8192  # for the allocator's arenas, which keep what a busy moment took
+MEMORY_SLACK_KIB = 8192
+# Otherwise each of glibc's arenas keeps what its busiest moment took, which would hide a leak.
+ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.trim_threshold=65536"}
 WEIGHTS = {"worker": 3, "executor": 3, "keeper": 8, "proxy": 8, "anchor": 4, "kernel": 6,
            "database stop": 2, "database crash": 2, "full disk": 3, "growing sandbox": 1}
 SETTINGS = {
@@ -154,10 +155,35 @@ def await_baseline(server, baseline):
         time.sleep(0.2)
 
 
+def summarize(soak, seconds, memory):
+    """The table of docs/testing.md."""
+    def listed(counts, names):
+        return ", ".join(f"{name} {counts[name]:,}" for name in names)
+    tally = sum((tenant.tally for tenant in soak.tenants), Counter())
+    rows = {
+        f"Seed {SEED}, {seconds:,.0f} s": "Count",
+        "---": "---",
+        "Work": listed(tally, ["lifecycles", "requests", "commands"]),
+        "Kills survived": listed(soak.faults.counts, [*DAEMONS, *PARTS]),
+        "Outages survived": listed(soak.faults.counts, OUTAGES),
+        "Refused as retryable": listed(tally, ["execution_unavailable", "store_unavailable"]),
+        "Other errors": listed(tally, ["outcome_unknown", "no_answer", "quota_exceeded",
+                                       "workspace_lost"]),
+        "Lost, and announced": listed(tally, ["lease_lost", "workspace_fresh", "CANCELLED",
+                                              "HOST_PRESSURE"]),
+        "Acknowledged artifacts, all intact": sum(len(each.artifacts) for each in soak.tenants),
+        "Breaches": len(soak.breaches),
+        "KiB before and after": ", ".join(f"{name} {memory[0][name]:,} and {memory[1][name]:,}"
+                                          for name in DAEMONS.values()),
+    }
+    return "".join(f"\n| {name} | {value} |" for name, value in rows.items())
+
+
 @pytest.fixture
 def soak(network):
     postgres = shared_postgres()
-    with contextlib.closing(SmallDiskServer(DISK_BYTES, SETTINGS, network.prefix)) as server:
+    server = SmallDiskServer(DISK_BYTES, SETTINGS, ALLOCATOR, network.prefix)
+    with contextlib.closing(server):
         url_file = server.directory / "database-url"
         url_file.write_text(f"{postgres.new_database()}?host={postgres.directory}")
         server.configure({**SETTINGS, "database": {"url_file": str(url_file)}})
@@ -178,19 +204,14 @@ def test_soak(soak, network, lifecycles, faults):
     soak.calm()
     for tenant in soak.tenants:
         tenant.check_artifacts()
-    tally = sum((tenant.tally for tenant in soak.tenants), Counter())
-    print(json.dumps({
-        "seed": SEED, "seconds": round(time.monotonic() - began), "faults": soak.faults.counts,
-        **tally, "artifacts": sum(len(tenant.artifacts) for tenant in soak.tenants),
-        "witnessed": len(network.site.requests), "baseline": baseline,
-        "memory_kib": [memory, census.memory(server)]}, indent=1))
+    print(summarize(soak, time.monotonic() - began, [memory, census.memory(server)]))
     assert not soak.breaches
-    assert set(+soak.faults.counts) == set(KINDS)
     check_commands(soak.tenants, network.site)
     await_baseline(server, baseline)
     # A sanitizer holds freed memory back, and reports leaks itself.
     if not re.search("lib[at]san", read_or_empty(f"/proc/{server.process.pid}/maps")):
         for name, kib in census.memory(server).items():
             assert kib <= memory[name] + MEMORY_SLACK_KIB, name
+    assert set(+soak.faults.counts) == set(KINDS)
     assert not server.events("sandbox.escape_suspected")
     assert len(server.events("daemon.exited")) == sum(soak.faults.counts[kind] for kind in DAEMONS)
