@@ -128,7 +128,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     gb_guest guest = gb_guest_of(the_keeper());
     int descriptors = count_descriptors(), peer;
-    channel = socket_saying((bytes){data, size}, &peer);
+    channel = socket_saying((bytes){data, size}, SOCK_SEQPACKET, &peer);
     guest.keeper->end_reason = GB_NOT_KILLED;
     gb_error failure;
     if (gb_guest_wake(&guest, &(gb_usage){0}, &failure))

@@ -22,7 +22,7 @@ int __wrap_gb_unix_connect(int directory, const char *name)
 {
     (void)directory, (void)name;
     gb_close(&peer);
-    return socket_saying(answer, &peer);
+    return socket_saying(answer, SOCK_STREAM, &peer);
 }
 
 static void check_path(const char *path)

@@ -61,7 +61,7 @@ static void check_round_trip(recoder *recode, json_t *message)
 static void decode_frames(bytes input)
 {
     GB_AUTO_CLOSE int peer = -1;
-    GB_AUTO_LINK link = gb_link_over(socket_saying(input, &peer), GB_CHUNK_SIZE);
+    GB_AUTO_LINK link = gb_link_over(socket_saying(input, SOCK_SEQPACKET, &peer), GB_CHUNK_SIZE);
     input.size = GB_MIN(input.size, GB_CHUNK_SIZE);
     gb_frame frame, expected;
     while (gb_link_await(&link, &frame, INT64_MAX)) {
@@ -105,9 +105,7 @@ static void serve_files(bytes input)
     GB_AUTO(gb_workspace) *workspace = open_workspace(port);
     GB_AUTO_CLOSE int peer = -1;
     GB_AUTO_BUFFER received = {0};
-    gb_serve_files(&(gb_keeper){.volume = workspace}, socket_saying(input, &peer));
-    /* Where the keeper left input unread, the first read reports only that. */
-    receive_all(peer, &received);
+    gb_serve_files(&(gb_keeper){.volume = workspace}, socket_saying(input, SOCK_STREAM, &peer));
     receive_all(peer, &received);
     bytes answer = {(const uint8_t *)received.data, received.length};
     gb_frame frame = {0};

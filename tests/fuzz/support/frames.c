@@ -2,8 +2,6 @@
 
 #include "fuzz/support/target.h"
 
-#include <sys/socket.h>
-
 #define PIECES_MAX 100 /* fit a socket's buffer */
 
 bool take_frame(bytes *from, gb_frame *frame)
@@ -25,10 +23,10 @@ static void say(int socket, const uint8_t *data, size_t size)
     REQUIRE(size == 0 || send(socket, data, size, MSG_DONTWAIT) == (ssize_t)size);
 }
 
-int socket_saying(bytes input, int *peer)
+int socket_saying(bytes input, int type, int *peer)
 {
     int ends[2];
-    REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) == 0);
+    REQUIRE(socketpair(AF_UNIX, type | SOCK_CLOEXEC, 0, ends) == 0);
     input.size = GB_MIN(input.size, GB_CHUNK_SIZE);
     gb_frame frame;
     for (int pieces = 0; pieces < PIECES_MAX && take_frame(&input, &frame); pieces += 2) {

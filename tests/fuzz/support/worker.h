@@ -5,7 +5,7 @@
 
 #include "worker/calls.h"
 
-#define BRIDGE_CALLS_MAX 8
+#define BRIDGE_CALLS_MAX 2
 
 typedef struct stage {
     gb_worker *worker;
