@@ -110,7 +110,6 @@ typedef enum gb_kill_reason {
     GB_KILL_CANCELLED, /* also when the sandbox is destroyed under the command */
     GB_KILL_EXPIRED,
     GB_KILL_SERVICE_SHUTDOWN,
-    GB_KILL_HOST_PRESSURE, /* the host ran short of memory or disk, and ended the sandbox */
 } gb_kill_reason;
 
 typedef enum gb_change_kind {

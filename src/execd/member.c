@@ -111,7 +111,8 @@ static void take_leave(gb_member *member)
     gb_sandbox *sandbox = &member->sandbox;
     int64_t deadline = gb_now_ms() + FAREWELL_MS;
     gb_error over;
-    gb_notice end = {.kind = GB_NOTICE_END, .reason = member->end_reason};
+    gb_notice end = {
+        .kind = GB_NOTICE_END, .reason = member->end_reason, .evicted = member->evicted};
     if (sandbox->booted && gb_sandbox_notify(sandbox, end, -1))
         while (gb_now_ms() < deadline && gb_wait_fd(sandbox->pleas, POLLIN, deadline) &&
                gb_sandbox_answer(sandbox, &over))

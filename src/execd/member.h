@@ -38,6 +38,7 @@ typedef struct gb_member {
     int64_t boot_by, expire_at, vouched_at, reap_at;
 
     gb_kill_reason end_reason;
+    bool evicted;          /* for want of the host's memory or disk */
     const char *end_cause; /* for the log */
     gb_error failure;      /* why it ended by itself, or could not be destroyed */
     uint64_t failed_destroys;

@@ -26,7 +26,8 @@ static void evict(gb_member *member, const char *cause, uint64_t held)
     member->fleet->alerts++;
     GB_LOG(GB_ALERT, "sandbox.evicted", GB_ABOUT(member), GB_TEXT("cause", cause),
            GB_NUMBER("held_bytes", held));
-    gb_member_end(member, GB_KILL_HOST_PRESSURE, cause);
+    member->evicted = true;
+    gb_member_end(member, GB_KILL_SERVICE_SHUTDOWN, cause);
 }
 
 void gb_pressure_check_volume(gb_member *member)

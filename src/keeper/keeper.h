@@ -25,6 +25,7 @@ typedef struct gb_keeper {
 
     gb_cancel *ending;
     _Atomic gb_kill_reason end_reason;
+    atomic_bool evicted;
 } gb_keeper;
 
 /* Asks the executor. `fd`, if not NULL, gets the descriptor that comes with the answer. If the

@@ -82,6 +82,7 @@ static bool take_notices(gb_keeper *keeper, gb_error *err)
         if (notice.kind == GB_NOTICE_FILES && fd >= 0)
             admit_file_operation(keeper, gb_take_fd(&fd));
         if (notice.kind == GB_NOTICE_END) {
+            keeper->evicted = notice.evicted;
             keeper->end_reason = notice.reason;
             gb_cancel_fire(keeper->ending);
             return true;

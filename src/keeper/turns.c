@@ -37,7 +37,7 @@ static bool take_turn(gb_guest *guest, gb_link *client, gb_error *err)
         !gb_command_run(guest, client, &order, directory, usage, result, err))
         return false;
     /* Hashing them would keep from the host what it is short of. */
-    if (keeper->end_reason == GB_KILL_HOST_PRESSURE)
+    if (keeper->evicted)
         result->files_changed_truncated = true;
     else if (!gb_volume_changes(keeper->volume, keeper->setup.files_changed_max, result, err))
         return GB_FAIL(err, GB_OUTCOME_UNKNOWN, "the command ran, but its changes are unknown: %s",

@@ -158,7 +158,7 @@ const char *gb_kill_reason_name(gb_kill_reason reason)
 {
     static const char *const names[] = {
         NULL,   "TIMEOUT",   "MEMORY",  "OUTPUT_LIMIT",     "PIDS",
-        "DISK", "CANCELLED", "EXPIRED", "SERVICE_SHUTDOWN", "HOST_PRESSURE",
+        "DISK", "CANCELLED", "EXPIRED", "SERVICE_SHUTDOWN",
     };
     return NAME_OF(names, reason);
 }

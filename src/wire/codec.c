@@ -257,7 +257,7 @@ bool gb_result_decode(json_t *message, gb_result *result, gb_error *err)
 {
     reader from = {message, NULL};
     result->exit_code = (int)read_number(&from, "exit_code", UINT8_MAX);
-    result->killed_by = (gb_kill_reason)read_number(&from, "killed_by", GB_KILL_HOST_PRESSURE);
+    result->killed_by = (gb_kill_reason)read_number(&from, "killed_by", GB_KILL_SERVICE_SHUTDOWN);
     result->standard_output.truncated = read_flag(&from, "stdout_truncated");
     result->standard_error.truncated = read_flag(&from, "stderr_truncated");
     result->files_changed_truncated = read_flag(&from, "files_changed_truncated");

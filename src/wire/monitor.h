@@ -33,6 +33,7 @@ typedef enum gb_notice_kind {
 typedef struct gb_notice {
     gb_notice_kind kind;
     gb_kill_reason reason; /* END */
+    uint64_t evicted;      /* END: the host is short of memory or disk */
     gb_limits limits;      /* SETUP, with the two below */
     uint64_t files_changed_max;
     uint64_t start_budget_seconds;

@@ -25,8 +25,8 @@ static const gb_metric busy = {"glovebox_sandbox_busy_seconds_total", GB_COUNTER
                                .help = "Time that sandboxes spent running commands."};
 
 static const char *const kill_reasons[] = {
-    "TIMEOUT",   "MEMORY",  "OUTPUT_LIMIT",     "PIDS",          "DISK",
-    "CANCELLED", "EXPIRED", "SERVICE_SHUTDOWN", "HOST_PRESSURE", NULL};
+    "TIMEOUT",   "MEMORY",  "OUTPUT_LIMIT",     "PIDS", "DISK",
+    "CANCELLED", "EXPIRED", "SERVICE_SHUTDOWN", NULL};
 static const char *const change_kinds[] = {"CREATED", "MODIFIED", "DELETED", NULL};
 
 static const gb_field change_fields[] = {

@@ -116,7 +116,7 @@ def test_a_shortage_of_memory_ends_the_largest_sandbox(start_server, memory):
     assert Path(f"/proc/{kernel}/oom_score_adj").read_text() == "1000\n"
 
     memory.report(total=8192 * MIB, available=60 * MIB)
-    assert stream.result()["killed_by"] == "HOST_PRESSURE"
+    assert stream.result()["killed_by"] == "SERVICE_SHUTDOWN"
     memory.report(total=8192 * MIB, available=4096 * MIB)
     assert evictions(server)[0] == (large.id, "host_memory")
     assert large.command("true")["workspace_fresh"]
@@ -132,7 +132,7 @@ def test_a_sandbox_that_outgrows_the_disk_harms_no_other(small):
     # At a pace for which so small a reserve is enough.
     result = growing.sh("for i in $(seq 60); do dd if=/dev/zero of=$i bs=2M count=1; sleep 0.02; "
                         "done; sleep 600", timeout_seconds=100)
-    assert result["killed_by"] == "HOST_PRESSURE"
+    assert result["killed_by"] == "SERVICE_SHUTDOWN"
     wait_for(lambda: true(late).status == 200, "the space to come back")
     assert small.api.request("POST", "/v1/artifacts?filename=x", data).status == 201
     assert modest.get("file").body == data

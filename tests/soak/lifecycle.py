@@ -109,7 +109,8 @@ class Lifecycle:
     def fair_kills(self):
         # A connection that cannot be recorded in the database cancels its command.
         cancels = self.may_lose_lease() or {"database stop", "database crash"} & self.faults()
-        return ["CANCELLED"] * bool(cancels) + ["HOST_PRESSURE"] * bool(DISK_FAULTS & self.faults())
+        evicts = DISK_FAULTS & self.faults()
+        return ["CANCELLED"] * bool(cancels) + ["SERVICE_SHUTDOWN"] * bool(evicts)
 
     def check_journal(self, journal, result):
         if result["workspace_fresh"]:

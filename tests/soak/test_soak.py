@@ -91,7 +91,7 @@ class Soak:
             with contextlib.suppress(Failed):
                 return self.grower.ask("POST", f"{path}/tools/sandbox.run_command",
                                        {"command": ["sh", "-c", fill]}).json
-        assert wait_for(result, "the growing run", 120)["killed_by"] == "HOST_PRESSURE"
+        assert wait_for(result, "the growing run", 120)["killed_by"] == "SERVICE_SHUTDOWN"
         self.grower.insist("POST", f"{path}/finish", {})
 
     def await_lifecycles(self, count, workers):
@@ -170,7 +170,7 @@ def summarize(soak, seconds, memory):
         "Other errors": listed(tally, ["outcome_unknown", "no_answer", "quota_exceeded",
                                        "workspace_lost"]),
         "Lost, and announced": listed(tally, ["lease_lost", "workspace_fresh", "CANCELLED",
-                                              "HOST_PRESSURE"]),
+                                              "SERVICE_SHUTDOWN"]),
         "Acknowledged artifacts, all intact": sum(len(each.artifacts) for each in soak.tenants),
         "Breaches": len(soak.breaches),
         "KiB before and after": ", ".join(f"{name} {memory[0][name]:,} and {memory[1][name]:,}"

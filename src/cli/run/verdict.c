@@ -46,10 +46,8 @@ static char *explain(const gb_job *job, const gb_call_settings *settings, gb_kil
         return gb_copy_string("the sandbox reached the end of its life; raise "
                               "sandbox.hard_cap_seconds in the server's --config");
     case GB_KILL_SERVICE_SHUTDOWN:
-        return gb_copy_string("the server is stopping; try again once it is back");
-    case GB_KILL_HOST_PRESSURE:
-        return gb_copy_string(
-            "the host ran short of memory or disk, and ended the sandbox; free some, or use less");
+        return gb_copy_string("the server is stopping, or its host ran short of memory or disk; "
+                              "try again later");
     default:
         return gb_copy_string("only a later version of glovebox knows this reason");
     }
