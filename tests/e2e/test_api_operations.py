@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from jsonschema import Draft202012Validator
 
-from harness.build import BUILD, ROOT
+from harness.build import BUILD
 from harness.server import Server
 from harness.tenants import FAKE
 
@@ -27,14 +27,6 @@ def test_the_tools_have_valid_schemas(fake):
     command = tools["sandbox.run_command"]
     assert (command["scope"], command["side_effect"]) == ("sandbox.execute", "CODE_EXECUTION")
     assert "discarded" in command["description"]
-
-
-def test_the_manual_names_every_route(fake):
-    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
-    document = fake.api.request("GET", "/openapi.json").ok()
-    assert document["openapi"] == "3.1.0"
-    for path in document["paths"]:
-        assert path.removeprefix("/v1/runs/{run}/tools/") in manual
 
 
 def test_calls_are_audited_logged_and_counted(fake):

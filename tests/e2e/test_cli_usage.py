@@ -6,6 +6,7 @@ import re
 import pytest
 
 from harness.cli import Cli
+from harness.host import verbs
 
 
 @pytest.fixture
@@ -14,9 +15,7 @@ def cli(tmp_path):
 
 
 def test_every_listed_command_has_help(cli):
-    commands = re.findall(r"^  ([a-z]+(?: [a-z]+)?) +[A-Z]", cli.ok("--help").decode(), re.M)
-    assert {"run", "serve", "ps", "cancel", "drain", "config check"} <= set(commands)
-    for command in commands:
+    for command in verbs():
         assert cli.ok(*command.split(), "--help").decode().startswith(f"Usage: glovebox {command}")
     assert cli.ok("help", "run") == cli.ok("run", "-h")
 

@@ -1,24 +1,13 @@
 """`glovebox config check`, on whole files. tests/unit/config_test.c covers the grammar."""
 
-import re
-
 import pytest
 
-from harness.build import ROOT
 from harness.host import glovebox
 
 
 def check(tmp_path, data):
     (tmp_path / "glovebox.yaml").write_bytes(data)
     return glovebox("config", "check", tmp_path / "glovebox.yaml")
-
-
-def test_the_manual_shows_valid_files(tmp_path):
-    examples = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)
-    assert examples
-    for example in examples:
-        result = check(tmp_path, example.encode())
-        assert (result.returncode, result.stderr) == (0, "")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

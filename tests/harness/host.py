@@ -1,5 +1,6 @@
 """Running the command line on a host that a test has altered, in a mount namespace of its own."""
 
+import re
 import subprocess
 
 from .build import GLOVEBOX
@@ -23,3 +24,11 @@ def hiding(*programs):
 def glovebox(*arguments, prefix=()):
     return subprocess.run([*prefix, GLOVEBOX, *arguments], capture_output=True, text=True,
                           stdin=subprocess.DEVNULL, timeout=300)
+
+
+def verbs():
+    """Each command with its options, as the program's own help has them."""
+    names = re.findall(r"^  ([a-z]+(?: [a-z]+)?) +[A-Z]", glovebox("--help").stdout, re.M)
+    assert {"run", "serve", "ps", "cancel", "drain", "config check", "image build"} <= set(names)
+    return {name: set(re.findall(r"^  .{4}(--\S+)", glovebox(*name.split(), "--help").stdout, re.M))
+            for name in names}

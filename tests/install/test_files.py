@@ -8,6 +8,7 @@ import pytest
 
 from harness import readme
 from harness.build import BUILD, GLOVEBOX, ROOT
+from harness.host import verbs
 
 pytestmark = pytest.mark.once
 
@@ -27,11 +28,7 @@ def prefix(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def commands():
-    """Each command with its options, as the program's own help has them."""
-    names = re.findall(r"^  ([a-z]+(?: [a-z]+)?) +[A-Z]", call(GLOVEBOX, "--help"), re.M)
-    assert {"run", "image build"} <= set(names)
-    return {name: set(re.findall(r"^  .{4}(--\S+)", call(GLOVEBOX, *name.split(), "--help"), re.M))
-            for name in names}
+    return verbs()
 
 
 def test_the_readmes_example_runs(prefix, tmp_path):
