@@ -118,7 +118,7 @@ static bool find_answering(gb_worker *worker, const char *address, gb_executor *
         return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox was made outside this cluster");
     if (!gb_roster_find(worker->roster, address, executor, err))
         return false;
-    GB_AUTO_VIEW view = gb_executor_look(*executor);
+    GB_AUTO_VIEW view = gb_executor_look(*executor, false);
     if (view.lost && can_judge(worker))
         return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox's executor is lost");
     return !view.silent ||

@@ -77,7 +77,7 @@ static void note_answer(gb_executor *executor, json_t *status)
         GB_LOG(GB_INFO, "executor.reached", GB_TEXT("executor", executor->address));
     gb_executor_view_release(&executor->view);
     executor->view =
-        (gb_executor_view){.status = json_incref(status),
+        (gb_executor_view){.status = json_deep_copy(status),
                            .held = (int64_t)json_array_size(json_object_get(status, "sandboxes"))};
 }
 
@@ -172,12 +172,14 @@ bool gb_executor_watch(gb_executor *executor, bool wanted, gb_error *err)
     return true;
 }
 
-gb_executor_view gb_executor_look(gb_executor *executor)
+/* Each thread gets a copy, since jansson reads a reference count without a barrier. */
+gb_executor_view gb_executor_look(gb_executor *executor, bool with_status)
 {
     GB_LOCKED(&executor->lock);
-    json_incref(executor->view.status);
-    executor->view.shunned = gb_now_ms() < executor->shunned_until;
-    return executor->view;
+    gb_executor_view view = executor->view;
+    view.status = with_status ? json_deep_copy(view.status) : NULL;
+    view.shunned = gb_now_ms() < executor->shunned_until;
+    return view;
 }
 
 void gb_executor_view_release(gb_executor_view *view)

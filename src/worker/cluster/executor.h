@@ -10,7 +10,7 @@
 typedef struct gb_executor gb_executor;
 
 typedef struct gb_executor_view {
-    json_t *status;   /* the last that it gave, or NULL; never to be changed */
+    json_t *status;   /* the last that it gave, or NULL; each view has its own */
     int64_t held;     /* its sandboxes then, and what this worker has added and removed since */
     bool silent;      /* it failed the last survey, as `failure` says */
     bool lost;        /* and has for cluster.executor_timeout_seconds */
@@ -32,7 +32,7 @@ gb_execution *gb_executor_port(const gb_executor *executor);
 /* Starts or stops the surveys, from one thread only. To stop may take several calls. */
 bool gb_executor_watch(gb_executor *executor, bool wanted, gb_error *err);
 
-gb_executor_view gb_executor_look(gb_executor *executor);
+gb_executor_view gb_executor_look(gb_executor *executor, bool with_status);
 void gb_executor_view_release(gb_executor_view *view);
 
 /* Corrects `held` until the next survey. */

@@ -162,7 +162,7 @@ bool gb_roster_call(gb_roster *roster, gb_roll *roll, gb_error *err)
             roll->entries[roll->count++] =
                 (gb_roster_entry){each->executor, each->listed,
                                   gb_strings_contain(&drained, gb_executor_address(each->executor)),
-                                  gb_executor_look(each->executor)};
+                                  gb_executor_look(each->executor, true)};
     qsort(roll->entries, roll->count, sizeof(gb_roster_entry), by_address);
     return true;
 }
