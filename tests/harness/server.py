@@ -74,7 +74,7 @@ class Server:
                 return Api(self.url).request("GET", "/readyz").status == 200
             except OSError:
                 return False
-        wait_for(ready, "the server", 60)
+        wait_for(ready, "the server", 240 if SANDBOX else 60)  # Emulation is slow.
 
     def stop(self):
         process, self.process = self.process, None
