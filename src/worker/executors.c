@@ -85,12 +85,8 @@ typedef struct order {
 static bool provision_on(gb_executor *executor, void *context, gb_error *err)
 {
     const order *wanted = context;
-    gb_executor_count(executor, 1); /* at once, so that the next of a burst goes elsewhere */
-    if (gb_provision(gb_executor_port(executor), wanted->spec, wanted->handle, err))
-        return gb_set_string(wanted->address, GB_EXECUTOR_ADDRESS_SIZE,
-                             gb_executor_address(executor));
-    gb_executor_count(executor, -1);
-    return false;
+    return gb_executor_provision(executor, wanted->spec, wanted->handle, err) &&
+           gb_set_string(wanted->address, GB_EXECUTOR_ADDRESS_SIZE, gb_executor_address(executor));
 }
 
 bool gb_executors_provision(gb_worker *worker, const gb_spec *spec,
@@ -133,10 +129,8 @@ bool gb_executors_destroy(gb_worker *worker, const char *address, const gb_handl
     if (!worker->roster)
         return gb_destroy(worker->port, handle, err);
     gb_executor *executor;
-    if (!find_answering(worker, address, &executor, err))
-        return false;
-    gb_executor_count(executor, -1);
-    return gb_destroy(gb_executor_port(executor), handle, err);
+    return find_answering(worker, address, &executor, err) &&
+           gb_executor_destroy(executor, handle, err);
 }
 
 bool gb_executors_reach(gb_worker *worker, const gb_run *run, gb_execution **port, gb_error *err)

@@ -29,6 +29,8 @@ struct gb_executor {
     pthread_mutex_t lock;
     gb_executor_view view;
     int64_t silent_since, shunned_until;
+    int64_t starting; /* sandboxes that this worker is waiting for */
+    int64_t unseen;   /* and those that the status under way may be too early to list */
 };
 
 bool gb_executor_new(gb_worker *worker, const char *address, gb_executor_identity *identity,
@@ -70,15 +72,21 @@ gb_execution *gb_executor_port(const gb_executor *executor)
     return executor->port;
 }
 
+static void note_question(gb_executor *executor)
+{
+    GB_LOCKED(&executor->lock);
+    executor->unseen = executor->starting;
+}
+
 static void note_answer(gb_executor *executor, json_t *status)
 {
     GB_LOCKED(&executor->lock);
     if (executor->view.silent || !executor->view.status)
         GB_LOG(GB_INFO, "executor.reached", GB_TEXT("executor", executor->address));
     gb_executor_view_release(&executor->view);
-    executor->view =
-        (gb_executor_view){.status = json_deep_copy(status),
-                           .held = (int64_t)json_array_size(json_object_get(status, "sandboxes"))};
+    executor->view = (gb_executor_view){
+        .status = json_deep_copy(status),
+        .held = (int64_t)json_array_size(json_object_get(status, "sandboxes")) + executor->unseen};
 }
 
 static void note_silence(gb_executor *executor, int64_t asked_at, const gb_error *failure)
@@ -134,6 +142,7 @@ static void survey(gb_executor *executor)
     }
     json_auto_t *status = NULL;
     int64_t asked_at = gb_now_ms();
+    note_question(executor);
     if (!ask_status(executor, &status, &err)) {
         note_silence(executor, asked_at, &err);
         executor->survey_at = gb_now_ms() + SURVEY_MS / 4;
@@ -188,10 +197,42 @@ void gb_executor_view_release(gb_executor_view *view)
     *view = (gb_executor_view){0};
 }
 
-void gb_executor_count(gb_executor *executor, int change)
+/* It is counted at once, so that the next of a burst goes elsewhere. */
+static void note_start(gb_executor *executor)
 {
     GB_LOCKED(&executor->lock);
-    executor->view.held = GB_MAX(executor->view.held + change, 0);
+    executor->starting++;
+    executor->unseen++;
+    executor->view.held++;
+}
+
+static void note_outcome(gb_executor *executor, bool made)
+{
+    GB_LOCKED(&executor->lock);
+    executor->starting--;
+    executor->unseen -= !made;
+    executor->view.held -= !made;
+}
+
+bool gb_executor_provision(gb_executor *executor, const gb_spec *spec, gb_handle *handle,
+                           gb_error *err)
+{
+    note_start(executor);
+    bool made = gb_provision(executor->port, spec, handle, err);
+    note_outcome(executor, made);
+    return made;
+}
+
+static void note_removal(gb_executor *executor)
+{
+    GB_LOCKED(&executor->lock);
+    executor->view.held = GB_MAX(executor->view.held - 1, 0);
+}
+
+bool gb_executor_destroy(gb_executor *executor, const gb_handle *handle, gb_error *err)
+{
+    note_removal(executor);
+    return gb_destroy(executor->port, handle, err);
 }
 
 void gb_executor_shun(gb_executor *executor)

@@ -35,8 +35,10 @@ bool gb_executor_watch(gb_executor *executor, bool wanted, gb_error *err);
 gb_executor_view gb_executor_look(gb_executor *executor, bool with_status);
 void gb_executor_view_release(gb_executor_view *view);
 
-/* Corrects `held` until the next survey. */
-void gb_executor_count(gb_executor *executor, int change);
+/* As the port's own, and they correct `held` until the next survey. */
+bool gb_executor_provision(gb_executor *executor, const gb_spec *spec, gb_handle *handle,
+                           gb_error *err);
+bool gb_executor_destroy(gb_executor *executor, const gb_handle *handle, gb_error *err);
 
 /* Puts it behind the others for a minute. One that cannot start sandboxes stays the emptiest. */
 void gb_executor_shun(gb_executor *executor);
