@@ -13,4 +13,4 @@ EXAMPLE_SAYS = "2 rows\n"
 def example(program):
     """A script that runs the example with `program`, and ends by printing EXAMPLE_SAYS."""
     command = re.sub(r"(sudo )?\S*glovebox run", f"{program} run", EXAMPLE)
-    return f"printf 'fruit\\nfig\\npear\\n' >data.csv\n{command}cat results/summary.txt\n"
+    return f"{command}cat results/summary.txt\n"
