@@ -1,11 +1,14 @@
 #include "execd/template.h"
 
+#include "base/id.h"
+
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
 #define BLOCK_SIZE 4096
 #define BLOCKS_MAX 4096 /* to look at; a filesystem that hides its holes reaches this too */
+#define HASH_SEED_OFFSET (1024 + 0xec) /* s_hash_seed, in the superblock */
 
 typedef struct block {
     off_t offset;
@@ -42,7 +45,11 @@ bool gb_template_write(const gb_template *template, int device)
     for (size_t i = 0; i < template->blocks.length / sizeof *blocks; i++)
         if (pwrite(device, blocks[i].data, BLOCK_SIZE, blocks[i].offset) != BLOCK_SIZE)
             return false;
-    return true;
+    /* It orders every directory, so a shared one would show two sandboxes to be on one host. No
+     * checksum covers it, and only the ballast, which is never read, can have an index by now. */
+    uint32_t seed[4];
+    gb_random(seed, sizeof seed);
+    return pwrite(device, seed, sizeof seed, HASH_SEED_OFFSET) == sizeof seed;
 }
 
 void gb_template_release(gb_template *template)

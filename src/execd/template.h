@@ -15,7 +15,7 @@ typedef struct gb_template {
 /* Leaves none if the file cannot be read, or has too much beside its holes. */
 void gb_template_read(int file, const gb_limits *limits, gb_template *template);
 
-/* To a device that holds only zeros. Sets errno. */
+/* To a device that holds only zeros. Each copy gets its own seed for hashing names. Sets errno. */
 bool gb_template_write(const gb_template *template, int device);
 
 void gb_template_release(gb_template *template);

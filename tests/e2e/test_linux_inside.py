@@ -51,6 +51,14 @@ def test_a_new_volume_is_empty_and_the_size_of_the_limits(server, inodes):
             assert found.split() == [str(1 << 20), str(inodes), "1000", "755", "1000", "1777"]
 
 
+def test_no_two_volumes_order_their_names_alike(server):
+    """The order follows a volume's secret. Sharing that would show two runs to be on one host."""
+    def order():
+        with server.api.start_run() as run:
+            return output(run.sh("touch $(seq 20) && ls -f"))
+    assert order() != order()
+
+
 def test_a_workspace_file_does_not_shadow_a_program(run):
     version = output(run.command("python", "-V"))
     run.put("python", b"#!/bin/sh\necho impostor\n", "?mode=755").ok()
