@@ -50,11 +50,13 @@ static bool read_secret(const gb_credential_binding *binding, gb_secret_value **
                         gb_error *err)
 {
     GB_AUTO_BUFFER file = {0};
-    if (!gb_read_value_file("secret_file", binding->secret_file, &file, err))
-        return false;
-    if (gb_is_http_value(file.data, file.length))
+    bool read = gb_read_value_file("secret_file", binding->secret_file, &file, err);
+    if (read && gb_is_http_value(file.data, file.length))
         *secret = gb_secret_value_new(file.data);
-    explicit_bzero(file.block, file.capacity);
+    if (file.block)
+        explicit_bzero(file.block, file.capacity);
+    if (!read)
+        return false;
     return *secret ||
            GB_FAIL(err, GB_CONFIGURATION, "secret_file %s must hold the secret alone, on one line",
                    binding->secret_file);
