@@ -46,7 +46,7 @@ typedef struct gb_run_call {
     /* Why the worker fired the token, if it did. */
     _Atomic gb_kill_reason cancelled_as;
 
-    /* The rest belongs to calls.c, under its lock. */
+    /* The rest belongs to calls/, under the list's lock. */
     struct gb_run_call *next;
     uint64_t admitted_epoch;
     unsigned turns;
@@ -107,8 +107,5 @@ void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run);
 void gb_calls_list(gb_calls *calls, gb_strings *run_ids, gb_strings *call_ids);
 size_t gb_calls_count(gb_calls *calls);
 bool gb_calls_contain(gb_calls *calls, const char *call_id);
-
-/* Keeps the lease of each run that has a call in flight. */
-bool gb_calls_renew_leases(gb_worker *worker, gb_error *err);
 
 #endif

@@ -47,6 +47,21 @@ bool gb_lease_touch(gb_worker *worker, gb_run *run, gb_error *err)
     return (recent && strcmp(run->worker_id, worker->id) == 0) || gb_lease_renew(worker, run, err);
 }
 
+bool gb_leases_renew_busy(gb_worker *worker, gb_error *err)
+{
+    GB_AUTO_STRINGS run_ids = {0};
+    gb_calls_list(worker->calls, &run_ids, NULL);
+    for (size_t i = 0; i < run_ids.count; i++)
+        if (!gb_db_run(worker->db,
+                       "UPDATE runs SET lease_expires_at = $2 + lease_seconds * 1000 WHERE "
+                       "run_id = $1 AND state = 'active' AND lease_expires_at < $2 + "
+                       "lease_seconds * 500",
+                       GB_VALUES(GB_SQL_TEXT(run_ids.items[i]), GB_SQL_NUMBER(gb_wall_ms())), NULL,
+                       err))
+            return false;
+    return true;
+}
+
 /* Runs a statement that ends leases, then cleans up after each. `count` may be NULL. */
 static bool end_leases(gb_worker *worker, const char *sql, const gb_value *values,
                        const char *event, void (*release)(gb_worker *, const gb_run *),

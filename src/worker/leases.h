@@ -12,6 +12,9 @@ bool gb_lease_renew(gb_worker *worker, gb_run *run, gb_error *err);
 /* The same, but skips the write if the last one was a moment ago, which spares most calls one. */
 bool gb_lease_touch(gb_worker *worker, gb_run *run, gb_error *err);
 
+/* Keeps the lease of each run that has a call in flight. */
+bool gb_leases_renew_busy(gb_worker *worker, gb_error *err);
+
 /* Suspends, finishes or cancels. Repeating that does no harm, nor does cancelling an ended run. */
 bool gb_lease_end(gb_worker *worker, const gb_run *run, gb_run_state state, gb_error *err);
 
