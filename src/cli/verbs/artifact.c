@@ -1,12 +1,12 @@
 /* glovebox artifact: uploads, downloads, lists and deletes artifacts. */
-#include "base/clock.h"
-#include "base/digest.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/id.h"
 #include "base/signals.h"
 #include "base/text.h"
 #include "cli/client.h"
+#include "cli/listing.h"
+#include "cli/transfer.h"
 #include "cli/verb.h"
 
 #include <fcntl.h>
@@ -17,65 +17,15 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define QUIET_MS 2000 /* a transfer shorter than this shows no progress */
-#define TERMINAL_STEP_MS 250
-#define LOG_STEP_MS 10000
-#define MIB (1024.0 * 1024.0)
-
 typedef struct artifact_options {
     const char *filename, *media_type, *origin, *run, *out;
     bool json, quiet;
 } artifact_options;
 
-typedef struct transfer {
-    int fd;
-    gb_digest *digest;
-    uint64_t done, total; /* a total of 0 is unknown */
-    int64_t report_at_ms;
-    bool mid_line;
-} transfer;
-
-static transfer start_transfer(int fd, uint64_t total, bool quiet)
-{
-    return (transfer){fd, gb_digest_new(), .total = total,
-                      .report_at_ms = quiet ? GB_NEVER : gb_now_ms() + QUIET_MS};
-}
-
-static void advance(transfer *moving, const void *data, size_t size)
-{
-    gb_digest_update(moving->digest, data, size);
-    moving->done += size;
-    if (gb_now_ms() < moving->report_at_ms)
-        return;
-    moving->mid_line = isatty(STDERR_FILENO);
-    moving->report_at_ms = gb_now_ms() + (moving->mid_line ? TERMINAL_STEP_MS : LOG_STEP_MS);
-    fprintf(stderr, "%.1f MiB", (double)moving->done / MIB);
-    if (moving->total)
-        fprintf(stderr, " of %.1f MiB", (double)moving->total / MIB);
-    fputc(moving->mid_line ? '\r' : '\n', stderr);
-}
-
-static void end_transfer(transfer *moving)
-{
-    if (moving->mid_line)
-        fputs("\033[K", stderr);
-    gb_digest_free(moving->digest);
-}
-
 static const char *text_of(const json_t *artifact, const char *field, const char *fallback)
 {
     const char *text = gb_json_string(json_object_get(artifact, field));
     return text ? text : fallback;
-}
-
-static bool verify(transfer *moved, const json_t *artifact, gb_error *err)
-{
-    char sha256[GB_SHA256_SIZE];
-    gb_digest_finish(moved->digest, sha256);
-    return strcmp(sha256, text_of(artifact, "sha256", "")) == 0 ||
-           GB_FAIL(err, GB_ARTIFACT_INTEGRITY,
-                   "the bytes changed on the way and do not match the artifact's SHA-256: "
-                   "try again");
 }
 
 /* For free(). */
@@ -84,14 +34,6 @@ static char *target_of(const char *artifact_id, const char *rest)
     GB_AUTO_BUFFER encoded = {0};
     gb_append_url_encoded(&encoded, artifact_id);
     return gb_format("/v1/artifacts/%s%s", encoded.length ? encoded.data : "-", rest);
-}
-
-static void add_query(gb_buffer *target, const char *name, const char *value)
-{
-    if (value) {
-        gb_buffer_printf(target, "%c%s=", strchr(target->data, '?') ? '&' : '?', name);
-        gb_append_url_encoded(target, value);
-    }
 }
 
 static bool delete_artifact(gb_client *client, const char *artifact_id, gb_error *err)
@@ -104,19 +46,6 @@ static bool print_json(const json_t *value)
 {
     json_dumpf(value, stdout, JSON_COMPACT);
     putchar('\n');
-    return true;
-}
-
-static bool produce(void *context, void *data, size_t capacity, size_t *size, gb_error *err)
-{
-    transfer *moving = context;
-    ssize_t got = read(moving->fd, data, capacity);
-    if (got < 0)
-        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read the file");
-    *size = (size_t)got;
-    advance(moving, data, *size);
-    if (moving->total && (moving->done > moving->total || (!got && moving->done < moving->total)))
-        return GB_FAIL(err, GB_ARTIFACT_INTEGRITY, "the file changed while it was sent: try again");
     return true;
 }
 
@@ -147,32 +76,25 @@ static bool put(gb_invocation *invocation, gb_error *err)
     const char *own_name = strcmp(path, "-") == 0 ? "stdin" : basename(path);
     GB_AUTO_FREE char *filename = gb_escape_name(options->filename ? options->filename : own_name);
     GB_AUTO_BUFFER target = {0};
-    gb_buffer_append_text(&target, "/v1/artifacts");
-    add_query(&target, "filename", filename);
-    add_query(&target, "media_type", options->media_type);
-    add_query(&target, "origin", options->origin);
-    add_query(&target, "run_id", options->run);
-    GB_CLEANUP(end_transfer) transfer moving = start_transfer(fd, size, options->quiet);
-    const gb_request request = {"POST", target.data, .context = &moving, .produce = produce,
+    gb_buffer_append_text(&target, "/v1/artifacts?filename=");
+    gb_append_url_encoded(&target, filename);
+    gb_add_parameter(&target, "media_type", options->media_type);
+    gb_add_parameter(&target, "origin", options->origin);
+    gb_add_parameter(&target, "run_id", options->run);
+    GB_CLEANUP(gb_transfer_end) gb_transfer moving = gb_transfer_start(fd, size, options->quiet);
+    const gb_request request = {"POST", target.data, .context = &moving,
+                                .produce = gb_transfer_produce,
                                 .upload_size = size ? (int64_t)size : GB_UNKNOWN_SIZE};
     json_auto_t *ref = NULL;
     if (!gb_client_send(client, &request, &ref, err))
         return false;
     GB_AUTO_FREE char *id = gb_printable(text_of(ref, "artifact_id", ""));
     gb_error ignored;
-    if (!verify(&moving, ref, err)) {
+    if (!gb_transfer_verify(&moving, text_of(ref, "sha256", ""), err)) {
         delete_artifact(client, id, &ignored);
         return false;
     }
     return options->json ? print_json(ref) : puts(id) >= 0;
-}
-
-static bool consume(void *context, const void *data, size_t size, gb_error *err)
-{
-    transfer *moving = context;
-    advance(moving, data, size);
-    return gb_write_all(moving->fd, data, size) ||
-           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write the artifact");
 }
 
 static bool download(gb_client *client, const gb_invocation *invocation, int fd, gb_error *err)
@@ -184,10 +106,10 @@ static bool download(gb_client *client, const gb_invocation *invocation, int fd,
     if (!gb_client_get(client, about, &artifact, err))
         return false;
     uint64_t size = (uint64_t)json_integer_value(json_object_get(artifact, "size_bytes"));
-    GB_CLEANUP(end_transfer) transfer moving = start_transfer(fd, size, options->quiet);
-    const gb_request request = {"GET", content, .context = &moving, .consume = consume};
+    GB_CLEANUP(gb_transfer_end) gb_transfer moving = gb_transfer_start(fd, size, options->quiet);
+    const gb_request request = {"GET", content, .context = &moving, .consume = gb_transfer_consume};
     if (gb_client_send(client, &request, NULL, err))
-        return verify(&moving, artifact, err);
+        return gb_transfer_verify(&moving, text_of(artifact, "sha256", ""), err);
     if (err->status == GB_OUTCOME_UNKNOWN)
         return GB_FAIL(err, GB_OUTCOME_UNKNOWN,
                        "the download broke off after %" PRIu64 " of %" PRIu64 " bytes: the server "
@@ -267,22 +189,16 @@ static bool list(gb_invocation *invocation, gb_error *err)
     GB_AUTO(gb_client) *client = NULL;
     if (!gb_client_open_default(&client, err))
         return false;
-    json_auto_t *all = json_array();
-    json_auto_t *page = NULL;
-    do {
-        GB_AUTO_BUFFER target = {0};
-        gb_buffer_append_text(&target, "/v1/artifacts");
-        add_query(&target, "run", options->run);
-        add_query(&target, "origin", options->origin);
-        add_query(&target, "cursor", text_of(page, "next_cursor", NULL));
-        json_decref(GB_TAKE(page));
-        if (!gb_client_get(client, target.data, &page, err))
-            return false;
-        json_array_extend(all, json_object_get(page, "artifacts"));
-    } while (text_of(page, "next_cursor", NULL));
-    json_auto_t *listing = json_pack("{s:O}", "artifacts", all);
-    if (options->json)
-        return print_json(listing);
+    GB_AUTO_BUFFER parameters = {0};
+    gb_add_parameter(&parameters, "run", options->run);
+    gb_add_parameter(&parameters, "origin", options->origin);
+    json_auto_t *all = NULL;
+    if (!gb_fetch_pages(client, "/v1/artifacts", parameters.data, "artifacts", SIZE_MAX, &all, err))
+        return false;
+    if (options->json) {
+        gb_print_listing("artifacts", all);
+        return true;
+    }
     printf(ROW_FORMAT "\n", "ARTIFACT", "ORIGIN", "BYTES", "EXPIRES", "FILENAME");
     for (size_t i = 0; i < json_array_size(all); i++)
         print_row(json_array_get(all, i));
