@@ -7,6 +7,7 @@
 #include "base/log.h"
 
 #include <poll.h>
+#include <string.h>
 #include <sys/eventfd.h>
 
 /* For the keeper to kill a running command and send its result. */
@@ -25,6 +26,19 @@ void gb_member_release(gb_member *member)
 bool gb_member_holds_place(const gb_member *member)
 {
     return member->stage < GB_ENDING || member->failed_destroys;
+}
+
+bool gb_member_is_of_run(const gb_member *member, const char *tenant, const char *run)
+{
+    return strcmp(member->handle.tenant_id, tenant) == 0 && strcmp(member->handle.run_id, run) == 0;
+}
+
+void gb_member_put_off_reaping(gb_member *member)
+{
+    /* Clients vouch four times an interval, and an orphan must be gone within two. */
+    member->vouched_at = gb_now_ms();
+    member->reap_at =
+        member->vouched_at + (int64_t)member->fleet->host->config->reaper_interval_seconds * 1500;
 }
 
 void gb_member_end(gb_member *member, gb_kill_reason reason, const char *cause)

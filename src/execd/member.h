@@ -58,9 +58,20 @@ struct gb_fleet {
     uint64_t reaped, expired, destroy_failures, alerts;
 };
 
+/* These fail once the fleet is stopping, and if the run has a sandbox of a later epoch. */
+bool gb_fleet_check_open(const gb_fleet *fleet, gb_error *err);
+bool gb_fleet_check_epoch(const gb_fleet *fleet, const char *tenant, const char *run,
+                          uint64_t epoch, gb_error *err);
+
+/* Whether it would now admit a sandbox of the default limits. */
+bool gb_fleet_has_room(gb_fleet *fleet);
+
 /* Adds a member that boots in the background. Takes over `image`. */
 gb_member *gb_member_start(gb_fleet *fleet, const char *digest, int image, const gb_limits *limits,
                            gb_error *err);
+
+bool gb_member_is_of_run(const gb_member *member, const char *tenant, const char *run);
+void gb_member_put_off_reaping(gb_member *member);
 
 /* One that is on its way out does not, unless it is stuck. */
 bool gb_member_holds_place(const gb_member *member);
