@@ -8,7 +8,8 @@ static bool is_continuation(char byte)
     return ((unsigned char)byte & 0xc0) == 0x80;
 }
 
-size_t gb_utf8_character(const char *data, size_t size)
+/* The length of the well-formed UTF-8 character at `data`, or 0. */
+static size_t character_length(const char *data, size_t size)
 {
     const unsigned char *bytes = (const unsigned char *)data;
     if (size == 0 || bytes[0] < 0x80)
@@ -30,7 +31,7 @@ size_t gb_utf8_character(const char *data, size_t size)
 static size_t valid_prefix(const char *data, size_t size)
 {
     size_t done = 0;
-    for (size_t step; (step = gb_utf8_character(data + done, size - done)) > 0;)
+    for (size_t step; (step = character_length(data + done, size - done)) > 0;)
         done += step;
     return done;
 }
@@ -88,7 +89,7 @@ static char *escape(const char *bytes, bool (*must_escape)(const char *))
 {
     gb_buffer text = {0};
     for (const char *end = bytes + strlen(bytes); bytes < end;) {
-        size_t length = must_escape(bytes) ? 0 : gb_utf8_character(bytes, (size_t)(end - bytes));
+        size_t length = must_escape(bytes) ? 0 : character_length(bytes, (size_t)(end - bytes));
         if (length)
             gb_buffer_append(&text, bytes, length);
         else

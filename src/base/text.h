@@ -4,8 +4,6 @@
 
 #include "base/buffer.h"
 
-/* The length of the well-formed UTF-8 character at `data`, or 0. */
-size_t gb_utf8_character(const char *data, size_t size);
 bool gb_is_utf8(const char *data, size_t size);
 
 /* Appends the bytes, with U+FFFD in place of each one that is not part of a character. */

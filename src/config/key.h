@@ -49,6 +49,9 @@ extern const gb_section gb_service_section, gb_sandbox_section, gb_worker_sectio
 /* The keys of all sections, of which there are `count`. They last as long as `config`. */
 const gb_key *gb_config_keys(const gb_config *config, size_t *count);
 
+/* Its minimum or maximum, as a person would write it. For free(). */
+char *gb_key_format_bound(const gb_key *key, uint64_t bound);
+
 /* Fails with GB_CONFIGURATION and "FILE:LINE: message". Line 0 is left out. Returns false. */
 bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const char *format, ...)
     __attribute__((format(printf, 4, 5)));

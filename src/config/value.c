@@ -21,7 +21,7 @@ static bool refuse(const setting *in, const char *expected, gb_error *err)
                           in->key->name, in->node->text, expected);
 }
 
-static char *format_bound(const gb_key *key, uint64_t bound)
+char *gb_key_format_bound(const gb_key *key, uint64_t bound)
 {
     return key->kind == GB_KEY_SIZE ? gb_format_size(bound) : gb_format("%" PRIu64, bound);
 }
@@ -34,7 +34,7 @@ static bool store_bounded(const setting *in, uint64_t value, uint64_t *field, gb
         return true;
     }
     bool low = value < in->key->minimum;
-    GB_AUTO_FREE char *bound = format_bound(in->key, low ? in->key->minimum : maximum);
+    GB_AUTO_FREE char *bound = gb_key_format_bound(in->key, low ? in->key->minimum : maximum);
     GB_AUTO_FREE char *expected = gb_format("at %s %s", low ? "least" : "most", bound);
     return refuse(in, expected, err);
 }

@@ -1,14 +1,8 @@
 #include "manual/manual.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 #define COLUMNS 78 /* after the comment's mark */
-
-static char *format_bound(const gb_key *key, uint64_t bound)
-{
-    return key->kind == GB_KEY_SIZE ? gb_format_size(bound) : gb_format("%" PRIu64, bound);
-}
 
 char *gb_manual_explain(const gb_key *key)
 {
@@ -18,8 +12,8 @@ char *gb_manual_explain(const gb_key *key)
         gb_buffer_printf(&text, "%s %s%s", choice == key->choices ? " One of:" : "", *choice,
                          choice[1] ? "," : ".");
     if (key->maximum) {
-        GB_AUTO_FREE char *least = format_bound(key, key->minimum);
-        GB_AUTO_FREE char *most = format_bound(key, key->maximum);
+        GB_AUTO_FREE char *least = gb_key_format_bound(key, key->minimum);
+        GB_AUTO_FREE char *most = gb_key_format_bound(key, key->maximum);
         gb_buffer_printf(&text, " From %s to %s.", least, most);
     }
     return gb_buffer_take(&text);
