@@ -1,8 +1,11 @@
 /* glovebox-execd: the only program that stays root.
  *
- *   requests.c   who may ask for what            fleet.c, member.c, pool.c   whose sandbox, how
- * long sandbox.c    what a keeper may ask for       disk.c, cgroup/, identity.c  what it holds
- *   mechanisms/  how the guest boots             anchor.c                    how it is killed
+ *   requests.c                                 who may ask for what
+ *   provision.c, headroom.c, pool.c            who gets a sandbox
+ *   fleet.c, member.c, pressure.c              whose it is, and for how long
+ *   sandbox.c                                  what its keeper may ask for
+ *   disk.c, template.c, cgroup/, identity.c    what it holds
+ *   mechanisms/, anchor.c                      how its guest boots, and how it is killed
  *
  * It checks every spec against its own configuration, holds no secret, and reads nothing that a
  * sandbox wrote: that is left to each sandbox's keeper. */
