@@ -1,7 +1,6 @@
 #include "cli/client.h"
 
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/text.h"
 #include "cli/endpoint.h"
 #include "config/sections/service.h"

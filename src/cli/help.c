@@ -4,8 +4,6 @@
 #include "base/spelling.h"
 #include "base/text.h"
 
-#include <string.h>
-
 char *gb_help_command(const char *verb, const gb_action *action)
 {
     return action->name ? gb_format("%s %s", verb, action->name) : gb_copy_string(verb);

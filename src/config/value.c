@@ -1,6 +1,5 @@
 #include "config/value.h"
 
-#include "base/error.h"
 #include "base/text.h"
 #include "config/document.h"
 

@@ -4,7 +4,6 @@
 #include "base/log.h"
 #include "base/unix.h"
 #include "keeper/keeper.h"
-#include "wire/protocol.h"
 #include "workspace/volume.h"
 
 #include <fcntl.h>

@@ -17,7 +17,6 @@
 #include "worker/releases.h"
 
 #include <fcntl.h>
-#include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 

@@ -4,7 +4,6 @@
 #include "base/fd.h"
 #include "fuzz/support/frames.h"
 #include "fuzz/support/target.h"
-#include "ports/resolve.h"
 #include "ports/values.h"
 
 #include <glovebox/executor.h>

@@ -1,7 +1,5 @@
 #include "support/check.h"
 
-#include "base/memory.h"
-
 #include <glovebox/credentials.h>
 
 static bool resolve_to_name(void *context, const gb_credential_ref *reference,

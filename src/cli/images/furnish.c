@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/id.h"
-#include "base/text.h"
 #include "cli/images/recipe.h"
 #include "cli/images/store.h"
 #include "cli/images/tree.h"

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/strings.h"
 #include "base/text.h"
 #include "cli/host/tool.h"
 #include "process/spawn.h"

@@ -7,7 +7,6 @@
 #include <glovebox/cancel.h>
 #include <poll.h>
 #include <pthread.h>
-#include <string.h>
 #include <unistd.h>
 
 struct gb_feeder {

@@ -10,7 +10,6 @@
 #include "config/config.h"
 #include "process/spawn.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>

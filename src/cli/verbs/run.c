@@ -8,7 +8,6 @@
 #include "cli/verb.h"
 #include "config/config.h"
 
-#include <errno.h>
 #include <glovebox/workspace.h>
 #include <signal.h>
 #include <stdio.h>

@@ -7,7 +7,6 @@
 #include "cli/launcher.h"
 #include "cli/verb.h"
 
-#include <errno.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>

@@ -1,6 +1,5 @@
 /* Who is calling: the holder of a token, or in auth_mode dev any local program but a browser. */
 #include "base/error.h"
-#include "base/text.h"
 #include "worker/http/exchange.h"
 
 #include <string.h>

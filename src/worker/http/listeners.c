@@ -6,7 +6,6 @@
 #include "base/unix.h"
 #include "config/text_file.h"
 
-#include <fcntl.h>
 #include <grp.h>
 #include <libgen.h>
 #include <pwd.h>

@@ -2,7 +2,6 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "worker/http/exchange.h"

@@ -4,7 +4,6 @@
 #include "base/fd.h"
 #include "confine/filter.h"
 #include "fuzz/support/target.h"
-#include "worker/failure.h"
 #include "worker/tool.h"
 
 #include <fcntl.h>
