@@ -142,7 +142,8 @@ def test_a_status_that_makes_no_sense_costs_no_run_its_place(faulty, worker):
     faulty.status["vouch_ms"], surveys = 2 ** 63 - 1, faulty.seen.count("status")
     wait_for(lambda: faulty.seen.count("status") > surveys + 1, "two surveys")
     faulty.status = {}
-    assert "status" in wait_for(lambda: worker.executors()[faulty.address]["error"], "the error")
+    error = wait_for(lambda: worker.api.executors()[faulty.address]["error"], "the error")
+    assert "status" in error
     assert worker.api.request("GET", run.path).ok()["has_sandbox"]
 
 
@@ -159,7 +160,8 @@ def test_one_that_cannot_start_sandboxes_does_not_get_every_run(cluster, faulty,
     faulty.digest, faulty.answers["provision"] = first.created["image_digest"], provision
     worker = cluster.add_worker({"sandbox": {"start_budget_seconds": 2}},
                                 executors=[host.address, faulty.address])
-    wait_for(lambda: {each["state"] for each in worker.executors().values()} == {"ready"}, "both")
+    wait_for(lambda: {each["state"] for each in worker.api.executors().values()} == {"ready"},
+             "both")
     run = worker.api.start_run()
     if fault == "slow":
         call(run).error(503, "execution_unavailable")

@@ -29,7 +29,7 @@ def cluster(tmp_path):
 
 
 def await_state(worker, host, state):
-    wait_for(lambda: worker.executors().get(host.address, {}).get("state") == state, state)
+    wait_for(lambda: worker.api.executors().get(host.address, {}).get("state") == state, state)
 
 
 @contextlib.contextmanager
@@ -186,7 +186,7 @@ def test_a_wrong_credential_is_named_to_the_operator(cluster, tmp_path):
     worker.wait_until_ready = lambda: wait_for(
         lambda: worker.events("executor.unreachable") and worker.events("worker.started"), "it")
     worker.start()
-    assert "certificate" in worker.executors()[host.address]["error"]
+    assert "certificate" in worker.api.executors()[host.address]["error"]
     assert b"certificate" in worker.cli("ps").stdout
     for refused in (worker.api.request("GET", "/readyz"), worker.api.request("POST", "/v1/runs")):
         assert host.address not in refused.error(503, "execution_unavailable")
@@ -216,7 +216,7 @@ def test_the_catalogues_last_answer_stands(cluster, tmp_path):
     cluster.callback(nomad.shutdown)
     worker = cluster.add_worker(executors=[], nomad={
         "address": f"http://127.0.0.1:{nomad.server_port}", "token_file": str(tmp_path / "token")})
-    assert list(worker.executors()) == [host.address] and nomad.tokens == {"secret"}
+    assert list(worker.api.executors()) == [host.address] and nomad.tokens == {"secret"}
 
     nomad.answer = 403, "Permission denied"
     assert "token_file" in wait_for(lambda: worker.events("nomad.unreachable"), "it")[0]["message"]
@@ -229,4 +229,4 @@ def test_the_catalogues_last_answer_stands(cluster, tmp_path):
     time.sleep(2 * REAPER)
     assert run.sh("ls")["stdout"] == "kept\n"
     run.post("finish").ok()
-    wait_for(lambda: not worker.executors(), "the executor to leave the roster")
+    wait_for(lambda: not worker.api.executors(), "the executor to leave the roster")

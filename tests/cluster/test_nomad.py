@@ -59,9 +59,7 @@ def assert_kept(api, reference, text):
 
 
 def start_sleeping(run):
-    stream = run.stream("sh", "-c", "echo up; sleep 280")
-    assert next(stream) == ("stdout", b"up\n")
-    return stream
+    return run.start("sleep 280")
 
 
 def assert_outcome_unknown(stream):
@@ -170,7 +168,7 @@ def test_a_drained_executor_keeps_its_runs_and_takes_no_new_ones(cluster):
         door = DOORS[EXECUTORS.index(drained)]
         drain(True)
         try:
-            wait_for(lambda: cluster.executors(second)[door]["state"] == "drained", "the drain")
+            wait_for(lambda: second.executors()[door]["state"] == "drained", "the drain")
             runs = [api.start_run() for api in cluster.apis * 3]
             assert all(run.command("true")["exit_code"] == 0 for run in runs)
             assert drained not in map(cluster.host_of, runs)

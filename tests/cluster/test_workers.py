@@ -132,7 +132,8 @@ def test_an_mcp_cancellation_finds_its_call(runs):
 def test_runs_spread_and_a_drained_executor_takes_none(cluster):
     first, second = cluster.workers
     drained, other = cluster.executors
-    wait_for(lambda: not any(each["sandboxes"] for each in first.executors().values()), "no load")
+    wait_for(lambda: not any(each["sandboxes"] for each in first.api.executors().values()),
+             "no load")
 
     def start():
         run = first.api.start_run()
@@ -146,7 +147,7 @@ def test_runs_spread_and_a_drained_executor_takes_none(cluster):
 
     with ThreadPoolExecutor() as pool:
         draining = pool.submit(second.cli, "drain", "--executor", drained.address)
-        wait_for(lambda: first.executors()[drained.address]["state"] == "drained", "the drain")
+        wait_for(lambda: first.api.executors()[drained.address]["state"] == "drained", "the drain")
         later = [start(), start()]
         assert {cluster.host_of(run) for run in later} == {other} and not draining.done()
         rows = [line.split()[:2] for line in first.cli("ps").stdout.decode().splitlines()]
@@ -157,7 +158,7 @@ def test_runs_spread_and_a_drained_executor_takes_none(cluster):
         assert draining.result().returncode == 0
     assert first.metric('glovebox_executors{state="drained"}') == 1
     assert first.cli("drain", "--undo", "--executor", drained.address).returncode == 0
-    assert second.executors()[drained.address]["state"] == "ready"
+    assert second.api.executors()[drained.address]["state"] == "ready"
     assert b"no such executor" in first.cli("drain", "--executor", "example.com:1").stderr
 
 

@@ -15,21 +15,11 @@ from harness.waiting import wait_for
 MIB = 1 << 20
 
 
-def started(run, script="sleep 600", **arguments):
-    stream = run.stream("sh", "-c", f"echo up; {script}", **arguments)
-    assert next(stream) == ("stdout", b"up\n")
-    return stream
-
-
 def output_of(stream):
     *pieces, (event, result) = stream
     stream.close()
     assert event == "result", result
     return b"".join(data for name, data in pieces if name == "stdout"), result
-
-
-def last_call(run):
-    return run.api.request("GET", f"/v1/audit?run={run.id}&limit=1").ok()["calls"][0]
 
 
 def test_every_operation_answers_as_the_openapi_document_says(server):
@@ -81,7 +71,7 @@ def test_only_a_stream_can_raise_the_output_limit(run):
 
 
 def test_a_reader_that_stalls_holds_the_command_back_but_not_an_interrupt(run):
-    stream = started(run, "head -c 200M /dev/zero; touch done", maximum_output_bytes=1 << 30)
+    stream = run.start("head -c 200M /dev/zero; touch done", maximum_output_bytes=1 << 30)
     run.put("meanwhile", b"x").ok()
     run.post("interrupt").ok()
     assert run.command("ls")["stdout"] == "meanwhile\n"
@@ -137,10 +127,10 @@ def test_a_caller_that_hangs_up_cancels_its_command(run, accept):
 
 
 def test_an_interrupt_spares_the_command_that_waits_its_turn(run):
-    stream = started(run)
+    stream = run.start()
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(run.command, "echo", "next")
-        wait_for(lambda: last_call(run)["argv"] == ["echo", "next"], "the second call")
+        wait_for(lambda: run.audit()[0]["argv"] == ["echo", "next"], "the second call")
         run.post("interrupt").ok()
         assert waiting.result()["stdout"] == "next\n"
     result = stream.result()
@@ -149,10 +139,10 @@ def test_an_interrupt_spares_the_command_that_waits_its_turn(run):
 
 @pytest.mark.parametrize("action", ["finish", "cancel", "suspend", "resume"])
 def test_the_end_of_a_lease_ends_its_calls_and_its_sandbox(server, run, action):
-    stream = started(run)
+    stream = run.start()
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(run.tool, "sandbox.run_command", command=["true"])
-        wait_for(lambda: last_call(run)["argv"] == ["true"], "the second call")
+        wait_for(lambda: run.audit()[0]["argv"] == ["true"], "the second call")
         run.post(action).ok()
         assert waiting.result().status == 409
     assert stream.result()["killed_by"] == "CANCELLED"
@@ -188,7 +178,7 @@ def test_a_lost_workspace_is_replaced_or_reported_as_the_run_asked(start_server)
 def test_a_command_whose_executor_dies_is_not_run_again(start_server):
     server = start_server()
     run = server.api.start_run()
-    with contextlib.closing(started(run)) as stream:
+    with contextlib.closing(run.start()) as stream:
         os.kill(server.pid("glovebox-execd"), signal.SIGKILL)
         ((event, data),) = stream
     assert event == "error"
@@ -218,7 +208,7 @@ def test_stalled_clients_do_not_keep_a_server_from_stopping(start_server):
     server = start_server()
     run = server.api.start_run()
     run.put("large", bytes(20 * MIB)).ok()
-    stalled = [started(run, "yes", maximum_output_bytes=1 << 30, stdin_stream=True),
+    stalled = [run.start("yes", maximum_output_bytes=1 << 30, stdin_stream=True),
                start_input(run), run.api.send("GET", f"{run.path}/files/large"),
                run.api.send("PUT", f"{run.path}/files/a", None, {"Content-Length": "1"})]
     wait_for(lambda: len(run.api.request("GET", "/v1/audit").ok()["calls"]) == 4, "the calls")
@@ -231,12 +221,12 @@ def test_stalled_clients_do_not_keep_a_server_from_stopping(start_server):
 def test_a_stopping_server_says_so_and_the_run_can_be_resumed(start_server):
     server = start_server()
     run = server.api.start_run()
-    stream = started(run)
+    stream = run.start()
     server.process.send_signal(signal.SIGTERM)
     assert stream.result()["killed_by"] == "SERVICE_SHUTDOWN"
     server.stop()
     server.start()
-    assert last_call(run)["killed_by"] == "SERVICE_SHUTDOWN"
+    assert run.audit()[0]["killed_by"] == "SERVICE_SHUTDOWN"
     run.post("heartbeat").error(409, "lease_lost")
     run.post("resume").ok()
     assert run.command("true")["workspace_fresh"]

@@ -161,7 +161,7 @@ def test_a_connection_outlives_a_refusal(run):
 
 def test_an_upload_that_is_cut_off_changes_nothing(run):
     def outcomes():
-        calls = run.api.request("GET", f"/v1/audit?run={run.id}").ok()["calls"]
+        calls = run.audit()
         return {call["outcome"] for call in calls if call["arguments"] == {"path": "whole"}}
     run.put("whole", b"before").ok()
     upload = run.api.send("PUT", f"{run.path}/files/whole", b"half", {"Content-Length": "8"})

@@ -12,11 +12,11 @@ from harness.waiting import wait_for
 
 
 def has_sandbox(run):
-    return run.api.request("GET", run.path).ok()["has_sandbox"]
+    return run.show()["has_sandbox"]
 
 
 def outcomes(run):
-    calls = run.api.request("GET", f"/v1/audit?run={run.id}").ok()["calls"]
+    calls = run.audit()
     return [call["outcome"] for call in calls]
 
 
@@ -24,9 +24,7 @@ def start_after_a_loss(server, run):
     run.put("a", b"x").ok()
     executor = Executor(server)
     executor.ask("destroy", handle=executor.handle_of(run))
-    stream = run.stream("sh", "-c", "echo up; sleep 600")
-    assert next(stream) == ("stdout", b"up\n")
-    return stream
+    return run.start()
 
 
 def test_a_loss_is_not_reported_again_by_a_command_that_waited(server, run):
@@ -78,7 +76,7 @@ def test_a_destroy_that_hangs_delays_no_other_lease(start_server):
     server = start_server({"sandbox": {"pool": 0}})
 
     def await_lapse(run):
-        wait_for(lambda: run.api.request("GET", run.path).ok()["state"] == "suspended", "a lapse")
+        wait_for(lambda: run.show()["state"] == "suspended", "a lapse")
     stuck, executor = server.api.start_run(lease_seconds=2), server.pid("glovebox-execd")
     stuck.put("a", b"x").ok()
     os.kill(executor, signal.SIGSTOP)

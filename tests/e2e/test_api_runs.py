@@ -15,10 +15,6 @@ def fake(start_server):
     return start_server(FAKE)
 
 
-def show(run):
-    return run.api.request("GET", run.path).ok()
-
-
 def listed(api, query=""):
     return [run["run_id"] for run in api.request("GET", f"/v1/runs?{query}").ok()["runs"]]
 
@@ -26,10 +22,10 @@ def listed(api, query=""):
 def test_a_sandbox_is_made_at_the_first_call_and_only_once(fake):
     run = fake.api.start_run()
     assert (run.created["state"], run.created["lease_epoch"]) == ("active", 1)
-    assert not show(run)["has_sandbox"]
+    assert not run.show()["has_sandbox"]
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: run.put(f"f{n}", b"x").ok(), range(8)))
-    assert show(run)["has_sandbox"]
+    assert run.show()["has_sandbox"]
     assert len(run.tool("workspace.list_files").ok()["entries"]) == 8
 
 
@@ -64,7 +60,7 @@ def test_of_racing_resumes_from_one_epoch_only_one_wins(fake):
         replies = pool.map(lambda _: run.post("resume", headers={"Glovebox-Lease-Epoch": "1"}),
                            range(8))
     assert sorted(reply.status for reply in replies) == [200] + [409] * 7
-    assert (show(run)["state"], show(run)["lease_epoch"]) == ("active", 2)
+    assert (run.show()["state"], run.show()["lease_epoch"]) == ("active", 2)
 
 
 @pytest.mark.parametrize("action, state", [("finish", "finished"), ("cancel", "cancelled")])
@@ -79,11 +75,11 @@ def test_an_ended_run_stays_ended(fake, action, state):
 def test_an_idle_lease_lapses_and_a_call_in_flight_keeps_one(fake):
     busy = fake.api.start_run(lease_seconds=2)
     upload = fake.api.send("PUT", f"{busy.path}/files/slow", None, {"Content-Length": "1"})
-    wait_for(lambda: show(busy)["has_sandbox"], "the upload to start")
+    wait_for(lambda: busy.show()["has_sandbox"], "the upload to start")
     idle = fake.api.start_run(lease_seconds=2)
-    wait_for(lambda: show(idle)["state"] == "suspended", "the lease to lapse")
+    wait_for(lambda: idle.show()["state"] == "suspended", "the lease to lapse")
     assert "lapsed" in idle.post("heartbeat").error(409, "lease_lost")
-    assert show(busy)["state"] == "active"
+    assert busy.show()["state"] == "active"
     upload.send(b"x")
     assert upload.getresponse().status == 200
     upload.close()
@@ -100,9 +96,9 @@ def test_no_command_starts_near_the_deadline_and_the_run_then_expires(fake):
     near = fake.api.start_run(deadline_seconds=5)
     refusal = near.tool("sandbox.run_command", command=["true"])
     assert "less than 5 s" in refusal.error(422, "execution_rejected")
-    assert not show(near)["has_sandbox"]
+    assert not near.show()["has_sandbox"]
     over = fake.api.start_run(deadline_seconds=1)
-    wait_for(lambda: show(over)["state"] == "expired", "the run to expire")
+    wait_for(lambda: over.show()["state"] == "expired", "the run to expire")
     over.post("resume").error(409, "run_not_active")
 
 
@@ -150,7 +146,7 @@ def test_drain_refuses_new_leases_and_lets_runs_finish(fake):
 def test_a_restart_lapses_the_leases_of_a_killed_worker(fake):
     run = fake.api.start_run()
     upload = fake.api.send("PUT", f"{run.path}/files/cut", None, {"Content-Length": "1"})
-    wait_for(lambda: show(run)["has_sandbox"], "the upload to start")
+    wait_for(lambda: run.show()["has_sandbox"], "the upload to start")
     os.kill(fake.pid("glovebox-worker"), signal.SIGKILL)
     upload.close()
     wait_for(lambda: len(fake.events("worker.started")) == 2, "a new worker")
@@ -175,6 +171,6 @@ def test_old_records_are_swept_and_recent_ones_kept(fake):
     fake.start()
     wait_for(lambda: old.id not in listed(fake.api), "the sweep")
     assert set(listed(fake.api, "label=a=b")) == {forgotten.id, recent.id}
-    assert show(forgotten)["state"] == "expired"
+    assert forgotten.show()["state"] == "expired"
     calls = fake.api.request("GET", "/v1/audit").ok()["calls"]
     assert {call["run_id"] for call in calls} == {forgotten.id, recent.id}

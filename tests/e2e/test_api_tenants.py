@@ -79,7 +79,7 @@ def test_a_refused_call_is_audited_on_the_tenants_own_run(shared):
     for caller, status in ((narrow, 403), (stranger, 404), (run, 409)):
         assert caller.tool("sandbox.run_command", command=["id"]).status == status
         assert caller.get("a").status == status
-    calls = run.api.request("GET", f"/v1/audit?run={run.id}").ok()["calls"]
+    calls = run.audit()
     assert sorted((call["outcome"], call["tool"], call["argv"]) for call in calls) == [
         (outcome, tool, argv) for outcome in ("forbidden", "run_not_active")
         for tool, argv in (("files.get", None), ("sandbox.run_command", ["id"]))]

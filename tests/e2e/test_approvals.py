@@ -50,15 +50,12 @@ def call(run, request, **changes):
     return run.tool(request[0], **{**request[1], **changes})
 
 
-def state(run):
-    return run.api.request("GET", run.path).ok()["state"]
-
-
 def ask(run, request=COMMAND, destinations=NETWORK):
     """Makes a call that needs an approval, and resumes the run. Returns the approval's id."""
     reply = call(run, request)
     assert "workspace is gone" in reply.error(409, "approval_required")
-    assert reply.json["error"]["destinations"] == destinations and state(run) == "suspended"
+    assert reply.json["error"]["destinations"] == destinations
+    assert run.show()["state"] == "suspended"
     run.post("resume").ok()
     return reply.json["error"]["approval_id"]
 
@@ -74,7 +71,7 @@ def test_an_approval_serves_one_call_once(network, agent, approver, request_):
     approval = ask(run, request_)
     assert ask(run, request_) == approval
     call(run, request_, approval_id=approval).error(409, "approval_required")
-    assert state(run) == "active" and network.site.requests == []
+    assert run.show()["state"] == "active" and network.site.requests == []
     assert decide(approver, approval).ok()["decided_by"]
     with ThreadPoolExecutor(4) as pool:
         replies = list(pool.map(lambda _: call(run, request_, approval_id=approval), range(4)))
@@ -128,7 +125,7 @@ def test_nobody_is_asked_about_what_would_be_refused(agent):
     run = agent.start_run()
     call(run, FETCH, url="https://unlisted.example.net/").error(403, "policy_denied")
     call(run, COMMAND, install_packages=True).error(403, "policy_denied")
-    assert state(run) == "active"
+    assert run.show()["state"] == "active"
     assert agent.request("GET", f"/v1/approvals?run={run.id}").ok()["approvals"] == []
 
 

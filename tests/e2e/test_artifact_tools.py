@@ -2,10 +2,10 @@
 
 import os
 import re
-from pathlib import Path
 
 import pytest
 
+from harness.server import peak_kib
 from harness.storage import BACKENDS, MIB, download, listed, metadata, serving, sha256, upload
 
 
@@ -100,10 +100,6 @@ def test_a_command_keeps_its_result_when_its_output_cannot_be_stored(start_serve
     result = start_server({"artifacts": {"tenant_bytes": 1}}).api.start_run().sh("seq 300000")
     assert (result["exit_code"], result["output_artifacts"]["stdout"]) == (0, None)
     assert "quota_exceeded" in result["stdout"]
-
-
-def peak_kib(pid):
-    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
 
 @pytest.mark.parametrize("backend", ["filesystem", pytest.param("s3", marks=pytest.mark.long)])

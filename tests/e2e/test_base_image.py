@@ -1,57 +1,40 @@
 """What the base image promises, seen from inside a sandbox, and the example that uses it."""
 
-import io
-import zipfile
-
+from harness.api import output
 from harness.build import ROOT
 from harness.host import glovebox
-
-
-def output(run, script):
-    result = run.sh(script)
-    assert result["exit_code"] == 0, result
-    return result["stdout"]
-
-
-def wheel():
-    data = io.BytesIO()
-    with zipfile.ZipFile(data, "w") as archive:
-        archive.writestr("tiny.py", "")
-        for name, text in {"METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
-                           "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
-                           "RECORD": ""}.items():
-            archive.writestr(f"tiny-1.dist-info/{name}", text)
-    return data.getvalue()
+from harness.wheel import wheel
 
 
 def test_its_tools_and_its_user(run):
-    output(run, "for tool in bash tar ps git curl python; do $tool --version || exit; done")
-    output(run, "test -s /etc/ssl/certs/ca-certificates.crt")
-    assert output(run, "getent passwd $(id -u)").endswith(":1000:sandbox:/workspace:/bin/bash\n")
+    output(run.sh("for tool in bash tar ps git curl python; do $tool --version || exit; done"))
+    output(run.sh("test -s /etc/ssl/certs/ca-certificates.crt"))
+    assert output(run.sh("getent passwd $(id -u)")).endswith(":1000:sandbox:/workspace:/bin/bash\n")
 
 
 def test_git_commits_with_no_configuration(run):
     script = "git init -q && touch a && git add a && git commit -qm a && git log --format=%an"
-    assert output(run, script) == "sandbox\n"
+    assert output(run.sh(script)) == "sandbox\n"
 
 
 def test_pip_installs_into_the_user_site_and_into_a_venv(run):
     run.put("tiny-1-py3-none-any.whl", wheel()).ok()
     script = "pip install -q --no-index tiny-*.whl && python -c 'import tiny; print(tiny.__file__)'"
-    assert output(run, script).startswith("/tmp/.local/lib/")
+    assert output(run.sh(script)).startswith("/tmp/.local/lib/")
     activate = "python -m venv /tmp/v && . /tmp/v/bin/activate && "
-    assert output(run, activate + script).startswith("/tmp/v/lib/")
+    assert output(run.sh(activate + script)).startswith("/tmp/v/lib/")
 
 
 def test_python_finds_its_bytecode_fresh(run):
-    trace = output(run, "python -v -c 'import csv, json, pip' 2>&1")
+    trace = output(run.sh("python -v -c 'import csv, json, pip' 2>&1"))
     assert "pyc matches /usr/lib/python3" in trace and "stale" not in trace
     assert "could not create" not in trace
 
 
 def test_it_holds_no_setuid_file_and_nothing_of_the_host(run):
-    assert output(run, "find /usr /etc -type f -perm /6000 2>/dev/null; cat /etc/resolv.conf") == ""
-    assert output(run, "find /etc/apt /var/log -type f; cat /etc/hostname") == "sandbox\n"
+    script = "find /usr /etc -type f -perm /6000 2>/dev/null; cat /etc/resolv.conf"
+    assert output(run.sh(script)) == ""
+    assert output(run.sh("find /etc/apt /var/log -type f; cat /etc/hostname")) == "sandbox\n"
 
 
 def test_the_example_writes_its_report(server, tmp_path):

@@ -10,10 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.docker import private_engine
-from harness.sealed import SealedNetwork, allowlist
+from harness.sealed import allowlist
 from harness.server import Server
 from harness.tenants import client
 from harness.waiting import wait_for
+
+pytest_plugins = ["harness.sealed_fixture"]
 
 SECRET = "example-secret-" + "bR7" * 8
 API = "https://api.example.com"
@@ -37,12 +39,6 @@ TWO_POSTS = f"""
 for number in "12":
     print(json.loads(call("http.fetch", url="{API}/echo", body=number)["body"])["body"])
 """
-
-
-@pytest.fixture(scope="module")
-def network():
-    with SealedNetwork() as made:
-        yield made
 
 
 def serving(network, **settings):
@@ -106,7 +102,7 @@ def printed(reply):
 
 
 def audit(run):
-    return run.api.request("GET", f"/v1/audit?run={run.id}").ok()["calls"][::-1]
+    return run.audit()[::-1]
 
 
 def pending(server, run):
@@ -120,14 +116,10 @@ def decide(server, approval, verdict="approve"):
     server.approver.request("POST", f"/v1/approvals/{approval}/{verdict}").ok()
 
 
-def state(run):
-    return run.api.request("GET", run.path).ok()["state"]
-
-
 def stopped(server, run, reply, verdict="approve"):
     """Asserts that a hold ran out, then decides and resumes. Returns the approval's id."""
     assert "workspace is gone" in reply.error(409, "approval_required")
-    assert reply.json["error"]["destinations"] and state(run) == "suspended"
+    assert reply.json["error"]["destinations"] and run.show()["state"] == "suspended"
     decide(server, reply.json["error"]["approval_id"], verdict)
     run.post("resume").ok()
     return reply.json["error"]["approval_id"]
@@ -341,7 +333,7 @@ print(code("http.fetch", url="{API}/hello"), open("kept").read())"""
         approval = pending(server, run)
         with pytest.raises(TimeoutError):
             call.result(wait)
-        assert site.requests == [] and state(run) == "active"
+        assert site.requests == [] and run.show()["state"] == "active"
         decide(server, approval)
         wait_for(lambda: site.requests, "the request")
         decide(server, pending(server, run), "deny")
@@ -354,7 +346,7 @@ def test_an_interrupt_ends_a_hold_and_keeps_the_run(server, run):
         call = pool.submit(python, run, TWO_POSTS)
         pending(server, run)
         run.post("interrupt").ok()
-        assert call.result().ok()["killed_by"] == "CANCELLED" and state(run) == "active"
+        assert call.result().ok()["killed_by"] == "CANCELLED" and run.show()["state"] == "active"
 
 
 @pytest.mark.long
@@ -363,7 +355,7 @@ def test_a_hold_does_not_extend_a_sandboxs_life(network, start_server):
                          prefix=network.prefix)
     with brief.api.start_run() as run:
         reply = script(run, f"glovebox-call http.fetch url={API}/hello", "bash")
-        assert reply.ok()["killed_by"] == "EXPIRED" and state(run) == "active"
+        assert reply.ok()["killed_by"] == "EXPIRED" and run.show()["state"] == "active"
 
 
 def test_after_a_hold_runs_out_no_effect_is_repeated(impatient, site, waiting):
@@ -440,7 +432,7 @@ def test_a_streamed_script_reports_the_approval_as_its_last_event(waiting):
     body = {"language": "bash", "source": f"glovebox-call http.fetch url={API}/hello"}
     reply = waiting.post("tools/sandbox.run_script", body, {"Accept": "text/event-stream"})
     event, data = reply.body.decode().strip().split("\n")[-2:]
-    assert event == "event: error" and state(waiting) == "suspended"
+    assert event == "event: error" and waiting.show()["state"] == "suspended"
     assert json.loads(data.removeprefix("data: "))["error"]["approval_id"]
 
 

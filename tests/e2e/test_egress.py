@@ -13,6 +13,7 @@ import zipfile
 import pytest
 
 from harness import sealed
+from harness.api import output
 from harness.build import GLOVEBOX, ROOT
 from harness.sealed import allowlist
 from harness.sealed_hosts import SLOW_REPLY
@@ -58,11 +59,6 @@ def run(network, server):
     with server.api.start_run() as started:
         started.put("ca.pem", network.ca.read_bytes()).ok()
         yield started
-
-
-def output(result):
-    assert result["exit_code"] == 0, result
-    return result["stdout"]
 
 
 def hosts_tried(run):

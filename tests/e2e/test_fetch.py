@@ -75,7 +75,7 @@ def test_a_fetch_is_made_and_recorded_with_its_call(run, origin, address):
     assert (result["status"], result["body"], result["byte_count"]) == (200, "hello\n", 6)
     assert result["headers"]["content-type"] == "text/plain" and result["artifact"] is None
     assert result["trust"] == "EXTERNAL_UNTRUSTED"
-    (call,) = run.api.request("GET", f"/v1/audit?run={run.id}").ok()["calls"]
+    (call,) = run.audit()
     (decision,) = decisions(run)
     assert (decision["call_id"], decision["address"]) == (call["call_id"], address)
 

@@ -1,11 +1,11 @@
 """Files and their changes, as a caller of the HTTP API sees them on gVisor."""
 
-import hashlib
 import json
 import os
 
 import pytest
 
+from harness.storage import sha256
 from harness.waiting import wait_for
 
 MAPPER = """
@@ -67,10 +67,6 @@ while True:
     with open("/tmp/answer", "w") as answer:
         json.dump(rehash(), answer)
 """
-
-
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
 
 
 def changes(result):

@@ -72,9 +72,7 @@ def is_gone(pid):
 
 
 def start_waiting(run):
-    stream = run.stream("sh", "-c", "echo up; until [ -e go ]; do sleep 0.2; done; echo done")
-    assert next(stream) == ("stdout", b"up\n")
-    return stream
+    return run.start("until [ -e go ]; do sleep 0.2; done; echo done")
 
 
 @pytest.fixture(scope="module")

@@ -1,14 +1,9 @@
 """The inside of a sandbox behaves as an ordinary Linux does."""
 
-import io
-import zipfile
-
 import pytest
 
-
-def output(result):
-    assert result["exit_code"] == 0, result
-    return result["stdout"]
+from harness.api import output
+from harness.wheel import wheel
 
 
 @pytest.mark.parametrize("script, expected", [
@@ -63,17 +58,6 @@ def test_a_workspace_file_does_not_shadow_a_program(run):
     version = output(run.command("python", "-V"))
     run.put("python", b"#!/bin/sh\necho impostor\n", "?mode=755").ok()
     assert version.startswith("Python 3") and output(run.command("python", "-V")) == version
-
-
-def wheel():
-    files = {"tiny.py": "ANSWER = 42\n",
-             "tiny-1.dist-info/METADATA": "Metadata-Version: 2.1\nName: tiny\nVersion: 1\n",
-             "tiny-1.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n",
-             "tiny-1.dist-info/RECORD": ""}
-    with zipfile.ZipFile(data := io.BytesIO(), "w") as archive:
-        for name, text in files.items():
-            archive.writestr(name, text)
-    return data.getvalue()
 
 
 def test_pip_installs_outside_the_workspace(run):

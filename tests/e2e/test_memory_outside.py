@@ -1,10 +1,9 @@
 """A keeper and a proxy are outside their sandbox's cgroup, so their own bounds must hold."""
 
-from pathlib import Path
-
 import pytest
 
 from harness import sealed
+from harness.server import peak_kib
 
 pytest_plugins = ["harness.sealed_fixture"]
 pytestmark = [pytest.mark.long, pytest.mark.once]
@@ -31,11 +30,6 @@ for number in range(%d, %d):
 """
 
 
-def peak_kib(server, program):
-    status = Path(f"/proc/{server.pid(program)}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0])
-
-
 def test_tunnels_that_nobody_reads_are_held_back(start_server, network):
     destinations = sealed.allowlist("api.example.com", ports=[sealed.ECHO_PORT])
     server = start_server({"sandbox": {"pool": 0}, "policy": {"sandbox_network": "allow"},
@@ -44,20 +38,20 @@ def test_tunnels_that_nobody_reads_are_held_back(start_server, network):
     result = server.api.start_run().py(FLOOD, network=True)
     assert result["stdout"] == "True\n", result
     for program in ("glovebox-keeper", "glovebox-proxy"):
-        print(program, peak_kib(server, program), "KiB")
-        assert peak_kib(server, program) < 24 * 1024 + TUNNELS * 512
+        print(program, peak_kib(server.pid(program)), "KiB")
+        assert peak_kib(server.pid(program)) < 24 * 1024 + TUNNELS * 512
 
 
 def test_names_beyond_the_keepers_table_cost_it_nothing(start_server):
     server = start_server({"sandbox": {"pool": 0}})
     run = server.api.start_run(limits={"inodes_max": 100})
     assert run.py(LINKS % (0, 5000))["files_changed_truncated"]
-    full = peak_kib(server, "glovebox-keeper")
+    full = peak_kib(server.pid("glovebox-keeper"))
     assert run.py(LINKS % (5000, 20000))["exit_code"] == 0
     deep = "/".join(["d" * 250] * 12)
     for number in range(10):
         for name in range(50):
             run.put(f"{deep}/{number}-{name}", b"x").ok()
         assert run.sh("rm -r d*")["exit_code"] == 0
-    print(full, peak_kib(server, "glovebox-keeper"), "KiB")
-    assert peak_kib(server, "glovebox-keeper") < full + 1024
+    print(full, peak_kib(server.pid("glovebox-keeper")), "KiB")
+    assert peak_kib(server.pid("glovebox-keeper")) < full + 1024

@@ -39,6 +39,12 @@ class Reply:
         return self.json["error"]["message"]
 
 
+def output(result):
+    """The standard output of a command that must have succeeded."""
+    assert result["exit_code"] == 0, result
+    return result["stdout"]
+
+
 class Api:
     def __init__(self, url, token=None, tls=None):
         self.url, self.token, self.tls = url, token, tls
@@ -77,6 +83,11 @@ class Api:
     def start_run(self, **settings):
         return Run(self, self.request("POST", "/v1/runs", settings).ok())
 
+    def executors(self):
+        """What a worker says of each, by address."""
+        listed = self.request("GET", "/v1/executors").ok()["executors"]
+        return {executor["address"]: executor for executor in listed}
+
 
 class Run:
     def __init__(self, api, created):
@@ -88,6 +99,13 @@ class Run:
 
     def __exit__(self, *_):
         self.post("finish")
+
+    def show(self):
+        return self.api.request("GET", self.path).ok()
+
+    def audit(self):
+        """Its calls, newest first."""
+        return self.api.request("GET", f"/v1/audit?run={self.id}").ok()["calls"]
 
     def post(self, action, body=None, headers=None):
         return self.api.request("POST", f"{self.path}/{action}", body or {}, headers)
@@ -114,6 +132,12 @@ class Run:
         return Stream(self.api.send("POST", f"{self.path}/tools/sandbox.run_command",
                                     {"command": argv, **arguments},
                                     {"Accept": "text/event-stream"}))
+
+    def start(self, script="sleep 600", **arguments):
+        """The stream of a script, once it is running."""
+        stream = self.stream("sh", "-c", f"echo up; {script}", **arguments)
+        assert next(stream) == ("stdout", b"up\n")
+        return stream
 
 
 class Stream:

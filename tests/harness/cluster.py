@@ -15,11 +15,6 @@ class Worker(StorageServer):
         self.database_url, self.s3 = cluster.database_url, shared_s3()
         Server.__init__(self, settings, role="worker")
 
-    def executors(self):
-        """What it says of each, by address."""
-        listed = self.api.request("GET", "/v1/executors").ok()["executors"]
-        return {executor["address"]: executor for executor in listed}
-
     def take(self, run):
         """The same run, called through this worker."""
         return Run(self.api, run.created)

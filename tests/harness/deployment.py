@@ -89,16 +89,11 @@ class Deployment:
                   for address in sorted(self.nomad.services("glovebox-api"))]
         return list(filter(answers, listed))
 
-    @staticmethod
-    def executors(api):
-        listed = api.request("GET", "/v1/executors").ok()["executors"]
-        return {executor["address"]: executor for executor in listed}
-
     def wait_until_whole(self):
         def whole():
             self.apis = self.workers()
             return len(self.apis) == 2 and all(
-                self.executors(api).get(door, {}).get("state") == "ready"
+                api.executors().get(door, {}).get("state") == "ready"
                 for api in self.apis for door in DOORS)
         wait_for(whole, "two workers that see two executors", 180)
 

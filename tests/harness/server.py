@@ -38,6 +38,10 @@ def program_of(pid):
         return ""
 
 
+def peak_kib(pid):
+    return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
+
+
 class Server:
     """`settings` are the config file's keys. `prefix` is a command that runs the rest."""
 

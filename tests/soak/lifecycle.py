@@ -7,7 +7,8 @@ first call a site on the sealed network, which remembers them even if the worksp
 import http.client
 import time
 
-from soak.tenant import DISK_FAULTS, PATIENCE_SECONDS, Failed, sha256
+from harness.storage import sha256
+from soak.tenant import DISK_FAULTS, PATIENCE_SECONDS, Failed
 
 WORKSPACE_BYTES, MEMORY_BYTES = 8 << 20, 96 << 20
 SIGN = "[ ! -e fill ] || rm fill; echo {name} >>journal; echo \"$(<journal)\"; echo end\n"

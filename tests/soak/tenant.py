@@ -1,7 +1,6 @@
 """One tenant's client, which judges every reply, and its record of what it was promised."""
 
 import base64
-import hashlib
 import http.client
 import json
 import re
@@ -9,6 +8,7 @@ import time
 from collections import Counter
 
 from harness.api import Reply
+from harness.storage import sha256
 
 PATIENCE_SECONDS = 180
 MARK = re.compile(rb"of-(tenant\d)")  # in all that a tenant stores
@@ -24,10 +24,6 @@ class Failed(Exception):
     def __init__(self, code, retryable=False):
         super().__init__(code)
         self.code, self.retryable = code, retryable
-
-
-def sha256(data):
-    return hashlib.sha256(data).hexdigest()
 
 
 def join_events(body):
