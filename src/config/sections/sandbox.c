@@ -34,7 +34,7 @@ static const gb_key keys[] = {
     {"sandbox.microvm.modules", GB_KEY_PATH, GB_FIELD(sandbox.modules),
      .initial = "/var/lib/glovebox/kernel/modules", .help = "That kernel's directory of modules."},
     {"sandbox.docker.daemon_socket", GB_KEY_PATH, GB_FIELD(sandbox.docker_socket),
-     .help = "The Docker Engine's socket, if it is not /run/docker.sock."},
+     .help = "The Docker Engine's socket, if it is not the usual one in /run."},
     {"sandbox.image", GB_KEY_TEXT, GB_FIELD(sandbox.image), .initial = "base",
      .help = "The image of a run that names none."},
     {"sandbox.image_dir", GB_KEY_PATH, GB_FIELD(sandbox.image_dir),
