@@ -36,8 +36,8 @@
  * Without the writeback option, the host sees the guest's as they are made. */
 #define QEMU_FILE_SERVER                                                                           \
     GB_QEMU_VIRTIOFSD                                                                              \
-        " --fd=3 --rlimit-nofile=0 -o source=" SHARE                                               \
-        ",sandbox=namespace,cache=auto,timeout=0,log_level=warn,modcaps=-mknod:-setfcap"
+    " --fd=3 --rlimit-nofile=0 -o source=" SHARE                                                   \
+    ",sandbox=namespace,cache=auto,timeout=0,log_level=warn,modcaps=-mknod:-setfcap"
 
 /* Here only a guest with no cache at all has no timeout. One filesystem takes one flush. */
 #define FILE_SERVER                                                                                \
