@@ -13,6 +13,7 @@
 #include <inttypes.h>
 #include <linux/securebits.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -203,6 +204,17 @@ bool gb_disk_open(const gb_disk *disk, const gb_identity *identity, int *top, in
     *top = openat(disk->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return *top >= 0 ? watch_as(identity->keeper, *top, events, err)
                      : GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot open a volume");
+}
+
+uint64_t gb_disk_stored(const gb_disk *disk)
+{
+    struct stat file;
+    return fstat(disk->file, &file) == 0 ? (uint64_t)file.st_blocks * S_BLKSIZE : 0;
+}
+
+char *gb_disk_report_path(const gb_disk *disk, const char *name)
+{
+    return gb_format("/sys/fs/ext4/%s/%s", basename(disk->device), name);
 }
 
 bool gb_disk_is_intact(const gb_disk *disk)

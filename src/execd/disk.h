@@ -42,6 +42,12 @@ bool gb_disk_open(const gb_disk *disk, const gb_identity *identity, int *top, in
 /* Whether the workspace is still the directory that was made for it. */
 bool gb_disk_is_intact(const gb_disk *disk);
 
+/* The bytes of the host's disk that it takes, or 0 if that cannot be read. */
+uint64_t gb_disk_stored(const gb_disk *disk);
+
+/* The path of a file in which ext4 reports on it, for free(). */
+char *gb_disk_report_path(const gb_disk *disk, const char *name);
+
 /* Once nothing uses it. It can be tried again after a failure. */
 bool gb_disk_erase(gb_disk *disk, gb_error *err);
 

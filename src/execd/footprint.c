@@ -3,8 +3,6 @@
 #include "base/fd.h"
 
 #include <fcntl.h>
-#include <string.h>
-#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -33,26 +31,19 @@ uint64_t gb_footprint_memory(const gb_sandbox *sandbox)
            read_counter(keeper, STATM_RESIDENT) * (uint64_t)getpagesize();
 }
 
-uint64_t gb_footprint_disk(const gb_sandbox *sandbox)
-{
-    struct stat file;
-    return fstat(sandbox->disk.file, &file) == 0 ? (uint64_t)file.st_blocks * S_BLKSIZE : 0;
-}
-
 uint64_t gb_footprint_unwritten(const gb_sandbox *sandbox)
 {
     struct statfs volume;
     if (fstatfs(sandbox->disk.mount, &volume) != 0)
         return 0;
-    uint64_t covered = volume.f_bavail * (uint64_t)volume.f_bsize + gb_footprint_disk(sandbox);
+    uint64_t covered = volume.f_bavail * (uint64_t)volume.f_bsize + gb_disk_stored(&sandbox->disk);
     return sandbox->disk.capacity - GB_MIN(covered, sandbox->disk.capacity);
 }
 
 /* ext4 counts a failed write of data as a warning, and one of its own records as an error. */
 bool gb_footprint_lost_writes(const gb_sandbox *sandbox)
 {
-    const char *device = basename(sandbox->disk.device);
-    GB_AUTO_FREE char *warnings = gb_format("/sys/fs/ext4/%s/warning_count", device);
-    GB_AUTO_FREE char *errors = gb_format("/sys/fs/ext4/%s/errors_count", device);
+    GB_AUTO_FREE char *warnings = gb_disk_report_path(&sandbox->disk, "warning_count");
+    GB_AUTO_FREE char *errors = gb_disk_report_path(&sandbox->disk, "errors_count");
     return read_counter(warnings, 0) || read_counter(errors, 0);
 }

@@ -8,10 +8,7 @@
 /* Its cgroup's, and its keeper's, which grows with the names in the workspace. */
 uint64_t gb_footprint_memory(const gb_sandbox *sandbox);
 
-/* The blocks of the host's disk under its volume. */
-uint64_t gb_footprint_disk(const gb_sandbox *sandbox);
-
-/* What the volume has accepted and has no such blocks for yet. */
+/* What the volume has accepted and has no blocks of the host's disk for yet. */
 uint64_t gb_footprint_unwritten(const gb_sandbox *sandbox);
 
 /* Whether the host's disk has refused a write that the volume had accepted. The files then look

@@ -33,14 +33,14 @@ static void evict(gb_member *member, const char *cause, uint64_t held)
 void gb_pressure_check_volume(gb_member *member)
 {
     if (can_grow(member) && gb_footprint_lost_writes(&member->sandbox))
-        evict(member, "lost_writes", gb_footprint_disk(&member->sandbox));
+        evict(member, "lost_writes", gb_disk_stored(&member->sandbox.disk));
 }
 
 static uint64_t held_by(const gb_member *member, gb_resource resource)
 {
     const gb_sandbox *sandbox = &member->sandbox;
     return resource == GB_MEMORY ? gb_footprint_memory(sandbox)
-                                 : gb_footprint_disk(sandbox) + gb_footprint_unwritten(sandbox);
+                                 : gb_disk_stored(&sandbox->disk) + gb_footprint_unwritten(sandbox);
 }
 
 /* Whether what an evicted sandbox held may still be on its way back. */

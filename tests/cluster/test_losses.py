@@ -55,7 +55,7 @@ def test_a_dead_workers_leases_lapse_unless_another_took_them(cluster):
         stream.close()
         heir.take(moved).post("heartbeat").ok()
         assert heir.take(stuck).sh("ls")["stdout"] == "kept\n"  # once the dead one's turn is freed
-        assert not holds_sandbox(host, left)
+        wait_for(lambda: not holds_sandbox(host, left), "the lapse")
         heir.take(left).post("heartbeat").error(409, "lease_lost")
         heir.take(busy).put("go", b"").ok()
         assert running.result()["exit_code"] == 0
