@@ -11,7 +11,7 @@ def test_cases(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "seed", [1, 2, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 13))])
+    "seed", [1, *(pytest.param(seed, marks=pytest.mark.long) for seed in range(2, 13))])
 def test_random_operations_match_a_full_rehash(tmp_path, seed):
     mount, prefix = on_ext4(tmp_path)
     run_program("random_changes_test", mount, seed, prefix=prefix)

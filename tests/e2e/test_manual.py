@@ -59,6 +59,7 @@ def test_every_gate_is_listed():
     assert len(gates) >= 13 and gates - linked_from("docs/gates.md") == set()
 
 
+@pytest.mark.once  # A sanitized build makes no files to install.
 def test_every_key_is_named():
     """In full, or in two parts on one page: a table under `sandbox` has a row for `pool`."""
     keys = re.findall(r"^#(\S+):", (BUILD / "share/glovebox/glovebox.yaml").read_text(), re.M)

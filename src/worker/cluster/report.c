@@ -102,8 +102,8 @@ static void add(json_t *sum, const gb_roster_entry *entry)
         const char *name = figures[i].name;
         uint64_t more =
             figures[i].is_count || answers(entry) ? gb_member_number(status, name, 0) : 0;
-        json_object_set_new(sum, name,
-                            json_integer((json_int_t)(gb_member_number(sum, name, 0) + more)));
+        uint64_t total = gb_member_number(sum, name, 0) + more;
+        json_object_set_new(sum, name, json_integer((json_int_t)total));
     }
     if (!answers(entry))
         return;
