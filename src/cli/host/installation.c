@@ -5,10 +5,10 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "cli/host/tool.h"
 #include "cli/setup/files.h"
 #include "images/catalog.h"
 #include "process/spawn.h"
+#include "process/tool.h"
 #include "runtimes/docker.h"
 #include "runtimes/microvm.h"
 

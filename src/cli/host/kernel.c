@@ -3,7 +3,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "cli/host/tool.h"
+#include "process/tool.h"
 
 #include <fcntl.h>
 #include <linux/loop.h>

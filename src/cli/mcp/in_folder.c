@@ -1,10 +1,10 @@
 #include "cli/mcp/in_folder.h"
 
 #include "base/error.h"
-#include "base/fold.h"
-#include "base/mcp.h"
 #include "base/text.h"
 #include "cli/runs.h"
+#include "mcp/fold.h"
+#include "mcp/messages.h"
 #include "ports/values.h"
 
 #include <string.h>

@@ -3,10 +3,10 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/lock.h"
-#include "base/mcp.h"
 #include "base/strings.h"
 #include "base/text.h"
 #include "cli/outputs.h"
+#include "mcp/messages.h"
 
 #include <string.h>
 

@@ -2,8 +2,8 @@
 #ifndef GB_CLI_MCP_RELAY_H
 #define GB_CLI_MCP_RELAY_H
 
-#include "base/mcp.h"
 #include "cli/client.h"
+#include "mcp/messages.h"
 
 #include <glovebox/cancel.h>
 

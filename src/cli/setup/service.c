@@ -4,11 +4,11 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "cli/client.h"
-#include "cli/host/tool.h"
 #include "cli/private_server.h"
 #include "cli/setup/files.h"
 #include "config/config.h"
 #include "process/spawn.h"
+#include "process/tool.h"
 
 #include <fcntl.h>
 #include <poll.h>

@@ -2,9 +2,9 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "cli/images/build.h"
-#include "cli/images/import.h"
-#include "cli/images/store.h"
+#include "builder/build.h"
+#include "builder/import.h"
+#include "builder/store.h"
 #include "cli/verb.h"
 #include "config/config.h"
 

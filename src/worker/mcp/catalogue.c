@@ -1,7 +1,7 @@
 #include "worker/mcp/catalogue.h"
 
-#include "base/fold.h"
 #include "base/text.h"
+#include "mcp/fold.h"
 
 #include <ctype.h>
 #include <string.h>

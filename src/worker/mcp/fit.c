@@ -1,8 +1,8 @@
 #include "worker/mcp/fit.h"
 
-#include "base/fold.h"
-#include "base/mcp.h"
 #include "base/text.h"
+#include "mcp/fold.h"
+#include "mcp/messages.h"
 #include "worker/excerpt.h"
 #include "worker/mcp/resources.h"
 #include "worker/overflow.h"

@@ -12,7 +12,7 @@
 #ifndef GB_WORKER_MCP_PROTOCOL_H
 #define GB_WORKER_MCP_PROTOCOL_H
 
-#include "base/mcp.h"
+#include "mcp/messages.h"
 #include "worker/calls.h"
 
 typedef struct gb_mcp_revision {

@@ -1,0 +1,1 @@
+gb_module(builder USES base images ports process)

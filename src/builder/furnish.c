@@ -1,0 +1,173 @@
+/* Nothing here writes to a name that the image supplied. The parent is opened inside the tree,
+ * whatever has the name is moved out of it, and then the name is made anew. */
+#include "builder/furnish.h"
+
+#include "base/error.h"
+#include "base/fd.h"
+#include "base/id.h"
+#include "builder/recipe.h"
+#include "builder/store.h"
+#include "builder/tree.h"
+#include "images/manifest.h"
+
+#include <glovebox/workspace.h>
+
+#include <elf.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#define ACCOUNTS_MAX (16 * 1024 * 1024)
+
+static const char *last_name(const char *path)
+{
+    return strrchr(path, '/') + 1;
+}
+
+/* Moves what is at an absolute path to `heir` in the scratch directory, or to some name there for
+ * NULL, and returns its parent. */
+static int vacate(const char *path, const char *heir)
+{
+    char waste[GB_ID_SIZE];
+    gb_new_id(waste);
+    GB_AUTO_FREE char *directory = gb_copy_bytes(path, (size_t)(last_name(path) - path));
+    GB_AUTO_CLOSE int parent = gb_tree_open(directory, O_PATH | O_DIRECTORY);
+    bool moved = renameat(parent, last_name(path), AT_FDCWD, heir ? heir : waste) == 0;
+    return moved || errno == ENOENT ? gb_take_fd(&parent) : -1;
+}
+
+static bool put_directory(const char *path)
+{
+    GB_AUTO_CLOSE int parent = vacate(path, NULL);
+    return mkdirat(parent, last_name(path), 0755) == 0;
+}
+
+static bool put_link(const char *path, const char *target, const char *heir)
+{
+    GB_AUTO_CLOSE int parent = vacate(path, heir);
+    return symlinkat(target, parent, last_name(path)) == 0;
+}
+
+static bool put_file(const char *path, const char *text)
+{
+    GB_AUTO_CLOSE int parent = vacate(path, NULL);
+    return parent >= 0 && gb_write_file(parent, last_name(path), text, 0644);
+}
+
+/* A link to a directory may stay, unless a mount would hide what is put there. */
+static bool keep_or_put_directory(const char *path)
+{
+    GB_AUTO_FREE char *resolved = gb_tree_resolve(path);
+    return (resolved && !gb_tree_is_covered(resolved)) || put_directory(path);
+}
+
+/* Ours comes first, and so wins over an account of the image with the same name or number. */
+static bool add_account(const char *path, const char *line, const char *otherwise)
+{
+    GB_AUTO_CLOSE int file = gb_tree_open(path, O_RDONLY);
+    GB_AUTO_FREE char *opened = gb_format("/proc/self/fd/%d", file);
+    GB_AUTO_BUFFER old = {0};
+    bool has_old = gb_read_file(AT_FDCWD, opened, ACCOUNTS_MAX, &old) && old.length;
+    GB_AUTO_FREE char *text = gb_format("%s%s", line, has_old ? old.data : otherwise);
+    return put_file(path, text);
+}
+
+static bool add_user(void)
+{
+    GB_AUTO_CLOSE int bash = gb_tree_open("/bin/bash", O_PATH);
+    GB_AUTO_FREE char *user = gb_format("sandbox:x:%d:%d:sandbox:" GB_WORKSPACE_ROOT ":/bin/%s\n",
+                                        GB_SANDBOX_UID, GB_SANDBOX_UID, bash >= 0 ? "bash" : "sh");
+    GB_AUTO_FREE char *group = gb_format("sandbox:x:%d:\n", GB_SANDBOX_UID);
+    return add_account("/etc/passwd", user, "root:x:0:0:root:/root:/bin/sh\n") &&
+           add_account("/etc/group", group, "root:x:0:\n");
+}
+
+static bool add_mount_points(void)
+{
+    GB_AUTO_FREE char *run = gb_tree_resolve("/run");
+    if ((!run || strcmp(run, "/run") != 0) && !put_directory("/run"))
+        return false;
+    for (const char *const *point = gb_mount_points; *point; point++)
+        if (!put_directory(*point))
+            return false;
+    return put_directory(GB_IMAGE_OWN_DIRECTORY);
+}
+
+static bool add_system_files(void)
+{
+    return keep_or_put_directory("/etc") && add_user() &&
+           put_file("/etc/hostname", GB_SANDBOX_HOSTNAME "\n") &&
+           put_file("/etc/hosts", GB_SANDBOX_HOSTS) && put_file("/etc/resolv.conf", "") &&
+           put_link("/etc/mtab", "/proc/self/mounts", NULL) && keep_or_put_directory("/var") &&
+           put_link("/var/tmp", "/tmp", NULL);
+}
+
+static bool take_project(const char *path, gb_error *err)
+{
+    static const char *const needed[] = {"/", "/etc", "/run", "/var", "/var/tmp"};
+    GB_AUTO_FREE char *resolved = gb_tree_resolve(path);
+    if (!resolved)
+        return GB_FAIL(err, GB_BAD_REQUEST, "--workspace-from: it has no directory %s", path);
+    bool reserved = gb_tree_is_covered(resolved) && strcmp(resolved, GB_WORKSPACE_ROOT) != 0;
+    for (size_t i = 0; i < GB_COUNT(needed); i++)
+        reserved |= strcmp(resolved, needed[i]) == 0;
+    if (reserved)
+        return GB_FAIL(err, GB_BAD_REQUEST,
+                       "--workspace-from: a sandbox needs or covers %s: name " GB_WORKSPACE_ROOT
+                       " itself, or a directory of the project's own",
+                       path);
+    return put_link(resolved, GB_WORKSPACE_ROOT, "seed") ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "--workspace-from: cannot move %s", path);
+}
+
+static bool has_files(const char *path)
+{
+    GB_AUTO_CLOSE int directory = gb_tree_open(path, O_RDONLY | O_DIRECTORY);
+    GB_AUTO_STRINGS entries = {0};
+    gb_error none;
+    return directory >= 0 && gb_image_entries(directory, &entries, &none) && entries.count > 2;
+}
+
+static void mention_hidden_files(void)
+{
+    if (has_files(GB_WORKSPACE_ROOT))
+        fputs("Left out the files in " GB_WORKSPACE_ROOT ": --workspace-from " GB_WORKSPACE_ROOT
+              " would keep them.\n",
+              stderr);
+}
+
+/* 0 for anything but a program. */
+static unsigned machine_of(int file)
+{
+    Elf32_Ehdr header;
+    bool is_program = gb_read_full(file, &header, sizeof header) == sizeof header &&
+                      memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
+    return is_program ? header.e_machine : 0;
+}
+
+/* A bare root filesystem does not say what it is for, but its shell does. */
+static bool check_architecture(gb_error *err)
+{
+    GB_AUTO_CLOSE int shell = gb_tree_open("/bin/sh", O_RDONLY);
+    GB_AUTO_CLOSE int self = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+    unsigned machine = machine_of(shell);
+    return !machine || machine == machine_of(self) ||
+           GB_FAIL(err, GB_BAD_REQUEST,
+                   "its /bin/sh is for another architecture: get or build one for this host's");
+}
+
+bool gb_furnish(const char *workspace_from, gb_error *err)
+{
+    if (!gb_tree_disarm(err))
+        return false;
+    if (!has_files("/"))
+        return GB_FAIL(err, GB_BAD_REQUEST, "it holds no files");
+    if (!check_architecture(err) || (workspace_from && !take_project(workspace_from, err)))
+        return false;
+    mention_hidden_files();
+    return (add_mount_points() && add_system_files()) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot add a sandbox's own files to it");
+}

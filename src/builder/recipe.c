@@ -1,0 +1,84 @@
+#include "builder/recipe.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "images/manifest.h"
+
+#include <string.h>
+
+/* Beside Debian's essential packages, which include bash, coreutils and tar. */
+#define BASE_PACKAGES                                                                              \
+    "ca-certificates,curl,git,netbase,procps,python-is-python3,python3,python3-pip,python3-venv,"  \
+    "tzdata"
+
+/* munkres stands in for SciPy as a dependency of matplotlib, and saves a C++ compiler. */
+#define DATA_PACKAGES "python3-matplotlib,python3-munkres,python3-openpyxl,python3-pandas"
+
+static const struct {
+    const char *path, *text;
+} files[] = {
+    {"/etc/hostname", GB_SANDBOX_HOSTNAME "\n"},
+    {"/etc/hosts", GB_SANDBOX_HOSTS},
+    {"/etc/resolv.conf", ""},
+    {"/etc/gitconfig", "[user]\n\tname = sandbox\n\temail = sandbox@localhost\n"
+                       "[init]\n\tdefaultBranch = main\n"},
+    /* The root is read-only, so pip turns to the user's site by itself. "user = true" would break
+     * it in a venv. */
+    {"/etc/pip.conf", "[global]\nbreak-system-packages = true\ndisable-pip-version-check = true\n"},
+};
+
+static const char *const commands[] = {
+    /* What the build left of the host: its mirrors, its settings and the logs that name them. */
+    "rm -rf /etc/apt/sources.list* /etc/apt/apt.conf.d /etc/machine-id /var/lib/apt /var/cache/apt",
+    "find /var/log /var/cache/ldconfig -type f -delete",
+    "find /dev /run /tmp -mindepth 1 -delete",
+    ("rm -rf " GB_IMAGE_OWN_DIRECTORY),
+    "mkdir -p /workspace /proc /sys /run/glovebox",
+    "rm -r /var/tmp && ln -s ../tmp /var/tmp",
+    "ln -sf ../proc/self/mounts /etc/mtab",
+    "find /etc -name matplotlibrc -exec sed -i 's/^backend *:.*/backend: Agg/' {} +",
+    "find / -xdev -type f -perm /6000 -exec chmod ug-s {} +",
+};
+
+static bool is_package_name(const char *text)
+{
+    return strlen(text) >= 2 && !strchr("+-.", text[0]) &&
+           !text[strspn(text, "abcdefghijklmnopqrstuvwxyz0123456789+-.")];
+}
+
+bool gb_recipe_packages(const char *name, const gb_strings *extra, gb_buffer *packages,
+                        gb_error *err)
+{
+    gb_buffer_append_text(packages, BASE_PACKAGES);
+    if (strcmp(name, "data") == 0)
+        gb_buffer_append_text(packages, "," DATA_PACKAGES);
+    for (size_t i = 0; i < extra->count; i++) {
+        GB_AUTO_FREE char *list = gb_copy_string(extra->items[i]);
+        for (char *rest = list, *package; (package = strsep(&rest, ", "));) {
+            GB_AUTO_FREE char *shown = gb_printable(package);
+            if (is_package_name(package))
+                gb_buffer_printf(packages, ",%s", package);
+            else if (*package)
+                return GB_FAIL(err, GB_BAD_REQUEST,
+                               "\"%.80s\" is not the name of a Debian package: --with takes names "
+                               "like jq,python3-numpy",
+                               shown);
+        }
+    }
+    return true;
+}
+
+char *gb_recipe_script(void)
+{
+    gb_buffer script = {0};
+    gb_buffer_printf(&script,
+                     "echo sandbox:x:%d:%d:sandbox:/workspace:/bin/bash >>/etc/passwd\n"
+                     "echo sandbox:x:%d: >>/etc/group\n",
+                     GB_SANDBOX_UID, GB_SANDBOX_UID, GB_SANDBOX_UID);
+    for (size_t i = 0; i < GB_COUNT(files); i++)
+        gb_buffer_printf(&script, "rm -f %s\ncat >%s <<'END'\n%sEND\n", files[i].path,
+                         files[i].path, files[i].text);
+    for (size_t i = 0; i < GB_COUNT(commands); i++)
+        gb_buffer_printf(&script, "%s\n", commands[i]);
+    return gb_buffer_take(&script);
+}
