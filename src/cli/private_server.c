@@ -35,6 +35,7 @@ static void add_overrides(const char *directory, gb_strings *overrides)
         "deployment_mode=development",
         "auth_mode=dev",
         "sandbox.pool=0",
+        "sandbox.trial_boot=false", /* Its first run shows as much. */
         "sandbox.files_changed_max=10000",
         "database.url_file=null",
         "artifacts.store=filesystem",

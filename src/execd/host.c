@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "execd/disk.h"
 #include "execd/mechanisms/mechanism.h"
+#include "execd/trial.h"
 #include "images/catalog.h"
 
 #include <errno.h>
@@ -77,6 +78,7 @@ bool gb_host_open(const gb_sandbox_config *config, int state, gb_host *host, gb_
 {
     *host = (gb_host){.config = config, .state = state, .images = -1, .log = open_log()};
     pthread_mutex_init(&host->mutex, NULL);
+    pthread_mutex_init(&host->image_mounts.mutex, NULL);
     for (size_t i = 0; i < GB_PROGRAM_COUNT; i++)
         host->programs[i] = -1;
     if (!gb_cgroup_open_root(state, &host->cgroup, err) ||
@@ -87,7 +89,8 @@ bool gb_host_open(const gb_sandbox_config *config, int state, gb_host *host, gb_
             return false;
     gb_disk_make_template(state, &config->limits, &host->volume);
     return check_default_image(host, err) &&
-           (!host->mechanism->prepare || host->mechanism->prepare(host, err));
+           (!host->mechanism->prepare || host->mechanism->prepare(host, err)) &&
+           (!config->trial_boot || gb_trial_boot(host, err));
 }
 
 void gb_host_close(gb_host *host)
@@ -97,6 +100,7 @@ void gb_host_close(gb_host *host)
         GB_LOG(GB_ERROR, "cgroup.left", GB_TEXT("message", err.message));
     gb_strings_release(&host->cgroup.directories);
     gb_strings_release(&host->verified);
+    gb_image_mounts_release(&host->image_mounts);
     gb_template_release(&host->volume);
     for (size_t i = 0; i < GB_PROGRAM_COUNT; i++)
         gb_close(&host->programs[i]);

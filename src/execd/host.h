@@ -5,6 +5,7 @@
 #include "base/strings.h"
 #include "config/sections/sandbox.h"
 #include "execd/cgroup/cgroup.h"
+#include "execd/image_mounts.h"
 #include "execd/template.h"
 
 #include <pthread.h>
@@ -24,6 +25,7 @@ typedef struct gb_host {
     int log;           /* for keepers and proxies to write to */
     gb_cgroup cgroup;
     gb_template volume; /* of the default limits */
+    gb_image_mounts image_mounts;
     /* Sealed copies. They can be run whoever owns the originals, and an upgrade on disk does not
      * mix two versions. */
     int programs[GB_PROGRAM_COUNT];

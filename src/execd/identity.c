@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/id.h"
+#include "images/catalog.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -29,4 +30,9 @@ bool gb_identity_claim(uint64_t first_host_id, gb_identity *identity, gb_error *
             break;
     }
     return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot claim user ids for a sandbox");
+}
+
+char *gb_identity_map(uid_t root, uid_t user)
+{
+    return gb_format("0 %u 1\n%d %u 1\n", root, GB_SANDBOX_UID, user);
 }

@@ -15,4 +15,7 @@ typedef struct gb_identity {
 
 bool gb_identity_claim(uint64_t first_host_id, gb_identity *identity, gb_error *err);
 
+/* A user namespace's map of its root and the sandbox's user to these host ids. For free(). */
+char *gb_identity_map(uid_t root, uid_t user);
+
 #endif

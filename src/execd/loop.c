@@ -6,7 +6,27 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+
+/* A container's /dev can be a copy from when it started, which new devices never reach. */
+static int open_device(const char *device)
+{
+    int loop = open(device, O_RDWR | O_CLOEXEC);
+    if (loop >= 0 || errno != ENOENT)
+        return loop;
+    GB_AUTO_FREE char *path = gb_format("/sys/block/%s/dev", basename(device));
+    GB_AUTO_BUFFER numbers = {0};
+    if (!gb_read_file(AT_FDCWD, path, GB_DEVICE_SIZE, &numbers))
+        return -1;
+    char *rest;
+    unsigned major = (unsigned)strtoul(numbers.data, &rest, 10);
+    unsigned minor = (unsigned)strtoul(rest + (*rest == ':'), NULL, 10);
+    bool exists = mknod(device, S_IFBLK | 0600, makedev(major, minor)) == 0 || errno == EEXIST;
+    return exists ? open(device, O_RDWR | O_CLOEXEC) : -1;
+}
 
 bool gb_loop_attach(int file, uint32_t flags, int *loop, char device[GB_DEVICE_SIZE], gb_error *err)
 {
@@ -19,7 +39,7 @@ bool gb_loop_attach(int file, uint32_t flags, int *loop, char device[GB_DEVICE_S
         if (number < 0)
             break;
         snprintf(device, GB_DEVICE_SIZE, "/dev/loop%d", number);
-        *loop = open(device, O_RDWR | O_CLOEXEC);
+        *loop = open_device(device);
         if (*loop >= 0 && ioctl(*loop, LOOP_CONFIGURE, &config) == 0)
             return true;
         gb_close(loop);

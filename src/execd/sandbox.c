@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "base/unix.h"
 #include "execd/mechanisms/mechanism.h"
-#include "images/catalog.h"
 #include "wire/relay.h"
 
 #include <sched.h>
@@ -67,8 +66,7 @@ static bool start_keeper(gb_sandbox *sandbox, gb_error *err)
     if (shutdown(sandbox->notices, SHUT_RD) != 0 || !gb_sandbox_notify(sandbox, setup, -1))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to the keeper");
 
-    GB_AUTO_FREE char *id_map = gb_format("0 %u 1\n%d %u 1\n", sandbox->identity.keeper,
-                                          GB_SANDBOX_UID, sandbox->identity.user);
+    GB_AUTO_FREE char *id_map = gb_identity_map(sandbox->identity.keeper, sandbox->identity.user);
     const int fds[GB_KEEPER_FD_COUNT] = {-1, -1, host->log, pleas, notices, top, events};
     gb_spawn keeper = {
         .argv = (const char *[]){"glovebox-keeper", sandbox->id, NULL},
@@ -184,10 +182,12 @@ bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err)
     gb_usage usage;
     GB_AUTO_CLOSE int given = -1;
     if (gb_receive_message(sandbox->pleas, &plea, sizeof plea, NULL) != sizeof plea)
-        return GB_FAIL(err, GB_INTERNAL, "%s",
-                       sandbox->booted ? "the keeper exited"
-                                       : "the runtime did not boot: run `glovebox doctor`, and see "
-                                         "the executor's log");
+        return sandbox->booted
+                   ? GB_FAIL(err, GB_INTERNAL, "the keeper exited")
+                   : GB_FAIL(err, GB_INTERNAL,
+                             "the runtime did not boot, and the executor's log has its last "
+                             "words; %s",
+                             sandbox->host->mechanism->advice);
     return grant(sandbox, plea, &given, err) && gb_cgroup_usage(&sandbox->cgroup, &usage, err) &&
            (gb_send_message(sandbox->pleas, &usage, sizeof usage, given, MSG_DONTWAIT) ||
             GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot answer the keeper"));
@@ -210,5 +210,6 @@ bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
         return false;
     gb_close(&sandbox->identity.claim);
     gb_close(&sandbox->image);
+    gb_image_mounts_prune(&sandbox->host->image_mounts);
     return true;
 }

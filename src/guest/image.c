@@ -14,24 +14,6 @@
 
 #define COPY_BYTES (256 * 1024)
 
-void gb_image_add_variables(const gb_manifest *manifest, gb_strings *environment)
-{
-    size_t given = environment->count;
-    for (size_t i = 0; i < manifest->environment.count; i++) {
-        const char *entry = manifest->environment.items[i];
-        size_t length = strcspn(entry, "=") + 1;
-        size_t at = 0;
-        while (at < given && strncmp(environment->items[at], entry, length) != 0)
-            at++;
-        if (at == given) {
-            gb_strings_add(environment, entry);
-        } else if (strncmp(entry, "PATH=", length) == 0) {
-            free(environment->items[at]);
-            environment->items[at] = gb_copy_string(entry);
-        }
-    }
-}
-
 static bool copy_file(const FTSENT *entry, const char *name)
 {
     const struct stat *status = entry->fts_statp;

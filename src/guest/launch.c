@@ -70,23 +70,17 @@ static bool become_user(const child *self)
            syscall(SYS_setresuid, user, user, user) == 0;
 }
 
-static const char *search_path(const gb_strings *environment)
-{
-    for (size_t i = 0; i < environment->count; i++)
-        if (strncmp(environment->items[i], "PATH=", 5) == 0)
-            return environment->items[i] + 5;
-    return "";
-}
-
 /* Returns the errno that best says why nothing started. */
-static int search_and_exec(char *const *argv, const gb_strings *environment)
+static int search_and_exec(const gb_launch *launch)
 {
+    char *const *argv = launch->argv.items;
+    const gb_strings *environment = &launch->environment;
     if (argv[0][0] == '/') {
         execve(argv[0], argv, environment->items);
         return errno;
     }
     int cause = ENOENT;
-    for (const char *rest = search_path(environment); *rest; rest += *rest == ':') {
+    for (const char *rest = launch->search_path; *rest; rest += *rest == ':') {
         char path[PATH_MAX];
         int length = (int)strcspn(rest, ":");
         if (snprintf(path, sizeof path, "%.*s/%s", length, rest, argv[0]) < PATH_MAX &&
@@ -108,7 +102,7 @@ static int run_child(void *argument)
     /* The guest already stands in /workspace, so a command can run there to mend its mode. */
     if (strcmp(launch->directory, "/workspace") != 0 && chdir(launch->directory) != 0)
         return give_up(launch->directory, strerrordesc_np(errno), 126);
-    int cause = search_and_exec(argv, &launch->environment);
+    int cause = search_and_exec(launch);
     if (cause == ENOENT && argv[0][0] == '/' && access(argv[0], F_OK) == 0)
         return give_up(argv[0], "its interpreter was not found; look at its first line", 126);
     if (cause == ENOENT)

@@ -16,6 +16,7 @@ typedef struct gb_launch {
     const char *bridge_socket; /* empty for none */
     gb_strings argv;
     gb_strings environment;
+    const char *search_path; /* for a bare argv[0], whatever PATH says */
 } gb_launch;
 
 bool gb_launch_read(const gb_frame *frame, gb_launch *launch);

@@ -11,6 +11,7 @@
 #include "guest/pipes.h"
 #include "guest/processes.h"
 #include "guest/services.h"
+#include "guest/variables.h"
 #include "images/catalog.h"
 #include "wire/machine.h"
 
@@ -76,7 +77,8 @@ static bool start(guest *self, const gb_frame *frame)
     rlim_t mark = gb_mark_of(++self->commands);
     if (gb_pipes_open(&self->pipes, launch.start.has_stdin, stdio) &&
         gb_services_open(&self->services, &launch)) {
-        gb_image_add_variables(&self->manifest, &launch.environment);
+        gb_variables_complete(&self->manifest, self->services.proxy_port, &launch.environment);
+        launch.search_path = gb_variables_search_path(&self->manifest);
         self->leader = gb_launch_process(&launch, stdio, mark, &self->machine);
     }
     if (self->leader < 0) {

@@ -1,7 +1,6 @@
 #include "guest/services.h"
 
 #include "base/fd.h"
-#include "images/catalog.h"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
@@ -23,20 +22,6 @@ gb_services gb_services_over(gb_link *channel)
                          .relay = {.channel = channel, .wide_places = WIDE_STREAMS}};
 }
 
-static void name_the_proxy(gb_strings *environment, int port)
-{
-    static const char *const names[] = {"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"};
-    for (size_t i = 0; i < GB_COUNT(names); i++)
-        gb_strings_adopt(environment, gb_format("%s=http://127.0.0.1:%d", names[i], port));
-    gb_strings_add(environment, "no_proxy=localhost,127.0.0.1,::1," GB_SANDBOX_HOSTNAME);
-    gb_strings_add(environment, "NO_PROXY=localhost,127.0.0.1,::1," GB_SANDBOX_HOSTNAME);
-    gb_strings_add(environment, "NODE_USE_ENV_PROXY=1");
-    gb_strings_adopt(environment,
-                     gb_format("JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort=%d "
-                               "-Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort=%d",
-                               port, port));
-}
-
 static int listen_on_loopback(uint16_t port)
 {
     struct sockaddr_in address = {
@@ -48,7 +33,7 @@ static int listen_on_loopback(uint16_t port)
     return listening ? gb_take_fd(&fd) : -1;
 }
 
-static bool open_proxy(gb_services *services, gb_strings *environment)
+static bool open_proxy(gb_services *services)
 {
     int fd = listen_on_loopback(USUAL_PROXY_PORT);
     if (fd < 0)
@@ -57,7 +42,7 @@ static bool open_proxy(gb_services *services, gb_strings *environment)
     struct sockaddr_in address = {0};
     if (fd < 0 || getsockname(fd, (struct sockaddr *)&address, &(socklen_t){sizeof address}) != 0)
         return false;
-    name_the_proxy(environment, ntohs(address.sin_port));
+    services->proxy_port = ntohs(address.sin_port);
     return true;
 }
 
@@ -75,7 +60,7 @@ static bool open_bridge(gb_services *services, const char *path, uid_t user)
 
 bool gb_services_open(gb_services *services, gb_launch *launch)
 {
-    return (!launch->start.has_proxy || open_proxy(services, &launch->environment)) &&
+    return (!launch->start.has_proxy || open_proxy(services)) &&
            (!*launch->bridge_socket || open_bridge(services, launch->bridge_socket, launch->user));
 }
 
@@ -83,6 +68,7 @@ void gb_services_close(gb_services *services)
 {
     for (size_t i = 0; i < GB_SERVICE_COUNT; i++)
         gb_close(&services->listeners[i]);
+    services->proxy_port = 0;
     if (services->bridge_socket)
         unlink(services->bridge_socket);
     free(GB_TAKE(services->bridge_socket));

@@ -10,6 +10,7 @@
 
 typedef struct gb_services {
     int listeners[GB_SERVICE_COUNT];
+    int proxy_port; /* 0 while it does not listen */
     char *bridge_socket;
     gb_relay relay;
     uint32_t last_id;
@@ -17,7 +18,7 @@ typedef struct gb_services {
 
 gb_services gb_services_over(gb_link *channel);
 
-/* Also adds the proxy's variables to the launch. Sets errno. */
+/* Sets errno. */
 bool gb_services_open(gb_services *services, gb_launch *launch);
 void gb_services_close(gb_services *services);
 

@@ -76,12 +76,11 @@ _Noreturn static void run_child(const gb_spawn *spawn, int parent)
     _exit(127);
 }
 
-static bool write_id_maps(pid_t pid, const char *map, int link)
+static bool write_id_maps(pid_t pid, const char *map)
 {
     GB_AUTO_FREE char *users = gb_format("/proc/%d/uid_map", pid);
     GB_AUTO_FREE char *groups = gb_format("/proc/%d/gid_map", pid);
-    return gb_write_file(AT_FDCWD, users, map, 0) && gb_write_file(AT_FDCWD, groups, map, 0) &&
-           gb_write_all(link, "", 1);
+    return gb_write_file(AT_FDCWD, users, map, 0) && gb_write_file(AT_FDCWD, groups, map, 0);
 }
 
 /* The link closes on exec, and carries an errno if the child gets no further. */
@@ -113,7 +112,9 @@ bool gb_child_start(const gb_spawn *spawn, gb_child *child, gb_error *err)
     gb_close(&link[1]);
     if (started.pid < 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", name);
-    if ((spawn->id_map && !write_id_maps(started.pid, spawn->id_map, ours)) || !await_exec(ours)) {
+    bool mapped =
+        !spawn->id_map || (write_id_maps(started.pid, spawn->id_map) && gb_write_all(ours, "", 1));
+    if (!mapped || !await_exec(ours)) {
         gb_error_set_errno(err, GB_INTERNAL, "cannot start %s", name);
         gb_child_kill(&started, GB_NEVER);
         return false;
@@ -145,6 +146,22 @@ bool gb_child_kill(gb_child *child, int64_t deadline)
 {
     gb_child_signal(child, SIGKILL);
     return child->pid <= 0 || gb_child_wait(child, deadline, NULL);
+}
+
+/* The child exits at once. Until it is reaped, /proc still leads to its namespace. */
+bool gb_user_namespace_new(const char *id_map, int *users, gb_error *err)
+{
+    gb_child child = {0};
+    child.pid = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | CLONE_FILES | CLONE_PIDFD | SIGCHLD, NULL,
+                               &child.fd, NULL, NULL);
+    if (child.pid == 0)
+        syscall(SYS_exit, 0);
+    GB_AUTO_FREE char *path = gb_format("/proc/%d/ns/user", child.pid);
+    bool made = (child.pid > 0 && write_id_maps(child.pid, id_map) &&
+                 (*users = open(path, O_RDONLY | O_CLOEXEC)) >= 0) ||
+                GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make a user namespace");
+    gb_child_kill(&child, GB_NEVER);
+    return made;
 }
 
 char *gb_find_program(const char *name)

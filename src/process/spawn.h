@@ -38,6 +38,9 @@ bool gb_child_wait(gb_child *child, int64_t deadline, int *status);
 /* SIGKILL, then gb_child_wait. True for no child. */
 bool gb_child_kill(gb_child *child, int64_t deadline);
 
+/* A descriptor of a new user namespace that holds no process. The map is for users and groups. */
+bool gb_user_namespace_new(const char *id_map, int *users, gb_error *err);
+
 /* The path of a program in the system's own directories, for free(), or NULL. The caller's PATH
  * plays no part, because these programs run as root. */
 char *gb_find_program(const char *name);

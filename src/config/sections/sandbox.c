@@ -56,6 +56,8 @@ static const gb_key keys[] = {
     NUMBER(reaper_interval_seconds, "60", 1, 3600, "Between searches for abandoned sandboxes."),
     NUMBER(destroy_failures_before_alert, "3", 1, 1000,
            "Failed tries at destroying a sandbox before the log has an alert."),
+    {"sandbox.trial_boot", GB_KEY_BOOL, GB_FIELD(sandbox.trial_boot), "true",
+     .help = "The executor boots one sandbox as it starts, and stops if it cannot."},
     NUMBER(pool, "2", 0, 256, "Unused sandboxes kept booted."),
     NUMBER(max_sandboxes, "64", 1, 4096, "Sandboxes at one time."),
     {"sandbox.min_free_memory_bytes", GB_KEY_SIZE, GB_FIELD(sandbox.min_free_memory_bytes),

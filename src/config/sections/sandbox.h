@@ -34,6 +34,7 @@ typedef struct gb_sandbox_config {
     uint64_t files_changed_max;
     uint64_t reaper_interval_seconds;
     uint64_t destroy_failures_before_alert;
+    bool trial_boot;
     uint64_t pool;
     uint64_t max_sandboxes;
     uint64_t min_free_memory_bytes, min_free_disk_bytes;

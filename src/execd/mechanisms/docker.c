@@ -121,4 +121,9 @@ static bool settle(gb_sandbox *sandbox, gb_error *err)
 }
 
 const gb_mechanism gb_docker = {
-    .boot = boot, .settle = settle, .prepare = prepare, .forget = gb_docker_remove};
+    .boot = boot,
+    .settle = settle,
+    .prepare = prepare,
+    .forget = gb_docker_remove,
+    .advice = "see Docker Engine's log too",
+};

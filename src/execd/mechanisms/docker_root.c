@@ -31,26 +31,6 @@ static const struct {
     {GB_DOCKER_VOLUME "/" GB_VOLUME_TMP, "/tmp"},
 };
 
-static bool mount_image(int image, int *mount, gb_error *err)
-{
-    /* Opened again, so that the device does not share the lock that marks the image as in use. */
-    GB_AUTO_FREE char *path = gb_format("/proc/self/fd/%d", image);
-    GB_AUTO_CLOSE int file = open(path, O_RDONLY | O_CLOEXEC);
-    GB_AUTO_CLOSE int loop = -1;
-    char device[GB_DEVICE_SIZE];
-    if (!gb_loop_attach(file, LO_FLAGS_READ_ONLY, &loop, device, err))
-        return false;
-    GB_AUTO_CLOSE int context = fsopen("erofs", FSOPEN_CLOEXEC);
-    bool mounted =
-        context >= 0 && fsconfig(context, FSCONFIG_SET_STRING, "source", device, 0) == 0 &&
-        fsconfig(context, FSCONFIG_SET_FLAG, "ro", NULL, 0) == 0 &&
-        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0 &&
-        (*mount = fsmount(context, FSMOUNT_CLOEXEC,
-                          MOUNT_ATTR_RDONLY | MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)) >= 0;
-    return mounted || GB_FAIL_ERRNO(err, GB_INTERNAL,
-                                    "cannot mount the image, for which the kernel needs EROFS");
-}
-
 static bool attach(int mount, const char *path)
 {
     return move_mount(mount, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) == 0;
@@ -109,7 +89,8 @@ bool gb_docker_replace_root(const gb_sandbox *sandbox, gb_error *err)
 {
     GB_AUTO_CLOSE int image = -1;
     GB_AUTO_CLOSE int volume = -1;
-    if (!mount_image(sandbox->image, &image, err) || !gb_disk_mount(&sandbox->disk, &volume, err))
+    if (!gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, NULL, &image, err) ||
+        !gb_disk_mount(&sandbox->disk, &volume, err))
         return false;
     job self = {sandbox->anchor.process.fd, image, volume, sandbox->identity.user, false, err};
     pthread_t thread;

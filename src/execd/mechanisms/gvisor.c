@@ -15,7 +15,6 @@
 #include <fcntl.h>
 #include <inttypes.h>
 #include <sched.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -80,16 +79,14 @@ static json_t *bundle(const gb_identity *identity)
         json_pack("{s:[{s:s}, {s:s}, {s:s}, {s:s}, {s:s}, {s:s}], s:o, s:o}", "namespaces", "type",
                   "user", "type", "pid", "type", "mount", "type", "network", "type", "ipc", "type",
                   "uts", "uidMappings", id_map(identity), "gidMappings", id_map(identity));
-    return json_pack("{s:s, s:s, s:{s:s, s:b}, s:o, s:o, s:o, s:{s:s, s:s}}", "ociVersion", "1.0.2",
-                     "hostname", GB_SANDBOX_HOSTNAME, "root", "path", STAGE "/empty", "readonly",
-                     true, "process", guest_process(), "mounts", mounts, "linux", isolation,
-                     "annotations", "dev.gvisor.spec.rootfs.source", STAGE "/image",
-                     "dev.gvisor.spec.rootfs.type", "erofs");
+    return json_pack("{s:s, s:s, s:{s:s, s:b}, s:o, s:o, s:o}", "ociVersion", "1.0.2", "hostname",
+                     GB_SANDBOX_HOSTNAME, "root", "path", STAGE "/image", "readonly", true,
+                     "process", guest_process(), "mounts", mounts, "linux", isolation);
 }
 
 static bool make_stage(const gb_sandbox *sandbox, int *stage, gb_error *err)
 {
-    static const char *const directories[] = {"empty", "volume", "proc"};
+    static const char *const directories[] = {"image", "volume", "proc"};
     json_auto_t *config = bundle(&sandbox->identity);
     GB_AUTO_BUFFER text = {0};
     gb_json_append(&text, config);
@@ -98,8 +95,7 @@ static bool make_stage(const gb_sandbox *sandbox, int *stage, gb_error *err)
 
     bool made = (*stage = gb_anchor_new_stage()) >= 0 &&
                 gb_write_file(*stage, "config.json", text.data, 0644) &&
-                gb_write_file(*stage, "meminfo", meminfo, 0644) &&
-                gb_write_file(*stage, "image", "", 0644);
+                gb_write_file(*stage, "meminfo", meminfo, 0644);
     for (size_t i = 0; made && i < GB_COUNT(directories); i++)
         made = mkdirat(*stage, directories[i], 0755) == 0;
     return made || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make the runtime's bundle");
@@ -153,13 +149,14 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
     };
     GB_AUTO_CLOSE int stage = -1;
     GB_AUTO_CLOSE int volume = -1;
+    GB_AUTO_CLOSE int image = -1;
     GB_AUTO_FREE char *runsc = find_runsc(err);
-    if (!runsc || !make_stage(sandbox, &stage, err) || !gb_disk_mount(&sandbox->disk, &volume, err))
+    GB_AUTO_FREE char *ids = gb_identity_map(sandbox->identity.runtime, sandbox->identity.user);
+    /* gVisor can read EROFS itself, but in several releases that reader corrupts programs. */
+    if (!runsc || !make_stage(sandbox, &stage, err) ||
+        !gb_disk_mount(&sandbox->disk, &volume, err) ||
+        !gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, ids, &image, err))
         return false;
-    GB_AUTO_CLOSE int image =
-        open_tree(sandbox->image, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
-    if (image < 0)
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot pass the image on");
 
     GB_CLEANUP(gb_anchor_plan_release) gb_anchor_plan plan = {0};
     gb_anchor_plan_pass(&plan, "-m", stage, ":" STAGE);
@@ -196,4 +193,10 @@ static bool settle(gb_sandbox *sandbox, gb_error *err)
     return true;
 }
 
-const gb_mechanism gb_gvisor = {.check = check, .boot = boot, .settle = settle};
+const gb_mechanism gb_gvisor = {
+    .check = check,
+    .boot = boot,
+    .settle = settle,
+    .advice = "a runsc from release-20260831 on needs its release's directory gvisor-bin/ "
+              "beside it",
+};

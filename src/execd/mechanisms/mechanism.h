@@ -11,6 +11,7 @@ typedef struct gb_mechanism {
     /* Once the guest has spoken, and before any command. */
     bool (*settle)(gb_sandbox *sandbox, gb_error *err);
     uint64_t least_memory_bytes;
+    const char *advice; /* for an operator whose runtime does not boot */
     /* The rest may be NULL. Whether the host has what it needs. */
     bool (*check)(gb_error *err);
     /* Once, when the host is open and before any caller's boot. */

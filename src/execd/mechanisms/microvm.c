@@ -3,16 +3,13 @@
  * workspace and /tmp. The guest's half is in guest/boot.c. */
 #include "execd/mechanisms/mechanism.h"
 
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "execd/mechanisms/microvm_initramfs.h"
-#include "images/catalog.h"
 #include "wire/machine.h"
 
 #include <fcntl.h>
 #include <inttypes.h>
-#include <poll.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/mount.h>
@@ -168,8 +165,8 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
               "-p/proc -b/usr:" JAIL "/usr"
               " -b" STAGE "/volume/" GB_VOLUME_WORKSPACE ":" SHARE "/" GB_VOLUME_WORKSPACE
               " -b" STAGE "/volume/" GB_VOLUME_TMP ":" SHARE "/" GB_VOLUME_TMP);
-    gb_strings_adopt(&plan.options, gb_format("-j0 %u 1\n%d %u 1\n:" JAIL, identity->runtime,
-                                              GB_SANDBOX_UID, identity->user));
+    GB_AUTO_FREE char *id_map = gb_identity_map(identity->runtime, identity->user);
+    gb_strings_adopt(&plan.options, gb_format("-j%s:" JAIL, id_map));
     add_words(&plan.command, parts.has_qemu_virtiofsd ? QEMU_FILE_SERVER " ;" : FILE_SERVER " ;");
     describe_machine(sandbox, !parts.kvm, &plan.command);
     return gb_anchor_start(sandbox->host, &plan, identity->anchor, &sandbox->cgroup, channel,
@@ -184,40 +181,18 @@ static bool settle(gb_sandbox *sandbox, gb_error *err)
     return true;
 }
 
-static bool boot_once(gb_sandbox *sandbox, gb_error *err)
-{
-    int64_t deadline = gb_now_ms() + (int64_t)sandbox->host->config->start_budget_seconds * 1000;
-    bool going = gb_sandbox_build(sandbox, err);
-    while (going && !sandbox->booted)
-        going = gb_wait_fd(sandbox->pleas, POLLIN, deadline)
-                    ? gb_sandbox_answer(sandbox, err)
-                    : GB_FAIL(err, GB_INTERNAL, "sandbox.start_budget_seconds ran out");
-    return going;
-}
-
-/* /dev/kvm can open on a host where no guest will run, as inside some virtual machines. */
 static bool prepare(gb_host *host, gb_error *err)
 {
-    const gb_sandbox_config *config = host->config;
     GB_CLEANUP(gb_microvm_parts_release) gb_microvm_parts parts = {0};
-    GB_AUTO_FREE char *digest = NULL;
-    int image;
-    if (!gb_microvm_find_parts(config, &parts, err) ||
-        !gb_mechanism_check_limits(host, &config->limits, err) ||
-        !gb_host_default_image(host, &digest, err) ||
-        !gb_host_open_image(host, digest, &image, err))
-        return false;
-    gb_sandbox sandbox;
-    gb_error leftover;
-    bool survivors;
-    gb_sandbox_init(&sandbox, host, image, &config->limits);
-    bool booted = boot_once(&sandbox, err);
-    if (!gb_sandbox_tear_down(&sandbox, &survivors, booted ? err : &leftover) && booted)
-        return false;
-    return booted ||
-           GB_WRAP(err, "a trial microVM did not boot on %s",
-                   parts.kvm ? "KVM (sandbox.mechanism: gvisor needs none)" : "the emulator");
+    return gb_microvm_find_parts(host->config, &parts, err) &&
+           gb_mechanism_check_limits(host, &host->config->limits, err);
 }
 
 const gb_mechanism gb_microvm = {
-    .prepare = prepare, .boot = boot, .settle = settle, .least_memory_bytes = LEAST_MEMORY};
+    .prepare = prepare,
+    .boot = boot,
+    .settle = settle,
+    .least_memory_bytes = LEAST_MEMORY,
+    .advice =
+        "KVM can open on a host where no guest runs, and sandbox.mechanism: gvisor needs none",
+};

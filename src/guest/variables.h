@@ -1,0 +1,17 @@
+/* A process's environment, which is built from nothing. */
+#ifndef GB_GUEST_VARIABLES_H
+#define GB_GUEST_VARIABLES_H
+
+#include "images/manifest.h"
+
+/* `environment` holds the keeper's variables. This adds the sandbox's own and the image's. With a
+ * `proxy_port` other than 0, it also names the proxy in place of any other. */
+void gb_variables_complete(const gb_manifest *manifest, int proxy_port, gb_strings *environment);
+
+/* Where a bare program name is looked for. No command can write to these directories. */
+const char *gb_variables_search_path(const gb_manifest *manifest);
+
+/* Adds NAME=value, in place of any variable of that name. */
+void gb_variables_set(gb_strings *environment, const char *entry);
+
+#endif
