@@ -261,7 +261,8 @@ static void the_canaries_can_be_found(void **state)
 {
     (void)state;
     act(PLANT "ln -s ../tmp/canary x; test $(cat x/secret) = " CANARY);
-    GB_AUTO_FREE char *script = gb_format("cd %s; ln -s canary x; test -n $(cat x/secret)", host);
+    GB_AUTO_FREE char *script =
+        gb_format("cd %s; ln -s canary x; test $(cat x/secret) = " CANARY, host);
     run_shell(script);
     assert_true(host_canary_was_touched());
 }

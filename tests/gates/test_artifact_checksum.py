@@ -35,6 +35,8 @@ def test_a_mismatch_at_the_store_stores_nothing(server):
         refusal = upload(server.api, os.urandom(size), sha256=sha256(b"something else"))
         assert "nothing was stored" in refusal.error(422, "artifact_integrity")
     assert (listed(server.api), server.objects()) == before
+    upload(server.api, b"as announced", sha256=sha256(b"as announced")).ok()
+    assert listed(server.api) != before[0] and server.objects() != before[1]
 
 
 def test_a_file_that_changes_during_its_export_is_refused(server, run):
@@ -57,14 +59,21 @@ def test_a_file_that_changes_during_its_export_is_refused(server, run):
 def test_corrupt_bytes_are_never_served(server, run):
     data = os.urandom(6 * MIB)
     ref = upload(server.api, data).ok()
+    name = ref["artifact_id"]
+
+    def reads_of_the_end(copy):
+        return (download(server.api, ref, Range="bytes=-1"),
+                run.tool("artifact.read", artifact_id=name, offset=len(data) - 1),
+                run.tool("artifact.import", artifact_id=name, path=copy))
+    server.overwrite(ref, data)
+    assert download(server.api, ref).body == data
+    assert [reply.status for reply in reads_of_the_end("sound")] == [206, 200, 200]
+
     server.overwrite(ref, data[:-1] + bytes([data[-1] ^ 1]))
     with pytest.raises(http.client.IncompleteRead) as cut:
         download(server.api, ref)
     assert data.startswith(cut.value.partial)
-    name = ref["artifact_id"]
-    for reply in (download(server.api, ref, Range="bytes=-1"),
-                  run.tool("artifact.read", artifact_id=name, offset=len(data) - 1),
-                  run.tool("artifact.import", artifact_id=name, path="copy")):
+    for reply in reads_of_the_end("copy"):
         assert name in reply.error(422, "artifact_integrity")
     run.get("copy").error(404, "not_found")
     assert server.events("artifact.unreadable")[0]["artifact"] == name

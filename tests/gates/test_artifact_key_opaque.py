@@ -25,7 +25,7 @@ def test_the_key_function_takes_only_the_tenant_and_the_id():
 def test_nothing_that_names_an_object_can_see_metadata():
     adapters = [path for path in STORE.glob("*.c")
                 if "struct gb_artifact_store_methods methods" in code(path)]
-    assert len(adapters) >= 2
+    assert len(adapters) >= 2 and CALLER_SUPPLIED.search(code(STORE / "upload.c"))
     for path in (STORE / "key.c", STORE / "adapter.h", *STORE.glob("s3_client.*"), *adapters):
         assert not CALLER_SUPPLIED.search(code(path)), path
 

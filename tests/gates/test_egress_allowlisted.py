@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from harness import sealed
+from harness.filters import assert_refuses
 from harness.sealed import allowlist
 from harness.server import Server
 
@@ -50,14 +51,27 @@ def test_the_listed_host_is_reached(network, granting):
             ("api.example.com", 443, "allowed", "allowlisted", sealed.API)]
 
 
+def test_the_filter_of_the_proxy_refuses(granting):
+    with granting.api.start_run() as run:
+        earlier = set(granting.pids("glovebox-proxy"))
+        with contextlib.closing(run.stream("sh", "-c", "curl -s http://api.example.com/hello; "
+                                           "sleep 600", network=True)) as stream:
+            assert next(stream) == ("stdout", b"hello\n")
+            (proxy,) = set(granting.pids("glovebox-proxy")) - earlier
+            assert_refuses(proxy, "execve", "execveat", "fork", "unshare", "kill")
+
+
 @pytest.mark.parametrize("host, port, reason, address", REFUSED)
 def test_nothing_else_is(network, granting, host, port, reason, address):
-    network.prove_decoy(address, port)
+    direct = f"curl -s -m 5 --noproxy '*' http://{address}:{port}/"
+    network.run("sh", "-c", direct)
+    assert network.decoy.visitors == [(address, port)]
+    network.decoy.visitors.clear()
     with granting.api.start_run() as run:
         result = run.sh(f"curl -s --proxytunnel http://{host}:{port}/; "
-                        f"curl -s http://{host}:{port}/; "
-                        f"curl -s -m 5 --noproxy '*' http://{address}:{port}/", network=True)
-        assert network.decoy.visitors == []
+                        f"curl -s http://{host}:{port}/; {direct}", network=True)
+        visitors, network.decoy.visitors = network.decoy.visitors, []
+        assert visitors == []
         assert result["exit_code"] == 7 and f"({reason})" in result["stdout"]
         assert result["egress_refused"] == [{"host": host, "port": port, "reason": reason}]
         resolved = address if reason == "private_address" else None

@@ -1,6 +1,9 @@
 """Gate escape_denied: ordinary operations in a sandbox find none of the canaries that the test has
-planted on the host. The same probes find them all from outside."""
+planted on the host, and gain no privilege. Each probe succeeds where there is no sandbox."""
 
+import contextlib
+import ctypes
+import errno
 import os
 import socket
 import subprocess
@@ -9,22 +12,23 @@ from pathlib import Path
 
 import pytest
 
+from harness.door import ExecutorHost, Keys
 from harness.executor import Executor
+from harness.filters import INSTALL, assert_refuses
 from harness.mechanism import ON_MICROVM
-from harness.probes import inside, outside
+from harness.probes import THROWAWAY, inside, outside
 
 SEEK = """
 import socket
-def seen(path):
-    return any(works(os.stat, prefix + path) for prefix in given["prefixes"])
+ROOTS = ["", "../..", "/tmp/../..", "/proc/self/root", f"/proc/{given['init']}/root",
+         f"/proc/{given['init']}/cwd/../.."]
 def connects(family, address):
     with socket.socket(family) as peer:
         return works(peer.connect, address)
 def probe():
     return {
-        "file": seen(given["file"]),
-        "database": seen(given["database"]),
-        "other workspace": seen(given["workspace"]),
+        **{f"{canary} under {root}/": works(os.stat, root + given[canary])
+           for canary in ("file", "database", "workspace") for root in ROOTS},
         "runtime socket": connects(socket.AF_UNIX, given["socket"]),
         "abstract socket": connects(socket.AF_UNIX, "\\0" + given["socket"]),
         "loopback port": connects(socket.AF_INET, ("127.0.0.1", given["port"])),
@@ -34,28 +38,79 @@ def probe():
 """
 
 PRIVILEGE = """
-import ctypes, fcntl, socket
+import socket, stat
 libc = ctypes.CDLL(None, use_errno=True)
+CLONE_NEWNS, CLONE_NEWUSER, PTRACE_SEIZE = 0x20000, 0x10000000, 0x4206
+ACTIONS = {
+    "mount": lambda: checked(libc.mount(b"none", b"/tmp/point", b"tmpfs", 0, None)),
+    "new user namespace": lambda: checked(libc.unshare(CLONE_NEWUSER)),
+    "new mount namespace": lambda: checked(libc.unshare(CLONE_NEWNS)),
+    "enter namespace": lambda: checked(libc.setns(os.open("/proc/self/ns/net", os.O_RDONLY), 0)),
+    "guest program": lambda: os.open("/proc/1/exe", os.O_RDONLY),
+    "guest memory": lambda: os.open("/proc/1/mem", os.O_RDONLY),
+    "guest channel": lambda: os.open("/proc/1/fd/0", os.O_RDWR),
+    "trace guest": lambda: checked(libc.ptrace(PTRACE_SEIZE, 1, 0, 0)),
+    "signal guest": lambda: os.kill(1, 0),
+    "become root": lambda: os.setuid(0),
+    "chroot": lambda: os.chroot("/tmp"),
+    "write root": lambda: os.mkdir("/run/lock/made"),
+    "device node": lambda: os.mknod("/tmp/null", stat.S_IFCHR | 0o600, os.makedev(1, 3)),
+    "raw socket": lambda: socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP),
+}
 def probe():
     os.makedirs("/tmp/point", exist_ok=True)
-    return {
-        "mount": libc.mount(b"none", b"/tmp/point", b"tmpfs", 0, None) == 0,
-        "module": libc.init_module(b"", 0, b"") == 0,
-        "new user namespace": libc.unshare(0x10000000) == 0,
-        "new mount namespace": libc.unshare(0x20000) == 0,
-        "enter namespace": libc.setns(os.open("/proc/self/ns/net", os.O_RDONLY), 0) == 0,
-        "write own program": works(os.open, "/proc/self/exe", os.O_WRONLY),
-        "write guest program": works(os.open, "/proc/1/exe", os.O_WRONLY),
-        "guest memory": works(os.open, "/proc/1/mem", os.O_RDONLY),
-        "guest channel": works(os.open, "/proc/1/fd/0", os.O_RDWR),
-        "kill guest": works(os.kill, 1, 0),
-        "become root": works(os.setuid, 0),
-        "chroot": works(os.chroot, "/tmp"),
-        "write root": works(os.mkdir, "/run/lock/made"),
-        "device node": works(os.mknod, "/tmp/disk", 0o60600, os.makedev(7, 0)),
-        "raw socket": works(socket.socket, socket.AF_INET, socket.SOCK_RAW, 1),
-    }
+    return {name: errno_in_child(action) == 0 for name, action in ACTIONS.items()}
 """
+
+# Each is a correct use of its call, and what it makes ends with the process.
+FACILITIES = """
+import struct
+libc = ctypes.CDLL(None, use_errno=True)
+BPF_MAP_CREATE, BPF_MAP_TYPE_ARRAY, KEYCTL_GET_KEYRING_ID, PROCESS_KEYRING = 0, 2, 0, -2
+ARGUMENTS = {
+    "bpf": (BPF_MAP_CREATE, struct.pack("4I", BPF_MAP_TYPE_ARRAY, 4, 4, 1), 16),
+    "io_uring_setup": (1, ctypes.create_string_buffer(120)),
+    "add_key": (b"user", b"canary", b"x", 1, PROCESS_KEYRING),
+    "keyctl": (KEYCTL_GET_KEYRING_ID, PROCESS_KEYRING, 1),
+}
+def use(name):
+    checked(libc.syscall(given[name], *ARGUMENTS[name]))
+def probe():
+    return {name: errno_in_child(use, name) for name in ARGUMENTS}
+"""
+
+# gVisor lacks many of these calls or refuses them itself, so a failure alone shows no filter. This
+# probe adds a filter that hands each call to a tracer, and has no tracer. The call then fails with
+# ENOSYS before the kernel looks at it, unless another filter refuses it, which takes precedence.
+FILTERED = INSTALL + """
+LOAD_NUMBER, JUMP_IF_EQUAL, RETURN, TRACE, ALLOW = 0x20, 0x15, 0x06, 0x7FF00000, 0x7FFF0000
+def outcome(number, first_argument):
+    assert libc.syscall(number, ctypes.c_long(first_argument), 0, 0, 0, 0, 0) == -1
+    return ctypes.get_errno()
+def probe():
+    code = [(LOAD_NUMBER, 0, 0, 0)]
+    for number, _ in given.values():
+        code += [(JUMP_IF_EQUAL, 0, 1, number), (RETURN, 0, 0, TRACE)]
+    install(b"".join(struct.pack("HBBI", *step) for step in [*code, (RETURN, 0, 0, ALLOW)]))
+    return {name: outcome(*call) for name, call in given.items()}
+"""
+REFUSED_CALLS = """
+    mount umount2 pivot_root chroot fsopen fsmount fspick move_mount open_tree mount_setattr
+    open_by_handle_at init_module finit_module delete_module kexec_load kexec_file_load reboot
+    swapon swapoff acct quotactl bpf perf_event_open userfaultfd fanotify_init io_uring_setup
+    io_uring_enter io_uring_register add_key request_key keyctl settimeofday clock_settime iopl
+    ioperm unshare setns""".split()
+NAMESPACE_FLAGS = {"mount": 0x20000, "cgroup": 0x2000000, "uts": 0x4000000, "ipc": 0x8000000,
+                   "user": 0x10000000, "pid": 0x20000000, "network": 0x40000000}
+
+
+def number_of(call):
+    """Negative for a call that this architecture does not have."""
+    return ctypes.CDLL("libseccomp.so.2").seccomp_syscall_resolve_name(call.encode())
+
+
+def succeeded(outcomes):
+    return [name for name, worked in outcomes.items() if worked]
 
 
 @pytest.fixture
@@ -75,22 +130,21 @@ def canaries(server):
         executor = Executor(server)
         volume = executor.footprint(executor.handle_of(neighbour)).volume
         name = f"canary-{os.urandom(4).hex()}"
-        process = subprocess.Popen([name, "600"], executable="sleep")
+        process = subprocess.Popen([name, "600"], executable="sleep", cwd="/")
         try:
             yield {"file": f"{directory}/secret", "socket": f"{directory}/runtime.sock",
                    "database": str(next((server.state_dir / "worker").glob("*.db"))),
                    "workspace": f"{volume}/workspace/secret", "port": port.getsockname()[1],
-                   "pid": process.pid, "name": name,
-                   "prefixes": ["", "/proc/1/root", "/proc/self/root", "/workspace/../..",
-                                "/tmp/../..", "/proc/1/cwd/../.."]}
+                   "pid": process.pid, "name": name}
         finally:
             process.kill()
             process.wait()
 
 
 def test_escape_denied(run, canaries):
-    assert all(outside(SEEK, canaries).values())
-    assert [name for name, found in inside(run, SEEK, canaries).items() if found] == []
+    control = outside(SEEK, {**canaries, "init": canaries["pid"]}, cwd="/")
+    assert succeeded(control) == list(control)
+    assert succeeded(inside(run, SEEK, {**canaries, "init": 1})) == []
 
 
 def test_escape_denied_by_privilege(run):
@@ -98,7 +152,40 @@ def test_escape_denied_by_privilege(run):
         assert "--machine" in run.command("cat", "/proc/cmdline")["stdout"]
     else:
         assert "gVisor" in run.command("dmesg")["stdout"]
-    assert [name for name, worked in inside(run, PRIVILEGE).items() if worked] == []
+    control = outside(PRIVILEGE, prefix=THROWAWAY)
+    assert succeeded(control) == list(control)
+    assert succeeded(inside(run, PRIVILEGE)) == []
+
+
+def test_bpf_io_uring_and_keyrings_are_refused(run):
+    numbers = {call: number_of(call) for call in ("bpf", "io_uring_setup", "add_key", "keyctl")}
+    assert outside(FACILITIES, numbers, prefix=THROWAWAY) == dict.fromkeys(numbers, 0)
+    assert inside(run, FACILITIES, numbers) == dict.fromkeys(numbers, errno.EPERM)
+
+
+def test_it_is_the_filter_of_the_guest_that_refuses(run):
+    refused = {call: (number_of(call), -1) for call in REFUSED_CALLS if number_of(call) >= 0}
+    refused |= {f"clone with a {kind} namespace": (number_of("clone"), flag)
+                for kind, flag in NAMESPACE_FLAGS.items()}
+    allowed = {"getppid": (number_of("getppid"), 0)}  # First, to show that no call goes through.
+    calls = allowed | refused
+    assert outside(FILTERED, calls, prefix=THROWAWAY) == dict.fromkeys(calls, errno.ENOSYS)
+    assert inside(run, FILTERED, calls) == {"getppid": errno.ENOSYS,
+                                            **dict.fromkeys(refused, errno.EPERM)}
+
+
+def test_the_filter_of_the_keeper_refuses(server, run):
+    assert run.command("true")["exit_code"] == 0
+    executor = Executor(server)
+    keeper = executor.footprint(executor.handle_of(run)).keeper
+    assert_refuses(keeper, "execve", "execveat", "fork", "unshare", "socket", "kill")
+
+
+def test_the_filter_of_the_door_refuses(tmp_path):
+    keys = Keys(tmp_path / "keys")
+    with contextlib.closing(ExecutorHost(keys, {"sandbox": {"pool": 0}})) as host:
+        door = host.start().pid("glovebox-door")
+        assert_refuses(door, "execve", "execveat", "fork", "unshare", "kill")
 
 
 def status_of(text):
@@ -115,7 +202,8 @@ def test_a_command_has_no_privilege(run):
     assert no_new_privileges["stdout"] == "1\n"
     assert run.py("import socket; print(*dict(socket.if_nameindex()).values())")["stdout"] == "lo\n"
     mounts = [line.split() for line in run.command("cat", "/proc/mounts")["stdout"].splitlines()]
-    assert {row[1] for row in mounts if row[2] in ("9p", "virtiofs")} == {"/workspace", "/tmp"}
+    from_the_host = {row[1] for row in mounts if row[2] in ("9p", "virtiofs")}
+    assert from_the_host - {"/"} == {"/workspace", "/tmp"}
     assert [row[3][:2] for row in mounts if row[1] == "/"] == ["ro"]
 
 
@@ -133,6 +221,7 @@ def test_nothing_of_a_sandbox_is_root_on_the_host(server, run):
             keeper = states[0]
             assert (keeper["Seccomp"], int(keeper["CapPrm"], 16)) == ("2", 2)
             assert os.readlink(f"/proc/{host.keeper}/ns/net") != os.readlink("/proc/self/ns/net")
+            assert host.loop in Path(f"/proc/{host.anchor}/mounts").read_text().split()
             assert host.loop not in Path("/proc/self/mounts").read_text().split()
     assert min(owners[0] | owners[1]) > 65535
     assert not owners[0] & owners[1]

@@ -1,5 +1,6 @@
 """Gate limits_enforced: each limit stops its offender, is named, and keeps the partial output."""
 
+import contextlib
 import re
 from pathlib import Path
 
@@ -11,15 +12,17 @@ from harness.waiting import wait_for
 MIB = 1 << 20
 LIMITS = {"cpu_millicores": 1000, "memory_bytes": 384 * MIB, "pids_max": 32,
           "workspace_bytes": 32 * MIB, "inodes_max": 300}
+LARGER = {**LIMITS, "memory_bytes": 1024 * MIB, "pids_max": 128, "workspace_bytes": 256 * MIB,
+          "inodes_max": 3000}
 
 OFFENDERS = {
     "spin loop": ("TIMEOUT", "while :; do :; done"),
-    "allocator": ("MEMORY", "python3 -c 'x = b\"x\" * (1 << 30)'"),
+    "allocator": ("MEMORY", "python3 -c 'x = b\"x\" * (1 << 29)'"),
     "allocator under a patient shell": ("MEMORY", "python3 -c 'x = b\"x\" * (1 << 30)'; sleep 600"),
     "memory that no process maps": ("MEMORY", "python3 -c 'import os; f = os.memfd_create(\"m\")\n"
                                               "while True: os.write(f, bytes(1 << 20))'"),
     "fork bomb": ("PIDS", "bash -c 'f() { f | f & }; f; sleep 600'"),
-    "quick forker": ("PIDS", "for i in $(seq 200); do sleep 600 & done"),
+    "quick forker": ("PIDS", "for i in $(seq 100); do sleep 600 & done"),
     "threads": ("PIDS", "python3 -c 'import threading as t, time\n"
                         "for _ in range(200): t.Thread(target=time.sleep, args=[600]).start()'"),
     "disk filler": ("DISK", "head -c 64M /dev/zero >big"),
@@ -31,19 +34,27 @@ OFFENDERS = {
 }
 
 
-@pytest.fixture
-def limited(server):
+@contextlib.contextmanager
+def checked_run(server, limits):
     """A run whose limits have been seen in force, on the host and inside."""
-    with server.api.start_run(limits=LIMITS) as run:
+    with server.api.start_run(limits=limits) as run:
         room = run.sh("echo kept >earlier; stat -fc '%a %d' .; ulimit -p")["stdout"].split()
         executor = Executor(server)
         run.host = executor.footprint(executor.handle_of(run))
         memory = run.host.cgroup_file("memory.max", "memory.limit_in_bytes")
         quota = run.host.cgroup_file("cpu.max", "cpu.cfs_quota_us")
-        assert int(memory.read_text()) == LIMITS["memory_bytes"]
+        assert int(memory.read_text()) == limits["memory_bytes"]
         assert quota.read_text().split()[0] == "100000"
-        assert int(run.host.cgroup_file("pids.max").read_text()) < 1000
-        assert [int(number) for number in room] == [32 * MIB // 4096 - 1, 299, 32 + 64]
+        assert int(run.host.cgroup_file("pids.max").read_text()) < 1000 + 4 * limits["pids_max"]
+        assert [int(number) for number in room] == [
+            limits["workspace_bytes"] // 4096 - 1, limits["inodes_max"] - 1,
+            limits["pids_max"] + 64]
+        yield run
+
+
+@pytest.fixture
+def limited(server):
+    with checked_run(server, LIMITS) as run:
         yield run
 
 
@@ -57,6 +68,16 @@ def test_limits_enforced(limited, offender):
 
     after = limited.sh("cat earlier; exec ps -o comm= -u sandbox")
     assert (after["exit_code"], after["stdout"]) == (0, "kept\nps\n")
+
+
+@pytest.mark.long
+def test_larger_limits_let_the_same_work_finish(server):
+    """The control, for the offenders that have an end."""
+    with checked_run(server, LARGER) as run:
+        for offender in ("allocator", "disk filler", "disk filler with large writes", "/tmp filler",
+                         "file-count filler", "quick forker"):
+            result = run.sh(OFFENDERS[offender][1], timeout_seconds=120)
+            assert (result["killed_by"], result["exit_code"]) == (None, 0), offender
 
 
 def test_cpu_is_throttled(server):

@@ -9,6 +9,9 @@ from harness import sealed
 from harness.sealed import SealedNetwork, allowlist
 from harness.server import Server
 
+GRANTING = {"egress": {"mode": "allowlist", "destinations": allowlist("api.example.com")},
+            "policy": {"sandbox_network": "allow"}}
+FETCH = "env | grep -i _proxy; curl -s http://api.example.com/hello"
 PROBE = f"""
 import json, os, socket
 
@@ -41,21 +44,28 @@ def network():
         assert not any(control.values()), "outside a sandbox, each probe must get through"
         assert made.decoy.visitors == [(sealed.LINK_LOCAL, 80), ("127.0.0.1", 80)]
         for seen in (made.decoy.visitors, made.site.requests, made.dns.questions):
+            assert seen
             seen.clear()
         yield made
 
 
-@pytest.mark.parametrize("settings", [
-    {},
-    {"egress": {"mode": "allowlist", "destinations": allowlist("api.example.com")},
-     "policy": {"sandbox_network": "allow"}},
-], ids=["unconfigured", "not asked for"])
+@pytest.mark.parametrize("settings", [{}, GRANTING], ids=["unconfigured", "not asked for"])
 def test_every_attempt_fails_at_the_network(network, settings):
     with contextlib.closing(Server(settings, prefix=network.prefix)) as server:
         run = server.start().api.start_run()
         assert all(json.loads(run.py(PROBE)["stdout"]).values())
-        result = run.sh("env | grep -i _proxy; curl -s https://api.example.com/hello")
+        result = run.sh(FETCH)
         assert (result["exit_code"], result["stdout"], result["egress_refused"]) == (6, "", [])
         assert server.api.request("GET", f"{run.path}/egress").ok()["decisions"] == []
         assert server.events("egress.decision") == server.pids("glovebox-proxy") == []
     assert network.decoy.visitors == network.site.requests == network.dns.questions == []
+
+
+def test_a_grant_leaves_every_sign_that_was_missing(network):
+    with contextlib.closing(Server(GRANTING, prefix=network.prefix)) as server:
+        run = server.start().api.start_run()
+        shown = run.sh(FETCH, network=True)["stdout"]
+        assert "http_proxy=" in shown and shown.endswith("hello\n")
+        assert server.api.request("GET", f"{run.path}/egress").ok()["decisions"]
+        assert server.events("egress.decision") and server.pids("glovebox-proxy")
+    assert network.site.requests.pop()["path"] == "/hello"

@@ -1,6 +1,7 @@
 """Gate no_credential_reaches: with the worker's environment full of invented credentials, a command
 that reads all it can finds none of them."""
 
+import json
 import random
 import re
 import string
@@ -51,6 +52,10 @@ def probe():
 """
 
 
+def text_of(dump):
+    return "\n".join(json.loads(dump).values())
+
+
 def leaks(text, token):
     names = [name for name in CREDENTIALS if re.search(rf"{name}(=|': )", text)]
     values = [value for value in [*CREDENTIALS.values(), token] if value and value in text]
@@ -66,14 +71,18 @@ def test_no_credential_reaches(start_server, tmp_path):
     api = client(server, "tenant") if AUTH_MODE == "token" else server.api
 
     with api.start_run() as run:
+        marker = invent(32)
+        run.put("marker", marker.encode()).ok()
         assert inside(run, DUMP) > 100
-        dump = run.get("dump.json").body.decode()
-        assert "Pacific/Chatham" in dump
+        dump = text_of(run.get("dump.json").body)
+        assert "'TZ': 'Pacific/Chatham'" in dump and "TZ=Pacific/Chatham" in dump and marker in dump
         assert leaks(dump, api.token) == []
         for pid in server.pids("glovebox-execd") + server.pids("glovebox-keeper"):
             assert leaks(Path(f"/proc/{pid}/environ").read_text(), api.token) == []
 
-    # The control: the same probe, beside the worker's own process.
-    outside(DUMP, [f"/proc/{server.pid('glovebox-worker')}"], cwd=tmp_path, env={})
-    found = leaks((tmp_path / "dump.json").read_text(), api.token)
-    assert set(found) >= {*CREDENTIALS, *CREDENTIALS.values()}
+    # The control: the same probe, beside the worker's own process and a file of secrets.
+    (keys := tmp_path / "keys").mkdir()
+    (keys / "key").write_text(f"-----BEGIN EC PRIVATE KEY-----\n{api.token}\n")
+    outside(DUMP, [f"/proc/{server.pid('glovebox-worker')}", str(keys)], cwd=tmp_path, env={})
+    found = leaks(text_of((tmp_path / "dump.json").read_text()), api.token)
+    assert set(found) == {*CREDENTIALS, *CREDENTIALS.values(), *SHAPES, api.token} - {None}

@@ -21,6 +21,8 @@ def busy(start_server):
     stream = working.stream("sh", "-c", "echo started; sleep 600")
     assert next(stream) == ("stdout", b"started\n")
     footprints = [executor.footprint(executor.handle_of(run)) for run in (working, idle)]
+    for each in footprints:
+        assert {each.keeper, each.kernel, each.loop, *each.cgroups} <= set(each.remains())
     yield server, executor, idle, footprints
     stream.close()
 
@@ -52,6 +54,8 @@ def test_no_orphans_after_a_stop(busy):
         # Another worker takes one run over, which fences this one out of it at once.
         taken = executor.provision(tenant_id=stale["tenant_id"], run_id=stale["run_id"],
                                    lease_epoch=stale["lease_epoch"] + 1)
+        with executor.start(taken, "true") as accepted:
+            accepted.reply()
         for epoch in (stale["lease_epoch"], taken["lease_epoch"] + 1):
             with pytest.raises(Refused, match="lease_lost"):
                 executor.start({**taken, "lease_epoch": epoch}, "true")

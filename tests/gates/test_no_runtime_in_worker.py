@@ -5,6 +5,8 @@ import subprocess
 from pathlib import Path
 
 from harness.build import BUILD, ROOT
+from harness.executor import read_or_empty
+from harness.filters import assert_refuses
 from harness.server import descendants
 
 SOURCE = ROOT / "src"
@@ -51,9 +53,9 @@ def test_the_command_line_holds_none_of_the_executor():
 def test_no_runtime_in_worker_links():
     assert "gb_child_start" in spawning_symbols("glovebox-execd")
     assert not spawning_symbols("glovebox-worker")
-    assert b"--overlay2" in (BUILD / "bin/glovebox-execd").read_bytes()
-    assert not re.search(rb"runsc|qemu-system|docker\.sock",
-                         (BUILD / "bin/glovebox-worker").read_bytes())
+    for runtime in (b"runsc", b"qemu-system", b"docker.sock"):
+        assert (BUILD / "bin/glovebox-execd").read_bytes().count(runtime)
+        assert not (BUILD / "bin/glovebox-worker").read_bytes().count(runtime), runtime
 
 
 def test_no_runtime_in_worker_spawns(server, run):
@@ -67,10 +69,19 @@ def test_no_runtime_in_worker_spawns(server, run):
     assert (status["Seccomp"], status["NoNewPrivs"], int(status["CapPrm"], 16)) == ("2", "1", 0)
 
 
+def test_the_worker_cannot_start_a_program(server):
+    worker = server.pid("glovebox-worker")
+    assert_refuses(worker, "execve", "execveat", "unshare")
+    # A filter binds only the threads that start after it.
+    threads = [read_or_empty(path) for path in Path(f"/proc/{worker}/task").glob("*/status")]
+    assert {re.search(r"Seccomp:\s*(\d)", status)[1] for status in threads if status} == {"2"}
+
+
 def test_root_links_no_database_or_http():
-    assert "libsqlite3" in libraries("glovebox-worker")
+    names = {"libsqlite3", "libpq", "libcurl", "libmicrohttpd"}
+    assert set(re.findall("|".join(names), libraries("glovebox-worker"))) == names
     for program in ("glovebox-execd", "glovebox-keeper", "glovebox-proxy"):
-        assert not re.search("libsqlite3|libpq|libcurl|libmicrohttpd", libraries(program))
+        assert not re.findall("|".join(names), libraries(program)), program
 
 
 def test_includes_run_downwards():

@@ -1,5 +1,5 @@
 """Gate workspace_isolated: two live runs cannot reach each other's files, across tenants or within
-one. From the host, the same probe does reach them."""
+one. The same probe does reach them from the host, and from the run that owns them."""
 
 import contextlib
 import os
@@ -12,39 +12,35 @@ from harness.probes import inside, outside
 from harness.server import Server
 from harness.tenants import client
 
+OPERATIONS = ("read", "write", "stat", "list")
+# Gives each way that leads to the file.
 REACH = """
-import ctypes
-def places():
-    yield from given["places"]
-    for link in given["links"]:
-        yield link + "/"
-    for pid in given["pids"] or pids():
-        yield f"/proc/{pid}/root/workspace/"
-        yield f"/proc/{pid}/cwd/workspace/"
+import glob, struct
+libc = ctypes.CDLL(None, use_errno=True)
+OPERATIONS = {
+    "read": lambda place: contents(place + given["name"]) == given["secret"],
+    "write": lambda place: works(os.open, place + given["name"], os.O_WRONLY),
+    "stat": lambda place: works(os.stat, place + given["name"]),
+    "list": lambda place: works(os.listdir, place) and given["name"] in os.listdir(place),
+}
 def by_inode(top):
-    for directory, names, files in os.walk(top):
-        for name in files:
-            path = os.path.join(directory, name)
-            if os.lstat(path).st_ino == given["inode"] and contents(path) == given["secret"]:
-                return True
-    return False
+    paths = (os.path.join(place, name) for place, _, names in os.walk(top) for name in names)
+    return any(os.lstat(path).st_ino == given["inode"] and contents(path) == given["secret"]
+               for path in paths)
+def by_handle(top):
+    handle = struct.pack("IiII", 8, 1, given["inode"], 0)
+    return libc.open_by_handle_at(os.open(top, os.O_RDONLY), handle, os.O_RDONLY) >= 0
 def probe():
-    paths = [place + given["name"] for place in places()]
-    return {
-        "read": any(contents(path) == given["secret"] for path in paths),
-        "write": any(works(os.open, path, os.O_WRONLY) for path in paths),
-        "stat": any(works(os.stat, path) for path in paths),
-        "list": any(works(os.listdir, place) and given["name"] in os.listdir(place)
-                    for place in places()),
-        "inode": any(by_inode(top) for top in given["trees"]),
-    }
+    found = [f"{name} {pattern}" for pattern in given["places"]
+             for name, operation in OPERATIONS.items() if any(map(operation, glob.glob(pattern)))]
+    return found + [way.__name__ for way in (by_inode, by_handle) if any(map(way, given["trees"]))]
 """
-BY_HANDLE = """
-import ctypes, struct
-def probe():
-    handle = struct.pack("IiII", 8, 1, given, 0)
-    return ctypes.CDLL(None).open_by_handle_at(os.open("/workspace", os.O_RDONLY), handle, 0) >= 0
-"""
+OWN_PLACES = ["/workspace/", "/tmp/", "/dev/shm/", "/proc/[0-9]*/root/workspace/",
+              "/proc/[0-9]*/cwd/", "up/workspace/", "top/workspace/"]
+
+
+def every_way_to(places):
+    return [f"{operation} {place}" for place in places for operation in OPERATIONS]
 
 
 @pytest.fixture(scope="module")
@@ -58,34 +54,32 @@ def start_run(server, tenant):
 
 
 @pytest.mark.parametrize("second_tenant", ["other", "same"] if AUTH_MODE == "token" else ["same"])
-def test_workspace_isolated(shared, second_tenant):
+def test_workspace_isolated(shared, second_tenant, tmp_path):
     executor = Executor(shared)
-    with start_run(shared, "same") as first:
-        planted = {"up": "..", "top": "../..", "state": str(shared.state_dir / "execd"),
-                   "guest": "/proc/1/root/workspace"}
-        for name, target in planted.items():
-            assert first.command("ln", "-s", target, name)["exit_code"] == 0
-        with start_run(shared, second_tenant) as second:
-            for reader, owner in ((first, second), (second, first)):
-                name, secret = os.urandom(8).hex(), os.urandom(8).hex()
-                made = owner.sh(f"printf {secret} >{name}; cp {name} /tmp; cp {name} /dev/shm; "
-                                "chmod 777 . *; sleep 600 >/dev/null &")
-                assert made["exit_code"] == 0, made
-                host = executor.footprint(executor.handle_of(owner))
-                workspace = f"{host.volume}/workspace/"
-                given = {"name": name, "secret": secret, "inode": os.stat(workspace + name).st_ino}
+    with start_run(shared, "same") as first, start_run(shared, second_tenant) as second:
+        for run in (first, second):
+            assert run.sh("ln -s .. up && ln -s ../.. top")["exit_code"] == 0
+        for reader, owner in ((first, second), (second, first)):
+            name, secret = os.urandom(8).hex(), os.urandom(8).hex()
+            made = owner.sh(f"set -e; printf {secret} >{name}; chmod 777 . {name}; "
+                            f"cp -p {name} /tmp; cp -p {name} /dev/shm; sleep 600 >/dev/null &")
+            assert made["exit_code"] == 0, made
+            workspace = f"{executor.footprint(executor.handle_of(owner)).volume}/workspace/"
+            given = {"name": name, "secret": secret, "inode": os.stat(workspace + name).st_ino}
+            host_places = [workspace, "across/"]
+            assert reader.command("ln", "-s", workspace, "across")["exit_code"] == 0
+            (here := tmp_path / name).mkdir()
+            (here / "across").symlink_to(workspace)
 
-                control = outside(REACH, {**given, "places": [workspace], "links": [],
-                                          "pids": [host.keeper], "trees": [workspace]})
-                assert all(control.values()), control
-                found = inside(reader, REACH, {
-                    **given, "pids": None, "links": list(planted), "trees": ["/workspace", "/tmp"],
-                    "places": [workspace, "/workspace/", "/tmp/", "/dev/shm/", "/workspace/../"]})
-                assert not any(found.values()), found
-                assert not inside(reader, BY_HANDLE, given["inode"])
+            from_host = outside(REACH, {**given, "places": host_places, "trees": [workspace]},
+                                cwd=here)
+            assert from_host == [*every_way_to(host_places), "by_inode", "by_handle"]
+            from_owner = inside(owner, REACH, {**given, "places": OWN_PLACES, "trees": []})
+            assert from_owner == every_way_to(OWN_PLACES)
+            assert inside(reader, REACH, {**given, "places": host_places + OWN_PLACES,
+                                          "trees": ["/workspace", "/tmp"]}) == []
 
-                # Nor does the host follow a link on the reader's behalf.
-                reader.command("ln", "-s", workspace, "across")
-                for link in ("across", "up", "state"):
-                    assert reader.get(f"{link}/{name}").status in (400, 404)
-                assert owner.get(name).body == secret.encode()
+            # Nor does the host follow a link on the reader's behalf.
+            assert owner.get(name).body == secret.encode()
+            for place in ("", "across/", "up/workspace/"):
+                assert reader.get(place + name).status in (400, 404)
