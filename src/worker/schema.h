@@ -20,6 +20,7 @@ typedef struct gb_field {
     bool optional; /* on input, null counts as absent */
     bool nullable;
     bool any_bytes; /* a string that may hold a NUL */
+    bool keeps_empty; /* a tool's optional argument for which "" is a value */
     bool audited;   /* a tool's argument that the audit trail keeps */
     const char *about;
     const char *example; /* JSON, to teach the shape when a value has another */

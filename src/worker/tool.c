@@ -35,6 +35,21 @@ static bool find_tool(const char *name, const gb_tool **tool, gb_error *err)
                    known.data);
 }
 
+static bool is_empty(const json_t *value)
+{
+    return (json_is_string(value) || json_is_array(value) || json_is_object(value)) &&
+           json_string_length(value) + json_array_size(value) + json_object_size(value) == 0;
+}
+
+/* Many models send every optional argument, with an empty value in those that they do not want. */
+static void drop_empty_arguments(const gb_tool *tool, json_t *arguments)
+{
+    for (const gb_field *field = tool->arguments; field->name; field++)
+        if (field->optional && !field->keeps_empty &&
+            is_empty(json_object_get(arguments, field->name)))
+            json_object_del(arguments, field->name);
+}
+
 static json_t *audited_arguments(const gb_tool *tool, const json_t *arguments)
 {
     json_t *kept = json_object();
@@ -52,6 +67,7 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
     const gb_tool *tool = NULL;
     if (!find_tool(name, &tool, err))
         return false;
+    drop_empty_arguments(tool, arguments);
     /* An invalid call is recorded too, but not its arguments, since nothing has bounded them. */
     bool valid =
         gb_schema_validate(worker->config, tool->arguments, arguments, GB_TOOL_VALIDATION, err);

@@ -67,7 +67,7 @@ def test_trust_is_inherited_and_an_import_has_none(server, run):
 
 def test_bad_exports_say_why(run):
     run.sh("mkdir d; truncate -s 513M huge; ln -s /etc/passwd l")
-    for arguments in ({}, {"path": "d", "text": ""}, *({"path": p} for p in ("d", "l", "/a"))):
+    for arguments in ({}, {"path": "d", "text": "a"}, *({"path": p} for p in ("d", "l", "/a"))):
         run.tool("artifact.export", **arguments).error(400, "tool_validation")
     run.tool("artifact.export", path="gone").error(404, "not_found")
     assert "max_bytes" in run.tool("artifact.export", path="huge").error(413, "too_large")

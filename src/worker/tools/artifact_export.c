@@ -12,7 +12,7 @@ static const gb_field argument_fields[] = {
     {"path", GB_STRING, .about = "A file, relative to /workspace, such as out/report.pdf.",
      .optional = true, .minimum = 1, .audited = true, .check = gb_tool_check_path},
     {"text", GB_STRING, .about = "The content itself, in place of a path.", .optional = true,
-     .any_bytes = true},
+     .any_bytes = true, .keeps_empty = true},
     {"filename", GB_STRING, .about = "What a download is called; by default the file's own name.",
      .optional = true, .minimum = 1, .maximum = GB_FILENAME_SIZE - 1, .audited = true},
     {"media_type", GB_STRING, .about = "Such as text/csv.", .optional = true, .minimum = 1,
@@ -99,11 +99,12 @@ static bool export_file(gb_run_call *call, const json_t *arguments, json_t **res
 
 static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_error *err)
 {
-    bool has_path = json_object_get(arguments, "path"),
-         has_text = json_object_get(arguments, "text");
-    if (has_path == has_text)
+    const json_t *text = json_object_get(arguments, "text");
+    bool has_path = json_object_get(arguments, "path");
+    if (has_path ? json_string_length(text) > 0 : !text)
         return GB_FAIL(err, GB_TOOL_VALIDATION, "give either path or text, and not both");
-    return (has_path ? export_file : export_text)(call, arguments, result, err);
+    return has_path ? export_file(call, arguments, result, err)
+                    : export_text(call, arguments, result, err);
 }
 
 const gb_tool gb_tool_artifact_export = {

@@ -1,10 +1,25 @@
 #include "base/error.h"
+#include "base/text.h"
 #include "config/grants.h"
 #include "worker/command.h"
 #include "worker/tool.h"
 
+#include <glovebox/workspace.h>
 #include <inttypes.h>
 #include <string.h>
+
+/* The program may be of any kind, so the advice names no interpreter. */
+static bool refuse_relative(const char *program, gb_error *err)
+{
+    if (gb_starts_with(program, "~/"))
+        program++;
+    while (*program == '/' || gb_starts_with(program, "./"))
+        program++;
+    return GB_FAIL(err, GB_TOOL_VALIDATION,
+                   "command[0] must be an absolute path or a bare name: send \"" GB_WORKSPACE_ROOT
+                   "/%.200s\", with working_directory in between if the path starts from there",
+                   program);
+}
 
 static bool check_command(const gb_config *config, const json_t *command, gb_error *err)
 {
@@ -19,12 +34,7 @@ static bool check_command(const gb_config *config, const json_t *command, gb_err
     const char *program = json_string_value(json_array_get(command, 0));
     if (!*program)
         return GB_FAIL(err, GB_TOOL_VALIDATION, "command[0] is empty: name a program");
-    if (program[0] != '/' && strchr(program, '/'))
-        return GB_FAIL(err, GB_TOOL_VALIDATION,
-                       "command[0] must be an absolute path or a bare name: to run a script in "
-                       "the workspace, send something like [\"bash\", \"%.200s\"]",
-                       program);
-    return true;
+    return program[0] == '/' || !strchr(program, '/') || refuse_relative(program, err);
 }
 
 static const char *const encodings[] = {"text", "base64", NULL};
