@@ -1,12 +1,38 @@
+/* glovebox-worker serves the API, unprivileged. It holds the secrets and the database, trusts its
+ * configuration and the executor, and trusts neither a caller nor anything from a sandbox.
+ *
+ * A front translates a protocol into operations and tool calls, which check scope, policy and
+ * limits whoever asks.
+ *
+ *   fronts/http/    listeners, authentication and replies; routes/ has a table of routes per file
+ *   fronts/mcp/     the Model Context Protocol
+ *   fronts/bridge/  scripts that call tools
+ *
+ *   operations/     what a caller can do to a run: start it, renew it, interrupt it and end it
+ *   tools/          what a caller can do inside a run, one tool per file
+ *   sweeps/         one periodic job per file
+ *   collectors/     metrics that are read when they are scraped
+ *
+ * The core includes none of the above.
+ *
+ *   calls/          a call on a run: admission, audit, its sandbox, commands and cancellation
+ *   egress/         consent, approvals, the record of decisions, and the outbound guard
+ *   runs/           runs, their leases and their sandboxes, and the only SQL on them
+ *   executors/      one roster, of this host's executor or a cluster's
+ *   cluster/        the other workers, and what they share through the database
+ *   common/         schemas, pages, metrics and the like, which know nothing of runs
+ *
+ * startup.c builds the parts, and worker.h only names them. A route, tool, sweep or collector is
+ * one new file, which the build finds. No file includes itself by way of others. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "config/daemon.h"
-#include "worker/calls.h"
+#include "worker/calls/list.h"
 #include "worker/cluster/peers.h"
-#include "worker/cluster/roster.h"
 #include "worker/egress/boundary.h"
-#include "worker/http/server.h"
-#include "worker/leases.h"
+#include "worker/executors/roster.h"
+#include "worker/fronts/http/server.h"
+#include "worker/startup.h"
 #include "worker/sweep.h"
 
 #include <signal.h>
@@ -17,7 +43,7 @@
 
 static void stop_calls(gb_worker *worker, gb_http_server *server)
 {
-    worker->stopping = true;
+    worker->self.stopping = true;
     gb_http_server_wait_idle(server, gb_now_ms() + GRACE_MS);
     gb_calls_cancel_all(worker->calls, GB_KILL_SERVICE_SHUTDOWN);
     gb_http_server_wait_idle(server, gb_now_ms() + REPLIES_MS);
@@ -40,20 +66,6 @@ static bool serve(gb_daemon *daemon, gb_worker *worker, const gb_listeners *list
     return true;
 }
 
-static bool arrive(gb_worker *worker, gb_error *err)
-{
-    if (worker->roster)
-        return gb_peers_beat(worker, err) && gb_roster_refresh(worker->roster, err);
-    /* Leases found at the start are those of a predecessor that did not stop cleanly. */
-    return gb_leases_lapse_worker(worker, worker->id, err);
-}
-
-static bool depart(gb_worker *worker, gb_error *err)
-{
-    return worker->roster ? gb_peers_leave(worker, err)
-                          : gb_leases_lapse_worker(worker, worker->id, err);
-}
-
 static bool run(gb_daemon *daemon, gb_error *err)
 {
     const gb_config *config = daemon->config;
@@ -66,8 +78,8 @@ static bool run(gb_daemon *daemon, gb_error *err)
     bool opened = gb_listeners_open(config, &listeners, err) &&
                   gb_worker_open(config, directory, &worker, err);
     close(directory);
-    return opened && arrive(worker, err) && serve(daemon, worker, listeners, err) &&
-           depart(worker, err);
+    return opened && gb_peers_join(worker->peers, err) && gb_roster_refresh(worker->roster, err) &&
+           serve(daemon, worker, listeners, err) && gb_peers_leave(worker->peers, err);
 }
 
 int main(int argc, char **argv)

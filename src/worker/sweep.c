@@ -1,7 +1,8 @@
 #include "worker/sweep.h"
 
 #include "base/log.h"
-#include "worker/ticker.h"
+#include "worker/cluster/peers.h"
+#include "worker/common/ticker.h"
 
 #define GB_ENTRY(name) extern const gb_sweep gb_sweep_##name;
 #include "sweeps.inc"
@@ -38,7 +39,7 @@ bool gb_sweepers_start(gb_worker *worker, gb_sweepers **sweepers, gb_error *err)
     for (size_t i = 0; i < GB_COUNT(sweeps); i++) {
         sweeper *one = &made->each[i];
         *one = (sweeper){.worker = worker, .sweep = sweeps[i]};
-        if (sweeps[i]->where == (worker->roster ? GB_ON_ONE_HOST : GB_IN_A_CLUSTER))
+        if (sweeps[i]->where == GB_IN_A_CLUSTER && !gb_peers_exist(worker->peers))
             continue;
         if (!gb_ticker_start(sweeps[i]->interval_ms, run_once, one, &one->ticker, err))
             return false;

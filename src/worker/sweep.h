@@ -5,15 +5,12 @@
 
 #include "worker/worker.h"
 
-#define GB_DAY_MS (24 * 3600 * INT64_C(1000))
-
 typedef struct gb_sweep {
     const char *name;
     int64_t interval_ms;
     bool (*run)(gb_worker *worker, gb_error *err); /* a failure is logged */
     enum {
         GB_EVERYWHERE,
-        GB_ON_ONE_HOST,
         GB_IN_A_CLUSTER,
     } where;
 } gb_sweep;

@@ -2,7 +2,7 @@
  * script writes, with $TOKEN for its token. */
 #include "fuzz/support/target.h"
 #include "fuzz/support/worker.h"
-#include "worker/tool.h"
+#include "worker/calls/tool.h"
 
 #include <string.h>
 

@@ -2,7 +2,7 @@
  * MCP-Protocol-Version, Mcp-Method and Mcp-Name, with spaces between, and the rest is the body. */
 #include "fuzz/support/target.h"
 #include "fuzz/support/worker.h"
-#include "worker/mcp/protocol.h"
+#include "worker/fronts/mcp/protocol.h"
 
 #include <string.h>
 

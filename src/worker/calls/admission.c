@@ -1,13 +1,15 @@
-/* A call's beginning and end, and whether its lease holds in between. */
+#include "worker/calls/admission.h"
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/id.h"
 #include "base/lock.h"
-#include "worker/audit.h"
+#include "worker/calls/audit.h"
 #include "worker/calls/list.h"
+#include "worker/cluster/peers.h"
 #include "worker/cluster/turns.h"
-#include "worker/leases.h"
+#include "worker/runs/leases.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -19,8 +21,8 @@ static bool enter(gb_run_call *call, gb_error *err)
 {
     gb_calls *calls = call->worker->calls;
     GB_LOCKED(&calls->lock);
-    if (call->worker->stopping)
-        return gb_worker_admits(call->worker, err);
+    if (call->worker->self.stopping)
+        return gb_instance_admits(&call->worker->self, err);
     uint64_t count = 0;
     for (const gb_run_call *other = calls->first; other; other = other->next)
         count += strcmp(other->caller.principal->tenant_id, call->caller.principal->tenant_id) == 0;
@@ -49,7 +51,7 @@ static void leave(gb_run_call *call)
 
 static bool admit(gb_run_call *call, gb_error *err)
 {
-    if (!gb_run_call_refresh(call, err) || !gb_lease_touch(call->worker, &call->run, err))
+    if (!gb_run_call_refresh(call, err) || !gb_lease_touch(call->worker->leases, &call->run, err))
         return false;
     call->caller.lease_epoch = call->run.lease_epoch;
     GB_LOCKED(&call->worker->calls->lock);
@@ -84,43 +86,13 @@ bool gb_run_call_begin(gb_worker *worker, const gb_caller *caller, const char *t
 void gb_run_call_end(gb_run_call *call, gb_status outcome)
 {
     gb_error ended; /* the lease may have, which changes nothing about this call */
-    gb_lease_touch(call->worker, &call->run, &ended);
+    gb_lease_touch(call->worker->leases, &call->run, &ended);
     gb_audit_end(call, outcome);
     if (call->killed_by)
         gb_metric_add(call->worker->metrics, &gb_metric_kills, gb_kill_reason_name(call->killed_by),
                       1);
-    if (call->turns && call->worker->roster)
+    if (call->turns && gb_peers_exist(call->worker->peers))
         gb_shared_turns_give(call, call->turns);
     leave(call);
     free(call);
-}
-
-bool gb_run_call_refresh(gb_run_call *call, gb_error *err)
-{
-    const gb_caller *caller = &call->caller;
-    gb_run run;
-    if (!gb_run_find(call->worker->db, caller->principal->tenant_id, caller->run_id, &run, err) ||
-        !gb_run_check_active(&run, caller->lease_epoch, err))
-        return false;
-    call->run = run;
-    return true;
-}
-
-bool gb_run_call_check(gb_run_call *call, gb_error *err)
-{
-    if (!gb_cancel_fired(call->caller.cancel))
-        return true;
-    return gb_run_call_refresh(call, err) &&
-           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "%s: try again",
-                   call->worker->stopping ? "the server is stopping" : "the call was cancelled");
-}
-
-bool gb_run_call_explain(gb_run_call *call, gb_error *err)
-{
-    gb_error cause;
-    if ((err->status == GB_EXECUTION_UNAVAILABLE || err->status == GB_WORKSPACE_LOST) &&
-        !gb_run_call_refresh(call, &cause) &&
-        (cause.status == GB_LEASE_LOST || cause.status == GB_RUN_NOT_ACTIVE))
-        *err = cause;
-    return false;
 }

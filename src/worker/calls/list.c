@@ -55,3 +55,61 @@ bool gb_calls_contain(gb_calls *calls, const char *call_id)
     GB_LOCKED(&calls->lock);
     return gb_calls_find(calls, call_id);
 }
+
+void gb_calls_cancel(gb_calls *calls, gb_run_call *call, gb_kill_reason reason)
+{
+    if (!call->cancelled_as)
+        call->cancelled_as = reason;
+    gb_cancel_fire(call->caller.cancel);
+    pthread_cond_broadcast(&calls->changed);
+}
+
+void gb_calls_cancel_one(gb_calls *calls, const char *call_id)
+{
+    GB_LOCKED(&calls->lock);
+    gb_run_call *call = gb_calls_find(calls, call_id);
+    if (call)
+        gb_calls_cancel(calls, call, GB_KILL_CANCELLED);
+}
+
+void gb_calls_interrupt(gb_calls *calls, const gb_run *run)
+{
+    GB_LOCKED(&calls->lock);
+    for (gb_run_call *call = calls->first; call; call = call->next)
+        if (call->turns & GB_TURN_COMMAND && gb_run_call_is_on_lease(call, run))
+            gb_calls_cancel(calls, call, GB_KILL_CANCELLED);
+}
+
+static bool is_on_run(const gb_run_call *call, const char *run_id)
+{
+    return strcmp(call->caller.run_id, run_id) == 0;
+}
+
+static gb_kill_reason reason_of(const gb_run *run)
+{
+    return run->state == GB_RUN_EXPIRED ? GB_KILL_TIMEOUT : GB_KILL_CANCELLED;
+}
+
+void gb_calls_cancel_lease(gb_calls *calls, const gb_run *run)
+{
+    GB_LOCKED(&calls->lock);
+    for (gb_run_call *call = calls->first; call; call = call->next)
+        if (call->admitted_epoch <= run->lease_epoch && is_on_run(call, run->id))
+            gb_calls_cancel(calls, call, reason_of(run));
+}
+
+void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run)
+{
+    uint64_t last_ended = run->lease_epoch - (run->state == GB_RUN_ACTIVE);
+    GB_LOCKED(&calls->lock);
+    for (gb_run_call *call = calls->first; call; call = call->next)
+        if (call->admitted_epoch && call->admitted_epoch <= last_ended && is_on_run(call, run->id))
+            gb_calls_cancel(calls, call, reason_of(run));
+}
+
+void gb_calls_cancel_all(gb_calls *calls, gb_kill_reason reason)
+{
+    GB_LOCKED(&calls->lock);
+    for (gb_run_call *call = calls->first; call; call = call->next)
+        gb_calls_cancel(calls, call, reason);
+}

@@ -1,4 +1,5 @@
-/* Handing a command's input from its call to the request that feeds it. */
+#include "worker/calls/stdin.h"
+
 #include "base/fd.h"
 #include "base/lock.h"
 #include "worker/calls/list.h"

@@ -1,8 +1,10 @@
-/* What the calls of one lease do one at a time. */
-#include "worker/cluster/turns.h"
+#include "worker/calls/turns.h"
+
 #include "base/clock.h"
 #include "base/lock.h"
 #include "worker/calls/list.h"
+#include "worker/cluster/peers.h"
+#include "worker/cluster/turns.h"
 
 /* A caller's hang-up signals no condition variable, so a waiting call looks for one this often. */
 #define HANGUP_CHECK_MS 250
@@ -35,7 +37,7 @@ bool gb_run_call_take_turn(gb_run_call *call, gb_turn turn, gb_error *err)
     if (!wait_for_turn(call, turn))
         return gb_run_call_check(call, err);
     /* The run may have moved meanwhile, and a sandbox left on a silent executor lives on. */
-    if (!call->worker->roster ||
+    if (!gb_peers_exist(call->worker->peers) ||
         (gb_shared_turn_take(call, turn, err) && gb_run_call_refresh(call, err)))
         return true;
     gb_run_call_give_turn(call, turn);
@@ -44,7 +46,7 @@ bool gb_run_call_take_turn(gb_run_call *call, gb_turn turn, gb_error *err)
 
 void gb_run_call_give_turn(gb_run_call *call, gb_turn turn)
 {
-    if (call->worker->roster)
+    if (gb_peers_exist(call->worker->peers))
         gb_shared_turns_give(call, turn);
     GB_LOCKED(&call->worker->calls->lock);
     call->turns &= ~(unsigned)turn;

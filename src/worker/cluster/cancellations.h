@@ -3,18 +3,21 @@
 #ifndef GB_WORKER_CLUSTER_CANCELLATIONS_H
 #define GB_WORKER_CLUSTER_CANCELLATIONS_H
 
-#include "worker/runs.h"
+#include "worker/calls/list.h"
+#include "worker/calls/pending.h"
+#include "worker/runs/run.h"
 
-/* `subject` is a call's id, or the name that mcp/pending.h gives a request. */
-bool gb_cancellation_post(gb_worker *worker, const char *subject, gb_error *err);
+/* `subject` is a call's id, or the name of a request of calls/pending.h. */
+bool gb_cancellation_post(gb_db *db, const char *subject, gb_error *err);
 
-/* Cancels the command that the run is running. Only the database knows whose turn it is. */
-bool gb_cancellation_interrupt(gb_worker *worker, const gb_run *run, gb_error *err);
+/* Leaves a note for the command that the run is running. Only the database knows whose turn it is.
+ */
+bool gb_cancellation_interrupt(gb_db *db, const gb_run *run, gb_error *err);
 
 /* Cancels those of this worker's calls that a note names, or whose lease has ended. */
-bool gb_cancellations_apply(gb_worker *worker, gb_error *err);
+bool gb_cancellations_apply(gb_db *db, gb_calls *calls, gb_pending *pending, gb_error *err);
 
 /* Deletes the notes that every living worker has had time to see. */
-bool gb_cancellations_expire(gb_worker *worker, gb_error *err);
+bool gb_cancellations_expire(gb_db *db, gb_error *err);
 
 #endif

@@ -6,7 +6,8 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "ports/values.h"
-#include "worker/ticker.h"
+#include "worker/calls/stdin.h"
+#include "worker/common/ticker.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -119,8 +120,8 @@ bool gb_input_claim(gb_worker *worker, const gb_run *run, gb_input_relay *relay,
         return false;
     *claimed = gb_rows_count(rows) > 0;
     if (*claimed) {
-        *relay =
-            (gb_input_relay){worker, .open = strcmp(gb_rows_text(rows, 0, 1), worker->id) != 0};
+        *relay = (gb_input_relay){worker,
+                                  .open = strcmp(gb_rows_text(rows, 0, 1), worker->self.id) != 0};
         GB_SET_STRING(relay->call_id, gb_rows_text(rows, 0, 0));
     }
     return true;

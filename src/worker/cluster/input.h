@@ -3,7 +3,7 @@
 #ifndef GB_WORKER_CLUSTER_INPUT_H
 #define GB_WORKER_CLUSTER_INPUT_H
 
-#include "worker/calls.h"
+#include "worker/calls/call.h"
 
 /* The command's side: says that the call waits for input, and feeds it what arrives. */
 typedef struct gb_input_pump gb_input_pump;

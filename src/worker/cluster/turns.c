@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "ports/values.h"
+#include "worker/calls/list.h"
 
 #include <poll.h>
 
@@ -19,7 +20,7 @@ bool gb_shared_turn_take(gb_run_call *call, gb_turn turn, gb_error *err)
                        "DO UPDATE SET worker_id = $5 WHERE turns.call_id = $4 RETURNING 1",
                        GB_VALUES(GB_SQL_TEXT(call->run.id), GB_SQL_NUMBER(call->run.lease_epoch),
                                  GB_SQL_NUMBER(turn), GB_SQL_TEXT(call->id),
-                                 GB_SQL_TEXT(call->worker->id)),
+                                 GB_SQL_TEXT(call->worker->self.id)),
                        &taken, err))
             return false;
         if (gb_rows_count(taken))
@@ -41,7 +42,7 @@ bool gb_shared_turns_tidy(gb_worker *worker, gb_error *err)
 {
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_db_run(worker->db, "SELECT DISTINCT call_id FROM turns WHERE worker_id = $1",
-                   GB_VALUES(GB_SQL_TEXT(worker->id)), &rows, err))
+                   GB_VALUES(GB_SQL_TEXT(worker->self.id)), &rows, err))
         return false;
     for (size_t i = 0; i < gb_rows_count(rows); i++) {
         const char *call_id = gb_rows_text(rows, i, 0);

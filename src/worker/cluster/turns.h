@@ -3,7 +3,7 @@
 #ifndef GB_WORKER_CLUSTER_TURNS_H
 #define GB_WORKER_CLUSTER_TURNS_H
 
-#include "worker/calls.h"
+#include "worker/calls/call.h"
 
 /* Waits for as long as the call lasts. */
 bool gb_shared_turn_take(gb_run_call *call, gb_turn turn, gb_error *err);

@@ -1,5 +1,6 @@
-#include "worker/artifacts.h"
-#include "worker/metrics.h"
+#include "worker/common/artifacts.h"
+#include "worker/collector.h"
+#include "worker/common/metrics.h"
 
 static const gb_metric stored = {"glovebox_artifact_bytes", GB_GAUGE,
                                  "Bytes that count against a tenant's cap.", "tenant"};

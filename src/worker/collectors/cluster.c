@@ -1,5 +1,7 @@
-#include "worker/cluster/report.h"
-#include "worker/metrics.h"
+#include "worker/collector.h"
+#include "worker/common/metrics.h"
+#include "worker/executors/report.h"
+#include "worker/executors/roster.h"
 
 #include <string.h>
 
@@ -10,7 +12,7 @@ static void collect(gb_worker *worker)
 {
     json_auto_t *each = NULL;
     gb_error err;
-    if (!worker->roster || !gb_report_each(worker, &each, &err))
+    if (!gb_roster_describe(worker->roster, &each, &err) || !each)
         return;
     for (const char *const *state = gb_executor_state_names; *state; state++) {
         int count = 0;

@@ -1,4 +1,5 @@
 #include "egress/reason.h"
+#include "worker/collector.h"
 #include "worker/egress/journal.h"
 
 /* Starts each series at zero, so that an alert on its rate sees the first refusal. */

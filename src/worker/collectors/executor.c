@@ -1,6 +1,7 @@
-#include "worker/executors.h"
-#include "worker/metrics.h"
-#include "worker/schema.h"
+#include "worker/collector.h"
+#include "worker/common/metrics.h"
+#include "worker/common/schema.h"
+#include "worker/executors/roster.h"
 
 static const gb_metric up = {"glovebox_executor_up", GB_GAUGE,
                              .help = "1 if the executor answers, or any of a cluster's."};
@@ -28,7 +29,7 @@ static void collect(gb_worker *worker)
 {
     json_auto_t *status = NULL;
     gb_error err;
-    gb_metric_set(worker->metrics, &up, NULL, gb_executors_status(worker, &status, &err));
+    gb_metric_set(worker->metrics, &up, NULL, gb_roster_status(worker->roster, &status, &err));
     if (!json_is_object(status))
         return;
     gb_metric_set(worker->metrics, &live, NULL,

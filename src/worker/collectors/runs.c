@@ -1,5 +1,7 @@
-#include "worker/calls.h"
-#include "worker/metrics.h"
+#include "worker/calls/admission.h"
+#include "worker/calls/call.h"
+#include "worker/collector.h"
+#include "worker/common/metrics.h"
 
 static const gb_metric active = {"glovebox_runs_active", GB_GAUGE,
                                  .help = "Runs that hold a lease."};
@@ -12,7 +14,7 @@ static void collect(gb_worker *worker)
     gb_error err;
     if (gb_runs_count_active(worker->db, &count, &err))
         gb_metric_set(worker->metrics, &active, NULL, (double)count);
-    gb_metric_set(worker->metrics, &draining, NULL, worker->draining);
+    gb_metric_set(worker->metrics, &draining, NULL, worker->self.draining);
     /* A rate misses the first event of a series that did not start at zero. */
     for (gb_kill_reason reason = GB_KILL_TIMEOUT; gb_kill_reason_name(reason); reason++)
         gb_metric_add(worker->metrics, &gb_metric_kills, gb_kill_reason_name(reason), 0);

@@ -4,9 +4,9 @@
 #ifndef GB_WORKER_EGRESS_APPROVALS_H
 #define GB_WORKER_EGRESS_APPROVALS_H
 
-#include "worker/calls.h"
+#include "worker/calls/call.h"
+#include "worker/common/page.h"
 #include "worker/egress/destinations.h"
-#include "worker/page.h"
 
 typedef enum gb_approval_state {
     GB_APPROVAL_PENDING,

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "config/grants.h"
 #include "worker/egress/boundary.h"
-#include "worker/leases.h"
+#include "worker/runs/leases.h"
 
 #include <string.h>
 
@@ -26,18 +26,14 @@ static void standing_release(standing *s)
 static bool read_standing(const gb_run_call *call, const gb_consent *consent, standing *s,
                           gb_error *err)
 {
-    GB_AUTO(gb_rows) *rows = NULL;
-    if (!gb_db_run(call->worker->db,
-                   "SELECT approved_grants, sandbox_egress, environment_id FROM runs "
-                   "WHERE run_id = $1",
-                   GB_VALUES(GB_SQL_TEXT(call->run.id)), &rows, err))
+    gb_run_egress stored;
+    if (!gb_run_read_egress(call->worker->db, call->run.id, &stored, err))
         return false;
-    if (gb_rows_count(rows) == 0)
-        return GB_FAIL(err, GB_NOT_FOUND, "the run is gone: start a new one");
     s->settings = gb_boundary_settings(call->worker->boundary);
-    s->approved_for_run = (unsigned)gb_rows_number(rows, 0, 0);
-    s->pinned = gb_policy_from_text(gb_rows_text(rows, 0, 1));
-    s->lists = consent->in_sandbox && gb_rows_text(rows, 0, 2) ? &s->pinned : &s->settings.policy;
+    s->approved_for_run = stored.approved;
+    s->pinned = gb_policy_from_text(stored.sandbox_lists);
+    free(stored.sandbox_lists);
+    s->lists = consent->in_sandbox && stored.has_sandbox ? &s->pinned : &s->settings.policy;
     return true;
 }
 
@@ -173,10 +169,10 @@ void gb_consent_release(gb_consent *consent)
     gb_destination_list_release(&consent->approved);
 }
 
-void gb_consent_suspend(gb_worker *worker, const gb_run *run, gb_error *err)
+void gb_consent_suspend(const gb_leases *leases, const gb_run *run, gb_error *err)
 {
     gb_error request = *err;
-    if (gb_lease_end(worker, run, GB_RUN_SUSPENDED, err))
+    if (gb_lease_end(leases, run, GB_RUN_SUSPENDED, err))
         gb_error_set(err, GB_APPROVAL_REQUIRED,
                      "%s. The run is suspended, and its workspace is gone: once it is approved, "
                      "resume the run and repeat the call with approval_id",
@@ -199,13 +195,12 @@ bool gb_consent_read_classes(const gb_principal *principal, const json_t *names,
     return true;
 }
 
-bool gb_consent_approve_run(gb_worker *worker, const gb_principal *principal, const gb_run *run,
+bool gb_consent_approve_run(gb_db *db, const gb_principal *principal, const gb_run *run,
                             unsigned grant, gb_error *err)
 {
     if (!grant)
         return true;
-    if (!gb_db_run(worker->db, "UPDATE runs SET approved_grants = $2 WHERE run_id = $1",
-                   GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(grant)), NULL, err))
+    if (!gb_run_set_approved(db, run->id, grant, err))
         return false;
     for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
         if (grant & gb_grant_classes[i].bit)

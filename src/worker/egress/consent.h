@@ -4,6 +4,7 @@
 #define GB_WORKER_EGRESS_CONSENT_H
 
 #include "worker/egress/approvals.h"
+#include "worker/runs/leases.h"
 
 /* A row for the arguments of each tool that can need an approval. */
 #define GB_APPROVAL_ID_FIELD                                                                       \
@@ -38,13 +39,13 @@ void gb_consent_release(gb_consent *consent);
 
 /* Suspends the run of a call that has ended with GB_APPROVAL_REQUIRED, and adds that to `err`. It
  * is a step apart, for a caller that can hold the call until the approval is decided. */
-void gb_consent_suspend(gb_worker *worker, const gb_run *run, gb_error *err);
+void gb_consent_suspend(const gb_leases *leases, const gb_run *run, gb_error *err);
 
 /* Approval of whole classes for a new run. The first reads an array of their names, which may be
  * NULL, and checks that the principal may give it. The second records it. */
 bool gb_consent_read_classes(const gb_principal *principal, const json_t *names, unsigned *grant,
                              gb_error *err);
-bool gb_consent_approve_run(gb_worker *worker, const gb_principal *principal, const gb_run *run,
+bool gb_consent_approve_run(gb_db *db, const gb_principal *principal, const gb_run *run,
                             unsigned grant, gb_error *err);
 
 #endif

@@ -3,7 +3,7 @@
 #define GB_WORKER_EGRESS_DESTINATIONS_H
 
 #include "egress/policy.h"
-#include "worker/schema.h"
+#include "worker/common/schema.h"
 
 extern const gb_field gb_destination_field; /* {"host", "port"} */
 

@@ -1,7 +1,7 @@
 #include "worker/egress/download.h"
 
 #include "base/text.h"
-#include "worker/artifacts.h"
+#include "worker/common/artifacts.h"
 
 #include <string.h>
 

@@ -4,7 +4,7 @@
 #define GB_WORKER_EGRESS_DOWNLOAD_H
 
 #include "artifacts/catalog/catalog.h"
-#include "worker/calls.h"
+#include "worker/calls/call.h"
 #include "worker/egress/outbound.h"
 
 /* Start it with `call` and `url`, and all else zero. */

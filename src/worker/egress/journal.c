@@ -72,9 +72,9 @@ bool gb_journal_record(gb_journal *journal, const gb_egress_decision *decision, 
     else
         note_refusal(journal, decision);
     int64_t now_ms = gb_wall_ms(); /* the worker's own, which a broken proxy cannot backdate */
-    char moment[GB_ID_SIZE];
-    gb_journal_id_at(now_ms, moment);
-    GB_AUTO_FREE char *id = gb_format("%s%08x%s", moment, journal->count++, call->id);
+    char prefix[GB_ID_SIZE];
+    gb_journal_id_at(now_ms, prefix);
+    GB_AUTO_FREE char *id = gb_format("%s%08x%s", prefix, journal->count++, call->id);
     return gb_db_run(call->worker->db,
                      "INSERT INTO egress_decisions (decision_id, decided_at, tenant_id, run_id, "
                      "call_id, tool, host, port, address, outcome, reason) "

@@ -3,8 +3,8 @@
 #ifndef GB_WORKER_EGRESS_JOURNAL_H
 #define GB_WORKER_EGRESS_JOURNAL_H
 
-#include "worker/calls.h"
-#include "worker/page.h"
+#include "worker/calls/call.h"
+#include "worker/common/page.h"
 
 /* One call's part of it. Start it with `call`, and all else zero. */
 typedef struct gb_journal {

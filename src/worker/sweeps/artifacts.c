@@ -1,4 +1,4 @@
-#include "worker/artifacts.h"
+#include "worker/common/artifacts.h"
 #include "worker/sweep.h"
 
 static bool run(gb_worker *worker, gb_error *err)

@@ -1,5 +1,9 @@
 #include "worker/cluster/cancellations.h"
 #include "worker/sweep.h"
 
-const gb_sweep gb_sweep_cancellations = {"cancellations", 200, gb_cancellations_apply,
-                                         GB_IN_A_CLUSTER};
+static bool run(gb_worker *worker, gb_error *err)
+{
+    return gb_cancellations_apply(worker->db, worker->calls, worker->pending, err);
+}
+
+const gb_sweep gb_sweep_cancellations = {"cancellations", 200, run, GB_IN_A_CLUSTER};

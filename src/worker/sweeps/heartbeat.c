@@ -1,4 +1,9 @@
 #include "worker/cluster/peers.h"
 #include "worker/sweep.h"
 
-const gb_sweep gb_sweep_heartbeat = {"heartbeat", 400, gb_peers_beat, GB_IN_A_CLUSTER};
+static bool run(gb_worker *worker, gb_error *err)
+{
+    return gb_peers_beat(worker->peers, err);
+}
+
+const gb_sweep gb_sweep_heartbeat = {"heartbeat", 400, run, GB_IN_A_CLUSTER};

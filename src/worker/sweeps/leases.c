@@ -1,4 +1,4 @@
-#include "worker/leases.h"
+#include "worker/runs/leases.h"
 #include "base/clock.h"
 #include "worker/sweep.h"
 
@@ -6,7 +6,8 @@ static bool run(gb_worker *worker, gb_error *err)
 {
     /* Read first: however long renewing takes, no lease that it covers can then be due. */
     int64_t now_ms = gb_wall_ms();
-    return gb_leases_renew_busy(worker, err) && gb_leases_end_overdue(worker, now_ms, err);
+    return gb_leases_renew_busy(worker->leases, err) &&
+           gb_leases_end_overdue(worker->leases, now_ms, err);
 }
 
 const gb_sweep gb_sweep_leases = {"leases", 500, run, GB_EVERYWHERE};

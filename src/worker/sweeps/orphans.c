@@ -1,5 +1,6 @@
 /* Rare, because it lists the whole artifact store. */
-#include "worker/artifacts.h"
+#include "worker/common/artifacts.h"
+#include "worker/common/times.h"
 #include "worker/sweep.h"
 
 static bool run(gb_worker *worker, gb_error *err)

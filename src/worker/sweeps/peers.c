@@ -5,8 +5,8 @@
 
 static bool run(gb_worker *worker, gb_error *err)
 {
-    return gb_shared_turns_tidy(worker, err) && gb_peers_bury(worker, err) &&
-           gb_cancellations_expire(worker, err);
+    return gb_shared_turns_tidy(worker, err) && gb_peers_clear_dead(worker->peers, err) &&
+           gb_cancellations_expire(worker->db, err);
 }
 
 const gb_sweep gb_sweep_peers = {"peers", 1000, run, GB_IN_A_CLUSTER};

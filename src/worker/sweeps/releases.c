@@ -1,4 +1,11 @@
-#include "worker/releases.h"
+#include "worker/runs/sandboxes.h"
 #include "worker/sweep.h"
 
-const gb_sweep gb_sweep_releases = {"releases", 250, gb_releases_run, GB_EVERYWHERE};
+static bool run(gb_worker *worker, gb_error *err)
+{
+    (void)err;
+    gb_sandboxes_release_queued(worker->sandboxes);
+    return true;
+}
+
+const gb_sweep gb_sweep_releases = {"releases", 250, run, GB_EVERYWHERE};

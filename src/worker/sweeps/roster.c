@@ -1,4 +1,4 @@
-#include "worker/cluster/roster.h"
+#include "worker/executors/roster.h"
 #include "worker/sweep.h"
 
 static bool run(gb_worker *worker, gb_error *err)
@@ -6,4 +6,4 @@ static bool run(gb_worker *worker, gb_error *err)
     return gb_roster_refresh(worker->roster, err);
 }
 
-const gb_sweep gb_sweep_roster = {"roster", 2000, run, GB_IN_A_CLUSTER};
+const gb_sweep gb_sweep_roster = {"roster", 2000, run, GB_EVERYWHERE};

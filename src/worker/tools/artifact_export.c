@@ -2,9 +2,9 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "ports/adapter.h"
-#include "worker/artifacts.h"
-#include "worker/files.h"
-#include "worker/sandbox.h"
+#include "worker/calls/files.h"
+#include "worker/calls/sandbox.h"
+#include "worker/common/artifacts.h"
 
 #include <string.h>
 

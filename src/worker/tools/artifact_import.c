@@ -1,7 +1,7 @@
 #include "base/error.h"
-#include "worker/artifacts.h"
-#include "worker/files.h"
-#include "worker/sandbox.h"
+#include "worker/calls/files.h"
+#include "worker/calls/sandbox.h"
+#include "worker/common/artifacts.h"
 
 #include <string.h>
 

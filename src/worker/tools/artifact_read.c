@@ -1,7 +1,7 @@
 #include "base/error.h"
 #include "base/text.h"
-#include "worker/artifacts.h"
-#include "worker/tool.h"
+#include "worker/calls/tool.h"
+#include "worker/common/artifacts.h"
 
 #include <inttypes.h>
 

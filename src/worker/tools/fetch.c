@@ -1,13 +1,13 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "egress/head.h"
-#include "worker/artifacts.h"
+#include "worker/calls/tool.h"
+#include "worker/common/artifacts.h"
 #include "worker/egress/boundary.h"
 #include "worker/egress/consent.h"
 #include "worker/egress/download.h"
 #include "worker/egress/guard.h"
 #include "worker/egress/journal.h"
-#include "worker/tool.h"
 
 #include <string.h>
 

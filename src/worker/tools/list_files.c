@@ -1,5 +1,5 @@
-#include "worker/files.h"
-#include "worker/sandbox.h"
+#include "worker/calls/files.h"
+#include "worker/calls/sandbox.h"
 
 #include <string.h>
 

@@ -1,8 +1,8 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "config/grants.h"
-#include "worker/command.h"
-#include "worker/tool.h"
+#include "worker/calls/command.h"
+#include "worker/calls/tool.h"
 
 #include <glovebox/workspace.h>
 #include <inttypes.h>

@@ -1,8 +1,8 @@
 #include "base/error.h"
-#include "worker/bridge/session.h"
-#include "worker/command.h"
+#include "worker/calls/command.h"
+#include "worker/calls/tool.h"
 #include "worker/egress/consent.h"
-#include "worker/tool.h"
+#include "worker/fronts/bridge/session.h"
 
 #include <string.h>
 

@@ -1,5 +1,6 @@
-#include "worker/files.h"
-#include "worker/sandbox.h"
+#include "worker/calls/files.h"
+#include "worker/calls/sandbox.h"
+#include "worker/calls/turns.h"
 
 static const gb_field argument_fields[] = {
     GB_FILE_PATH_FIELD,

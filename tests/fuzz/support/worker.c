@@ -1,10 +1,11 @@
 #include "fuzz/support/worker.h"
 
-#include "base/clock.h"
 #include "base/fd.h"
 #include "confine/filter.h"
 #include "fuzz/support/target.h"
-#include "worker/tool.h"
+#include "worker/calls/tool.h"
+#include "worker/operations/runs.h"
+#include "worker/startup.h"
 
 #include <fcntl.h>
 #include <string.h>
@@ -48,12 +49,8 @@ static json_t *call_tool(const char *name, const char *arguments)
 
 static void start_run(void)
 {
-    run = (gb_run){.tenant_id = "acme",
-                   .limits = config->sandbox.limits,
-                   .created_at_ms = gb_wall_ms(),
-                   .lease_seconds = 3600};
-    REQUIRE_OK(gb_run_choose_image(current.worker, NULL, &run, &err) &&
-               gb_run_create(current.worker, &run, NULL, &err));
+    json_auto_t *settings = json_pack("{s:i}", "lease_seconds", 3600);
+    REQUIRE_OK(gb_run_start(current.worker, &principal, settings, &run, &err));
     json_decref(call_tool("workspace.write_text", "{\"path\":\"a.txt\",\"content\":\"a\\nb\\n\"}"));
     json_auto_t *exported = call_tool("artifact.export", "{\"path\":\"a.txt\"}");
     GB_SET_STRING(artifact_id, gb_member_text(exported, "artifact_id"));

@@ -3,7 +3,7 @@
 #ifndef GB_TESTS_FUZZ_SUPPORT_WORKER_H
 #define GB_TESTS_FUZZ_SUPPORT_WORKER_H
 
-#include "worker/calls.h"
+#include "worker/calls/call.h"
 
 #define BRIDGE_CALLS_MAX 2
 

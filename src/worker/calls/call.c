@@ -1,0 +1,34 @@
+#include "worker/calls/call.h"
+
+#include "base/error.h"
+
+bool gb_run_call_refresh(gb_run_call *call, gb_error *err)
+{
+    const gb_caller *caller = &call->caller;
+    gb_run run;
+    if (!gb_run_find(call->worker->db, caller->principal->tenant_id, caller->run_id, &run, err) ||
+        !gb_run_check_active(&run, caller->lease_epoch, err))
+        return false;
+    call->run = run;
+    return true;
+}
+
+bool gb_run_call_check(gb_run_call *call, gb_error *err)
+{
+    if (!gb_cancel_fired(call->caller.cancel))
+        return true;
+    return gb_run_call_refresh(call, err) &&
+           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "%s: try again",
+                   call->worker->self.stopping ? "the server is stopping"
+                                               : "the call was cancelled");
+}
+
+bool gb_run_call_explain(gb_run_call *call, gb_error *err)
+{
+    gb_error cause;
+    if ((err->status == GB_EXECUTION_UNAVAILABLE || err->status == GB_WORKSPACE_LOST) &&
+        !gb_run_call_refresh(call, &cause) &&
+        (cause.status == GB_LEASE_LOST || cause.status == GB_RUN_NOT_ACTIVE))
+        *err = cause;
+    return false;
+}

@@ -1,0 +1,67 @@
+/* A call on a run, from its admission to its entry in the audit trail. While one is in flight the
+ * run's lease is kept, and the end of the lease cancels it. Nothing here knows of HTTP. */
+#ifndef GB_WORKER_CALLS_CALL_H
+#define GB_WORKER_CALLS_CALL_H
+
+#include "worker/common/metrics.h"
+#include "worker/common/principal.h"
+#include "worker/runs/run.h"
+#include "worker/worker.h"
+
+/* Takes a command's output as it comes. Both functions run on the thread of the call. */
+typedef struct gb_output_sink {
+    void *context;
+    void (*start)(void *context); /* the arguments were good, and the command is about to start */
+    bool (*write)(void *context, gb_stream stream, const void *data, size_t size);
+} gb_output_sink;
+
+/* What it points at must outlive the call. */
+typedef struct gb_caller {
+    const gb_principal *principal;
+    const char *run_id;
+    uint64_t lease_epoch;       /* 0 for whichever is current */
+    gb_cancel *cancel;          /* required; the worker fires it too, to end the call */
+    const gb_output_sink *sink; /* may be NULL */
+    json_t *details; /* an object, in which a failing call may put fields for its error */
+    const char *script_call_id; /* of the script that calls over the bridge, else NULL */
+} gb_caller;
+
+/* What the calls of one lease do one at a time. A call may hold several. */
+typedef enum gb_turn {
+    GB_TURN_COMMAND = 1,
+    GB_TURN_PROVISION = 2,
+    GB_TURN_EDIT = 4,
+} gb_turn;
+
+typedef struct gb_run_call {
+    gb_worker *worker;
+    gb_caller caller;
+    char id[GB_ID_SIZE];
+    const char *tool;
+    gb_run run;
+    int64_t started_ms;
+    bool provisioned;         /* this call made the sandbox */
+    bool hold_ran_out;        /* its script waited for an approval in vain */
+    int exit_code;            /* for the audit trail; -1 unless a command exited */
+    gb_kill_reason killed_by; /* likewise */
+    /* Why the worker fired the token, if it did. */
+    _Atomic gb_kill_reason cancelled_as;
+
+    /* The rest belongs to calls/, under the list's lock. */
+    struct gb_run_call *next;
+    uint64_t admitted_epoch;
+    unsigned turns;
+    int stdin_fd;
+} gb_run_call;
+
+/* Reads the run again, and fails unless the call's lease still holds. */
+bool gb_run_call_refresh(gb_run_call *call, gb_error *err);
+
+/* Fails, with the cause, once the call has been cancelled. */
+bool gb_run_call_check(gb_run_call *call, gb_error *err);
+
+/* For a call that has failed. If it lost contact with its sandbox because its lease ended, says
+ * that instead, since trying again would not help. Always false. */
+bool gb_run_call_explain(gb_run_call *call, gb_error *err);
+
+#endif

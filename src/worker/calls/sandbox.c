@@ -1,0 +1,132 @@
+#include "worker/calls/sandbox.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "ports/values.h"
+#include "worker/calls/turns.h"
+#include "worker/egress/boundary.h"
+#include "worker/egress/destinations.h"
+#include "worker/executors/roster.h"
+#include "worker/runs/placements.h"
+#include "worker/runs/sandboxes.h"
+
+#include <string.h>
+
+static const gb_metric latency = {"glovebox_provision_seconds", GB_HISTOGRAM,
+                                  "How long a run waited for its sandbox.", "mechanism"};
+
+/* Fails if, while the sandbox was being made, the lease ended, its executor was drained, or a
+ * worker that took this one for dead gave the run another. */
+static bool record(gb_run_call *call, const char *executor, const gb_handle *handle,
+                   const gb_egress_policy *egress, gb_error *err)
+{
+    GB_AUTO_FREE char *lists = gb_policy_to_text(egress);
+    return gb_placement_record(call->worker->db, &call->run, executor, handle, lists, err) &&
+           gb_run_call_refresh(call, err) &&
+           (strcmp(call->run.sandbox.environment_id, handle->environment_id) == 0 ||
+            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                    "the run's new sandbox was withdrawn: try again"));
+}
+
+static bool make_sandbox(gb_run_call *call, gb_error *err)
+{
+    gb_worker *worker = call->worker;
+    const gb_run *run = &call->run;
+    GB_AUTO_SETTINGS egress = gb_boundary_settings(worker->boundary);
+    gb_spec spec = GB_INIT(gb_spec, .tenant_id = run->tenant_id, .run_id = run->id,
+                           .lease_epoch = run->lease_epoch, .image_digest = run->image_digest,
+                           .limits = run->limits, .egress = egress.policy,
+                           .environment = gb_strings_vector(&worker->environment));
+    gb_handle handle;
+    char executor[GB_EXECUTOR_ADDRESS_SIZE];
+    int64_t started_ms = gb_now_ms();
+    if (!gb_roster_provision(worker->roster, &spec, executor, &handle, err))
+        return false;
+    gb_metric_add(worker->metrics, &latency, gb_mechanism_names[worker->config->sandbox.mechanism],
+                  (double)(gb_now_ms() - started_ms) / 1000);
+    call->provisioned = record(call, executor, &handle, &spec.egress, err);
+    if (!call->provisioned)
+        gb_sandboxes_destroy(worker->sandboxes, executor, &handle);
+    return call->provisioned;
+}
+
+static bool provision(gb_run_call *call, gb_error *err)
+{
+    gb_worker *worker = call->worker;
+    gb_run before = call->run;
+    uint64_t cap = worker->config->worker.tenant_sandboxes;
+    int64_t budget_ms = (int64_t)worker->config->sandbox.start_budget_seconds * 1000;
+    if (cap && !gb_placement_reserve(worker->db, &before, cap, 2 * budget_ms, err))
+        return false;
+    if (make_sandbox(call, err))
+        return true;
+    gb_error ignored; /* the reservation then runs out by itself */
+    gb_placement_restore(worker->db, &before, gb_roster_may_regain(worker->roster), &ignored);
+    return false;
+}
+
+/* Provisions, unless another call has done so since this one read the run. */
+static bool provision_once(gb_run_call *call, gb_error *err)
+{
+    gb_run known = call->run;
+    if (!gb_run_call_take_turn(call, GB_TURN_PROVISION, err))
+        return false;
+    bool done = gb_run_call_refresh(call, err);
+    if (done && strcmp(call->run.sandbox.environment_id, known.sandbox.environment_id) == 0) {
+        done = provision(call, err);
+        if (done && *known.sandbox.environment_id)
+            gb_sandboxes_destroy(call->worker->sandboxes, known.executor, &known.sandbox);
+    }
+    gb_run_call_give_turn(call, GB_TURN_PROVISION);
+    return done;
+}
+
+bool gb_run_call_provision(gb_run_call *call, gb_error *err)
+{
+    return *call->run.sandbox.environment_id || provision_once(call, err);
+}
+
+bool gb_run_call_replace_sandbox(gb_run_call *call, gb_error *err)
+{
+    if (!call->run.fail_on_loss)
+        return provision_once(call, err);
+    return gb_run_call_refresh(call, err) &&
+           gb_placement_abandon(call->worker->db, &call->run, err) &&
+           GB_FAIL(err, GB_WORKSPACE_LOST,
+                   "the run's sandbox is gone, and its files with it: resume the run to go on "
+                   "with an empty workspace");
+}
+
+/* Asks a question of the workspace, since opening one need not notice that it is gone. */
+static bool open_live(const gb_run_call *call, gb_workspace **workspace, gb_error *err)
+{
+    GB_AUTO(gb_workspace) *opened = NULL;
+    char root[GB_PATH_SIZE];
+    gb_execution *port;
+    if (!gb_roster_reach(call->worker->roster, &call->run, &port, err) ||
+        !gb_workspace_open(port, &call->run.sandbox, &opened, err) ||
+        !gb_workspace_resolve(opened, "", 0, root, err))
+        return false;
+    *workspace = GB_TAKE(opened);
+    return true;
+}
+
+bool gb_run_call_workspace(gb_run_call *call, gb_workspace **workspace, gb_error *err)
+{
+    if (!gb_run_call_provision(call, err))
+        return false;
+    return open_live(call, workspace, err) ||
+           (err->status == GB_WORKSPACE_LOST && gb_run_call_replace_sandbox(call, err) &&
+            open_live(call, workspace, err));
+}
+
+bool gb_run_call_report_fresh(gb_run_call *call)
+{
+    if (!call->run.loss_unreported)
+        return call->provisioned;
+    /* A caller that has hung up will not see this result, so the news is kept for the next. */
+    if (gb_cancel_fired(call->caller.cancel) && !call->cancelled_as)
+        return true;
+    /* A command that ran while this one waited for its turn may have reported it. */
+    return gb_placement_claim_loss(call->worker->db, &call->run);
+}

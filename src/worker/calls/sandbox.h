@@ -1,0 +1,22 @@
+/* A lease's sandbox: made at the first call that needs one, replaced if it is lost, and destroyed
+ * with the lease. */
+#ifndef GB_WORKER_CALLS_SANDBOX_H
+#define GB_WORKER_CALLS_SANDBOX_H
+
+#include "worker/calls/call.h"
+
+#include <glovebox/workspace.h>
+
+/* Sees to it that call->run.sandbox is a handle. */
+bool gb_run_call_provision(gb_run_call *call, gb_error *err);
+
+/* For a handle that gave GB_WORKSPACE_LOST: provisions afresh, unless the run asked to fail. */
+bool gb_run_call_replace_sandbox(gb_run_call *call, gb_error *err);
+
+/* Opens the workspace, after either of the above if need be. Free it before the call ends. */
+bool gb_run_call_workspace(gb_run_call *call, gb_workspace **workspace, gb_error *err);
+
+/* Whether the workspace is new to the caller. A replacement is reported once. */
+bool gb_run_call_report_fresh(gb_run_call *call);
+
+#endif

@@ -1,0 +1,109 @@
+#include "worker/calls/tool.h"
+
+#include "base/error.h"
+#include "base/text.h"
+#include "worker/calls/admission.h"
+#include "worker/calls/audit.h"
+#include "worker/egress/consent.h"
+
+#include <glovebox/workspace.h>
+#include <string.h>
+
+#define GB_ENTRY(name) extern const gb_tool gb_tool_##name;
+#include "tools.inc"
+#undef GB_ENTRY
+
+const gb_tool *const gb_tools[] = {
+#define GB_ENTRY(name) &gb_tool_##name,
+#include "tools.inc"
+#undef GB_ENTRY
+    NULL,
+};
+
+const char *const gb_trust_names[] = {"EXTERNAL_UNTRUSTED", "INTERNAL_TOOL", NULL};
+
+static bool find_tool(const char *name, const gb_tool **tool, gb_error *err)
+{
+    for (size_t i = 0; gb_tools[i]; i++)
+        if (strcmp(gb_tools[i]->name, name) == 0) {
+            *tool = gb_tools[i];
+            return true;
+        }
+    GB_AUTO_BUFFER known = {0};
+    for (size_t i = 0; gb_tools[i]; i++)
+        gb_buffer_printf(&known, "%s%s", i ? ", " : "", gb_tools[i]->name);
+    return GB_FAIL(err, GB_NOT_FOUND, "there is no tool \"%.100s\": choose from %s", name,
+                   known.data);
+}
+
+static bool is_empty(const json_t *value)
+{
+    return (json_is_string(value) || json_is_array(value) || json_is_object(value)) &&
+           json_string_length(value) + json_array_size(value) + json_object_size(value) == 0;
+}
+
+/* Many models send every optional argument, with an empty value in those that they do not want. */
+static void drop_empty_arguments(const gb_tool *tool, json_t *arguments)
+{
+    for (const gb_field *field = tool->arguments; field->name; field++)
+        if (field->optional && !field->keeps_empty &&
+            is_empty(json_object_get(arguments, field->name)))
+            json_object_del(arguments, field->name);
+}
+
+static json_t *audited_arguments(const gb_tool *tool, const json_t *arguments)
+{
+    json_t *kept = json_object();
+    for (const gb_field *field = tool->arguments; field->name; field++) {
+        json_t *value = json_object_get(arguments, field->name);
+        if (field->audited && value)
+            json_object_set(kept, field->name, value);
+    }
+    return kept;
+}
+
+bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, json_t *arguments,
+                  json_t **result, gb_error *err)
+{
+    const gb_tool *tool = NULL;
+    if (!find_tool(name, &tool, err))
+        return false;
+    drop_empty_arguments(tool, arguments);
+    /* An invalid call is recorded too, but not its arguments, since nothing has bounded them. */
+    bool valid =
+        gb_schema_validate(worker->config, tool->arguments, arguments, GB_TOOL_VALIDATION, err);
+    json_auto_t *audited = audited_arguments(tool, valid ? arguments : NULL);
+    if (!gb_principal_require(caller->principal, tool->scope, err)) {
+        gb_audit_refusal(worker, caller, tool->name, audited, err->status);
+        return false;
+    }
+    gb_run_call *call = NULL;
+    if (!gb_run_call_begin(worker, caller, tool->name, audited, &call, err))
+        return false;
+    bool done =
+        valid && (tool->run(call, arguments, result, err) || gb_run_call_explain(call, err));
+    gb_run run = call->run;
+    /* A call that only came back too early costs the run nothing, and a script's is held. */
+    bool suspends = call->hold_ran_out ||
+                    (!caller->script_call_id && !gb_member_text(arguments, "approval_id"));
+    gb_run_call_end(call, done ? GB_OK : err->status);
+    if (!done && err->status == GB_APPROVAL_REQUIRED && suspends)
+        gb_consent_suspend(worker->leases, &run, err);
+    if (done && !json_object_get(*result, "trust"))
+        json_object_set_new(*result, "trust",
+                            json_string(gb_trust_names[GB_TRUST_EXTERNAL_UNTRUSTED]));
+    return done;
+}
+
+bool gb_tool_check_path(const gb_config *config, const json_t *value, gb_error *err)
+{
+    (void)config;
+    GB_AUTO_FREE char *path = gb_unescape_name(json_string_value(value));
+    return gb_path_check(path, strlen(path), err);
+}
+
+char *gb_tool_path(const json_t *arguments, const char *name)
+{
+    const char *escaped = gb_member_text(arguments, name);
+    return gb_unescape_name(escaped ? escaped : ".");
+}

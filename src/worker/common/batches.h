@@ -1,0 +1,13 @@
+/* Deleting many rows a few at a time, so that calls get their turn at the database. */
+#ifndef GB_WORKER_COMMON_BATCHES_H
+#define GB_WORKER_COMMON_BATCHES_H
+
+#include "db/db.h"
+
+#include <stdatomic.h>
+
+/* Repeats `sql`, in which $1 is `cutoff`, until it returns no row or `stopping` is set. */
+bool gb_delete_in_batches(gb_db *db, const char *sql, gb_value cutoff, const atomic_bool *stopping,
+                          gb_error *err);
+
+#endif

@@ -1,0 +1,20 @@
+/* The tool bridge: the worker's end of the socket over which one script calls other tools. Every
+ * request comes from the sandbox, and is trusted no more than a stranger's.
+ *
+ *   session    tokens, requests and replies
+ *   call       making one call, and holding the script for an approval
+ *   replay     outcomes that outlast a hold
+ *   writes     adding what the tools wrote to files_changed
+ *   delivery   getting the script and sandbox/ into the sandbox */
+#ifndef GB_WORKER_FRONTS_BRIDGE_SESSION_H
+#define GB_WORKER_FRONTS_BRIDGE_SESSION_H
+
+#include "worker/calls/call.h"
+#include "worker/fronts/bridge/delivery.h"
+
+/* Runs the script as gb_run_call_command does. If a hold runs out, it kills the script and fails
+ * with GB_APPROVAL_REQUIRED. `approval_id` may be NULL, and a zero timeout is the default. */
+bool gb_run_call_script(gb_run_call *call, const gb_script *script, uint64_t timeout_seconds,
+                        const char *approval_id, json_t **result, gb_error *err);
+
+#endif

@@ -1,0 +1,148 @@
+#include "worker/fronts/http/events.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "worker/calls/failure.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#define KEEPALIVE_MS 15000
+/* What a cancelled command may still have in transit. */
+#define BACKLOG_BYTES_MAX (8 * 1024 * 1024)
+#define COMMENT ":\n"
+
+struct gb_event_stream {
+    gb_http_request *request;
+    gb_caller caller;
+    gb_event_producer *produce;
+    pthread_t thread;
+    int reading, writing;
+    bool mid_line; /* the reader's */
+    /* The producer's, until its thread has been joined. */
+    bool opened;
+    gb_buffer backlog;
+    gb_error failure;
+};
+
+static bool flush(gb_event_stream *stream)
+{
+    gb_buffer *backlog = &stream->backlog;
+    stream->opened = true;
+    while (backlog->length) {
+        ssize_t sent =
+            send(stream->writing, backlog->data, backlog->length, MSG_DONTWAIT | MSG_NOSIGNAL);
+        if (sent >= 0) {
+            gb_buffer_consume(backlog, (size_t)sent);
+            continue;
+        }
+        struct pollfd waits[] = {{stream->writing, POLLOUT, 0},
+                                 {gb_cancel_fd(stream->caller.cancel), POLLIN, 0}};
+        if (errno != EAGAIN || (poll(waits, GB_COUNT(waits), -1) < 0 && errno != EINTR))
+            return false;
+        if (waits[1].revents)
+            return backlog->length <= BACKLOG_BYTES_MAX;
+    }
+    return true;
+}
+
+void gb_event_stream_open(gb_event_stream *stream)
+{
+    gb_buffer_append_text(&stream->backlog, COMMENT);
+    flush(stream);
+}
+
+bool gb_event_stream_send(gb_event_stream *stream, const char *event, const gb_buffer *data)
+{
+    gb_buffer_printf(&stream->backlog, "event: %s\ndata: ", event);
+    gb_buffer_append(&stream->backlog, data->data, data->length);
+    gb_buffer_append_text(&stream->backlog, "\n\n");
+    return flush(stream);
+}
+
+bool gb_event_stream_send_json(gb_event_stream *stream, const char *event, const json_t *data)
+{
+    GB_AUTO_BUFFER text = {0};
+    gb_json_append(&text, data);
+    return gb_event_stream_send(stream, event, &text);
+}
+
+static void *run_producer(void *argument)
+{
+    gb_event_stream *stream = argument;
+    if (!stream->produce(stream->request, &stream->caller, stream, &stream->failure) &&
+        stream->opened) {
+        json_auto_t *error = gb_failure_json(&stream->failure, stream->caller.details);
+        gb_event_stream_send_json(stream, "error", error);
+    }
+    gb_write_all(stream->writing, stream->backlog.data, stream->backlog.length);
+    shutdown(stream->writing, SHUT_WR);
+    return NULL;
+}
+
+static bool read_events(void *state, char *data, size_t capacity, size_t *got, gb_error *err)
+{
+    gb_event_stream *stream = state;
+    /* A comment keeps proxies from closing the connection of a quiet command. */
+    while (!gb_wait_fd(stream->reading, POLLIN, gb_now_ms() + KEEPALIVE_MS))
+        if (!stream->mid_line && gb_set_string(data, capacity, COMMENT)) {
+            *got = sizeof COMMENT - 1;
+            return true;
+        }
+    ssize_t count = recv(stream->reading, data, capacity, 0);
+    if (count < 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot read the call's events");
+    *got = (size_t)count;
+    stream->mid_line = count && data[count - 1] != '\n';
+    return true;
+}
+
+static void free_stream(gb_event_stream *stream)
+{
+    gb_close(&stream->reading);
+    gb_close(&stream->writing);
+    gb_buffer_release(&stream->backlog);
+    free(stream);
+}
+
+static void release(void *state, gb_status outcome)
+{
+    (void)outcome;
+    gb_event_stream *stream = state;
+    gb_cancel_fire(stream->caller.cancel);
+    gb_close(&stream->reading);
+    pthread_join(stream->thread, NULL);
+    free_stream(stream);
+}
+
+bool gb_reply_events(gb_http_request *request, gb_event_producer *produce, gb_error *err)
+{
+    gb_caller caller;
+    int ends[2];
+    if (!gb_http_caller(request, &caller, err))
+        return false;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
+        return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot start a stream");
+    gb_event_stream *stream = gb_alloc(sizeof *stream);
+    *stream = (gb_event_stream){request, caller, produce, .reading = ends[0], .writing = ends[1]};
+    errno = pthread_create(&stream->thread, NULL, run_producer, stream);
+    if (errno) {
+        free_stream(stream);
+        return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot start a thread");
+    }
+    char first;
+    if (TEMP_FAILURE_RETRY(recv(stream->reading, &first, 1, MSG_PEEK)) == 0) {
+        pthread_join(stream->thread, NULL);
+        *err = stream->failure;
+        free_stream(stream);
+        return false;
+    }
+    request->state = stream;
+    request->release = release;
+    gb_reply_stream(request, GB_EVENT_STREAM, GB_SIZE_UNKNOWN, read_events);
+    gb_reply_header(request, "X-Accel-Buffering", "no");
+    return true;
+}

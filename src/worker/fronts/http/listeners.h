@@ -1,0 +1,25 @@
+/* The API's sockets and its TLS key, opened while the worker is still root. */
+#ifndef GB_WORKER_FRONTS_HTTP_LISTENERS_H
+#define GB_WORKER_FRONTS_HTTP_LISTENERS_H
+
+#include "base/buffer.h"
+#include "config/config.h"
+
+typedef struct gb_listener {
+    const char *name; /* as `listen` spells it */
+    int fd;
+    bool tcp;
+    bool tls;
+} gb_listener;
+
+typedef struct gb_listeners {
+    gb_listener *items;
+    size_t count;
+    gb_buffer certificate, key; /* PEM */
+} gb_listeners;
+
+bool gb_listeners_open(const gb_config *config, gb_listeners **listeners, gb_error *err);
+void gb_listeners_free(gb_listeners *listeners);
+GB_DEFINE_AUTO(gb_listeners)
+
+#endif

@@ -1,0 +1,47 @@
+/* The server's connections, and how they are shared. No client without a token and no one tenant
+ * can take them all: a full listener closes the connection that has gone longest without a request
+ * let in, and a tenant's requests get half of any limit. Safe with threads. */
+#ifndef GB_WORKER_FRONTS_HTTP_PEERS_H
+#define GB_WORKER_FRONTS_HTTP_PEERS_H
+
+#include "worker/common/principal.h"
+#include "worker/fronts/http/listeners.h"
+
+#include <pthread.h>
+#include <sys/queue.h>
+
+typedef struct gb_http_peers {
+    const gb_config *config;
+    pthread_mutex_t lock;
+    LIST_HEAD(, gb_http_peer) all; /* the most recently used first */
+} gb_http_peers;
+
+typedef struct gb_http_peer {
+    gb_http_peers *peers;
+    const gb_listener *listener;
+    struct MHD_Connection *handle;
+    int socket;
+    _Atomic int64_t deadline;     /* for the client's next move; GB_NEVER while the move is ours */
+    _Atomic uint64_t large_bytes; /* of the JSON body that it holds */
+
+    /* The rest belongs to peers.c, under its lock. */
+    LIST_ENTRY(gb_http_peer) link;
+    char tenant_id[GB_ID_SIZE]; /* whose request is in flight, or empty */
+    bool dropped;
+} gb_http_peer;
+
+/* On a full listener this closes a connection: the new one, if every other is in use. */
+void gb_http_peer_add(gb_http_peer *peer);
+void gb_http_peer_remove(gb_http_peer *peer);
+
+/* Marks the connection as in use by a tenant, until it is released. */
+bool gb_http_peer_claim(gb_http_peer *peer, const gb_principal *principal, gb_error *err);
+void gb_http_peer_release(gb_http_peer *peer);
+
+/* Adds to large_bytes, and fails if all connections or the tenant's then hold too much. */
+bool gb_http_peer_charge(gb_http_peer *peer, size_t size, gb_error *err);
+
+/* Takes a gb_http_peers, as a ticker's context. */
+void gb_http_peers_close_overdue(void *context);
+
+#endif

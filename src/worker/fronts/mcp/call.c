@@ -1,0 +1,204 @@
+#include "worker/fronts/mcp/call.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "worker/calls/failure.h"
+#include "worker/common/ticker.h"
+#include "worker/fronts/mcp/catalogue.h"
+#include "worker/fronts/mcp/fit.h"
+#include "worker/fronts/mcp/resources.h"
+#include "worker/operations/runs.h"
+#include "worker/runs/leases.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#define PROGRESS_MS 1000
+#define LABEL_NAME "mcp"
+#define LABEL_VALUE "http"
+
+typedef struct call {
+    const gb_mcp_request *request;
+    const gb_tool *tool;
+    json_t *arguments; /* less run_id */
+    json_t *details;
+    gb_run run; /* as it was before the tool ran; its id is empty until there is one */
+    bool started, resumed;
+    int64_t ticks;
+} call;
+
+static void release(call *c)
+{
+    json_decref(c->arguments);
+    json_decref(c->details);
+}
+
+static bool start_run(call *c, gb_error *err)
+{
+    gb_worker *worker = c->request->worker;
+    const gb_principal *principal = c->request->caller.principal;
+    json_auto_t *settings = json_pack(
+        "{s:s*, s:I, s:{s:s}}", "image", c->request->image, "lease_seconds",
+        (json_int_t)worker->config->worker.mcp_lease_seconds, "labels", LABEL_NAME, LABEL_VALUE);
+    gb_run run;
+    if (!gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err))
+        return GB_WRAP(err, "a call without run_id starts a run");
+    if (!gb_run_start(worker, principal, settings, &run, err))
+        return false;
+    c->run = run;
+    c->started = true;
+    return true;
+}
+
+/* A caller that names the run has not forgotten it, and so gets a lease of the usual length. */
+static bool lengthen_lease(gb_worker *worker, const gb_run *run, gb_error *err)
+{
+    const gb_worker_config *config = &worker->config->worker;
+    return (uint64_t)run->lease_seconds != config->mcp_lease_seconds ||
+           config->lease_seconds <= config->mcp_lease_seconds ||
+           gb_run_set_lease_seconds(worker->db, run->id, LABEL_NAME "=" LABEL_VALUE,
+                                    config->lease_seconds, err);
+}
+
+static bool join_run(call *c, const char *run_id, gb_error *err)
+{
+    gb_worker *worker = c->request->worker;
+    const gb_principal *principal = c->request->caller.principal;
+    if (!gb_run_find(worker->db, principal->tenant_id, run_id, &c->run, err))
+        return err->status == GB_NOT_FOUND &&
+               GB_FAIL(err, GB_NOT_FOUND,
+                       "there is no such run: send the run_id of an earlier result, or none");
+    if (gb_run_state_is_final(c->run.state))
+        return GB_FAIL(err, GB_RUN_NOT_ACTIVE, "the run is %s: leave run_id out to get another",
+                       gb_run_state_names[c->run.state]);
+    if (!lengthen_lease(worker, &c->run, err))
+        return false;
+    if (c->run.state == GB_RUN_ACTIVE)
+        return true;
+    /* GB_LEASE_LOST means that another call resumed the run first, which is as good. */
+    c->resumed = gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err) &&
+                 (gb_lease_resume(worker->leases, &c->run, err) || err->status == GB_LEASE_LOST);
+    return c->resumed;
+}
+
+static bool choose_run(call *c, gb_error *err)
+{
+    json_auto_t *named = json_incref(json_object_get(c->arguments, "run_id"));
+    json_object_del(c->arguments, "run_id");
+    if (named && !json_is_null(named) && !gb_json_string(named))
+        return GB_FAIL(err, GB_TOOL_VALIDATION, "run_id must be a string, from an earlier result");
+    return json_string_length(named) ? join_run(c, json_string_value(named), err)
+                                     : start_run(c, err);
+}
+
+static const json_t *progress_token(const gb_mcp_request *request)
+{
+    const json_t *token = json_object_get(request->message.meta, "progressToken");
+    return request->notify && gb_rpc_is_id(token) ? token : NULL;
+}
+
+static void report_progress(void *context)
+{
+    call *c = context;
+    int64_t seconds = c->ticks++ * PROGRESS_MS / 1000;
+    if (seconds == 0)
+        return;
+    GB_AUTO_FREE char *message = gb_format("Running for %" PRId64 " s", seconds);
+    json_auto_t *notification =
+        json_pack("{s:s, s:s, s:{s:O, s:I, s:s}}", "jsonrpc", "2.0", "method",
+                  "notifications/progress", "params", "progressToken", progress_token(c->request),
+                  "progress", (json_int_t)seconds, "message", message);
+    c->request->notify(c->request->stream, notification);
+}
+
+static bool carry_out(call *c, json_t **value, gb_error *err)
+{
+    const gb_mcp_request *request = c->request;
+    gb_ticker *progress = NULL;
+    if (!c->arguments)
+        return GB_FAIL(err, GB_TOOL_VALIDATION, "arguments must be an object");
+    if (!gb_principal_require(request->caller.principal, c->tool->scope, err) ||
+        !choose_run(c, err) ||
+        (progress_token(request) &&
+         !gb_ticker_start(PROGRESS_MS, report_progress, c, &progress, err)))
+        return false;
+    gb_caller caller = request->caller;
+    caller.run_id = c->run.id;
+    caller.details = c->details;
+    bool done = gb_tool_call(request->worker, &caller, c->tool->name, c->arguments, value, err);
+    gb_ticker_free(progress);
+    return done;
+}
+
+/* Only a command's own result tells of a new sandbox, so the run is asked. */
+static void name_run(const call *c, json_t *value)
+{
+    if (!*c->run.id)
+        return;
+    gb_run now;
+    gb_error err;
+    bool fresh = c->started || c->resumed || gb_member_flag(value, "workspace_fresh") ||
+                 (gb_run_find(c->request->worker->db, NULL, c->run.id, &now, &err) &&
+                  strcmp(now.sandbox.environment_id, c->run.sandbox.environment_id) != 0);
+    json_object_update_new(value,
+                           json_pack("{s:s, s:b}", "run_id", c->run.id, "workspace_fresh", fresh));
+}
+
+static json_t *describe_failure(const call *c, gb_error *err)
+{
+    gb_mcp_rename_tools(err->message);
+    if (err->status == GB_TOOL_VALIDATION)
+        json_object_set_new(c->details, "expected", gb_mcp_signature(c->tool));
+    json_t *value = gb_failure_json(err, c->details);
+    gb_mcp_fit_error(json_object_get(value, "error"));
+    name_run(c, value);
+    json_t *result = gb_mcp_tool_result(value, true);
+    if (err->status == GB_APPROVAL_REQUIRED)
+        gb_mcp_add_text(result, "Ask the user to approve. Repeating the call with approval_id and "
+                                "this run_id then resumes the run.");
+    return result;
+}
+
+static json_t *describe_success(const call *c, json_t *value)
+{
+    const gb_mcp_request *request = c->request;
+    const char *encoding = gb_member_text(c->arguments, "output_encoding");
+    name_run(c, value);
+    gb_mcp_fit_result(request->worker, &c->run, encoding && strcmp(encoding, "base64") == 0, value);
+    json_t *result = gb_mcp_tool_result(value, false);
+    const json_t *streams = json_object_get(value, "output_artifacts");
+    if (c->tool->scope == GB_SCOPE_ARTIFACT_WRITE)
+        gb_mcp_attach(request, value, result);
+    gb_mcp_attach(request, json_object_get(value, "artifact"), result);
+    gb_mcp_attach(request, json_object_get(streams, "stdout"), result);
+    gb_mcp_attach(request, json_object_get(streams, "stderr"), result);
+    return result;
+}
+
+static json_t *copy_arguments(const json_t *params)
+{
+    json_t *given = json_object_get(params, "arguments");
+    if (!given || json_is_null(given))
+        return json_object();
+    return json_is_object(given) ? json_copy(given) : NULL;
+}
+
+json_t *gb_mcp_call_tool(const gb_mcp_request *request)
+{
+    const gb_rpc_message *message = &request->message;
+    const char *name = gb_mcp_subject(message);
+    const gb_tool *tool = name ? gb_mcp_find_tool(name) : NULL;
+    if (!tool)
+        return gb_rpc_error(message->id, GB_RPC_INVALID_PARAMS,
+                            "there is no tool \"%.100s\": tools/list names them", name ? name : "");
+    GB_CLEANUP(release)
+    call c = {request, tool, copy_arguments(message->params), .details = json_object()};
+    json_t *value = NULL;
+    gb_error err;
+    json_t *result =
+        carry_out(&c, &value, &err) ? describe_success(&c, value) : describe_failure(&c, &err);
+    if (c.resumed)
+        gb_mcp_add_text(result, "The run had been suspended, and this call resumed it with a fresh "
+                                "workspace. Earlier files are gone; artifacts remain.");
+    return gb_rpc_result(message->id, result);
+}

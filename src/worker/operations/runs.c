@@ -1,0 +1,147 @@
+#include "worker/operations/runs.h"
+
+#include "artifacts/catalog/catalog.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "config/grants.h"
+#include "ports/values.h"
+#include "worker/cluster/peers.h"
+#include "worker/egress/consent.h"
+#include "worker/executors/roster.h"
+
+#include <string.h>
+
+#define LABEL_NAME_MAX 63
+#define YEAR_SECONDS (366 * 24 * 3600)
+
+static bool check_label_names(const gb_config *config, const json_t *labels, gb_error *err)
+{
+    (void)config;
+    json_t *object = (json_t *)labels; /* jansson has no iterator over a constant */
+    for (void *at = json_object_iter(object); at; at = json_object_iter_next(object, at)) {
+        const char *name = json_object_iter_key(at);
+        if (!*name || strlen(name) > LABEL_NAME_MAX || strchr(name, '='))
+            return GB_FAIL(err, GB_BAD_REQUEST,
+                           "a label's name must be 1 to %d bytes long, with no \"=\"",
+                           LABEL_NAME_MAX);
+    }
+    return true;
+}
+
+static const char *const loss_choices[] = {"recreate", "fail", NULL};
+
+static const gb_field limit_fields[] = {
+    {"cpu_millicores", GB_INTEGER, .optional = true},
+    {"memory_bytes", GB_INTEGER, .optional = true},
+    {"pids_max", GB_INTEGER, .optional = true},
+    {"workspace_bytes", GB_INTEGER, .optional = true},
+    {"inodes_max", GB_INTEGER, .optional = true},
+    {"wall_clock_seconds", GB_INTEGER, .about = "For each command.", .optional = true},
+    {0},
+};
+
+const gb_field gb_run_settings_fields[] = {
+    {"image", GB_STRING, .about = "The name of an installed image.", .optional = true, .minimum = 1,
+     .maximum = GB_IMAGE_NAME_MAX},
+    {"limits", GB_OBJECT, .about = "Each up to the operator's ceiling.", .optional = true,
+     .members = limit_fields},
+    {"deadline_seconds", GB_INTEGER, .about = "The run expires this long from now.",
+     .optional = true, .minimum = 1, .maximum = YEAR_SECONDS},
+    {"lease_seconds", GB_INTEGER, .about = "The lease lapses after this long with no call.",
+     .optional = true, .minimum = 1, .maximum = 86400},
+    {"labels", GB_OBJECT, .about = "For finding the run again.", .example = "{\"job\": \"42\"}",
+     .optional = true, .maximum = 32,
+     .element = &(const gb_field){.type = GB_STRING, .maximum = 256}, .check = check_label_names},
+    {"on_workspace_loss", GB_STRING, .about = "What a call does when the sandbox has gone.",
+     .optional = true, .choices = loss_choices},
+    {"approve", GB_ARRAY, .about = "Classes approved for the whole run. Needs the approve scope.",
+     .example = "[\"sandbox_network\"]", .optional = true, .maximum = GB_GRANT_CLASSES,
+     .element = &(const gb_field){.type = GB_STRING, .choices = gb_grant_class_names}},
+    {0},
+};
+
+static bool choose_limits(const gb_config *config, const json_t *asked, gb_limits *limits,
+                          gb_error *err)
+{
+    for (const gb_limit_field *field = gb_limit_fields; field < gb_limit_fields + GB_LIMIT_COUNT;
+         field++)
+        gb_limit_set(
+            limits, field,
+            gb_member_number(asked, field->name, gb_limit_get(&config->sandbox.limits, field)));
+    return gb_limits_check(limits, &config->sandbox.ceilings, err);
+}
+
+bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t *settings,
+                  gb_run *run, gb_error *err)
+{
+    const gb_config *config = worker->config;
+    const char *image = gb_member_text(settings, "image");
+    const char *on_loss = gb_member_text(settings, "on_workspace_loss");
+    int64_t deadline_ms = (int64_t)gb_member_number(settings, "deadline_seconds", 0) * 1000;
+    *run = (gb_run){
+        .fail_on_loss = on_loss && strcmp(on_loss, "fail") == 0,
+        .created_at_ms = gb_wall_ms(),
+        .lease_seconds =
+            (int64_t)gb_member_number(settings, "lease_seconds", config->worker.lease_seconds),
+    };
+    run->deadline_at_ms = deadline_ms ? run->created_at_ms + deadline_ms : 0;
+    GB_SET_STRING(run->tenant_id, principal->tenant_id);
+    GB_SET_STRING(run->image, image ? image : config->sandbox.image);
+    unsigned approved;
+    return gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err) &&
+           gb_consent_read_classes(principal, json_object_get(settings, "approve"), &approved,
+                                   err) &&
+           choose_limits(config, json_object_get(settings, "limits"), &run->limits, err) &&
+           gb_roster_resolve_image(worker->roster, run->image, run->image_digest, err) &&
+           gb_run_create(worker->db, &worker->self, run, json_object_get(settings, "labels"),
+                         err) &&
+           gb_consent_approve_run(worker->db, principal, run, approved, err);
+}
+
+/* Attaching comes first, so that a wrong id leaves the run and its workspace as they were. */
+static bool attach(gb_artifacts *artifacts, const gb_principal *principal, const json_t *listed,
+                   const gb_run *run, gb_error *err)
+{
+    GB_AUTO_STRINGS ids = {0};
+    for (size_t i = 0; i < json_array_size(listed); i++)
+        gb_strings_add(&ids, json_string_value(json_array_get(listed, i)));
+    bool can_finish = run->state != GB_RUN_CANCELLED && run->state != GB_RUN_EXPIRED;
+    return ids.count == 0 || !can_finish ||
+           (gb_principal_require(principal, GB_SCOPE_ARTIFACT_WRITE, err) &&
+            gb_artifacts_attach(artifacts, run->tenant_id, run->id, gb_strings_vector(&ids), err));
+}
+
+static bool find(gb_db *db, const gb_principal *principal, const gb_run_request *request,
+                 gb_run *run, gb_error *err)
+{
+    bool for_operators = request->action == GB_ACTION_CANCEL;
+    unsigned scopes = GB_SCOPE_SANDBOX_EXECUTE | (for_operators ? GB_SCOPE_OPERATOR : 0);
+    const char *tenant_id = for_operators ? gb_principal_sees(principal) : principal->tenant_id;
+    return gb_principal_require(principal, scopes, err) &&
+           gb_run_find(db, tenant_id, request->run_id, run, err) &&
+           gb_run_check_epoch(run, request->lease_epoch, err);
+}
+
+bool gb_run_act(gb_worker *worker, const gb_principal *principal, const gb_run_request *request,
+                gb_error *err)
+{
+    gb_run run;
+    if (!find(worker->db, principal, request, &run, err))
+        return false;
+    switch (request->action) {
+    case GB_ACTION_HEARTBEAT:
+        return gb_run_check_active(&run, 0, err) && gb_lease_renew(worker->leases, &run, err);
+    case GB_ACTION_INTERRUPT:
+        return gb_run_check_active(&run, 0, err) && gb_peers_interrupt(worker->peers, &run, err);
+    case GB_ACTION_SUSPEND:
+        return gb_lease_end(worker->leases, &run, GB_RUN_SUSPENDED, err);
+    case GB_ACTION_RESUME:
+        return gb_lease_resume(worker->leases, &run, err);
+    case GB_ACTION_FINISH:
+        return attach(worker->artifacts, principal, request->attach, &run, err) &&
+               gb_lease_end(worker->leases, &run, GB_RUN_FINISHED, err);
+    case GB_ACTION_CANCEL:
+        return gb_lease_end(worker->leases, &run, GB_RUN_CANCELLED, err);
+    }
+    abort();
+}
