@@ -11,6 +11,8 @@ from .tenants import edit_database
 
 MIB = 1 << 20
 BACKENDS = ["sqlite+filesystem", "postgres+s3"]
+KEEP_EVERYTHING = {"audit": {"retention_days": 36500}, "runs": {"suspended_days": 3650},
+                   "artifacts": {"retention_days": 36500}}
 
 
 def sha256(data):
