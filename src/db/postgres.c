@@ -1,5 +1,8 @@
 /* The PostgreSQL driver. A connection that broke while idle is replaced before anything is sent on
- * it. Once a statement has been sent it is never sent again, since it may have taken effect. */
+ * it. Once a statement has been sent it is never sent again, since it may have taken effect.
+ *
+ * Nothing is set for a session, because a pooler may give each transaction another one, on another
+ * server. So a lone statement gets a transaction too, in the same round trip. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
@@ -18,9 +21,21 @@
 #define GRACE_MS 5000 /* for the server to report its own timeout */
 #define SCRIPT_TIMEOUT_MS 3600000
 
+/* A named lock works only if each statement sees what was committed before it. */
+#define BEGIN "BEGIN ISOLATION LEVEL READ COMMITTED"
+/* Follows BEGIN. The second timeout frees the locks of a worker that has frozen or lost its
+ * network. */
+#define READ_ONLY_COLUMN "glovebox_read_only"
+#define SETTINGS                                                                                   \
+    "SELECT current_setting('transaction_read_only') AS " READ_ONLY_COLUMN ","                     \
+    " set_config('statement_timeout', '30s', true),"                                               \
+    " set_config('idle_in_transaction_session_timeout', '15s', true)"
+_Static_assert(GB_DB_TIMEOUT_MS == 30000, "SETTINGS has this timeout, and half of it");
+
 typedef struct postgres_link {
     gb_db_connection base;
     PGconn *handle;
+    bool read_only; /* its server is not the primary, or no longer */
 } postgres_link;
 
 static PGconn *handle_of(gb_db_connection *connection)
@@ -76,27 +91,54 @@ static bool await_result(PGconn *handle, int64_t deadline, gb_error *err)
     return true;
 }
 
-/* Reads every result of what a PQsend function has `sent`. */
-static bool receive(PGconn *handle, int sent, int64_t timeout_ms, gb_rows *rows, gb_error *err)
+/* What a standby reads may be stale, so that is refused too. */
+static bool take_result(gb_db_connection *connection, const PGresult *result, gb_rows *rows,
+                        gb_error *err)
 {
+    if (!check_result(result, err))
+        return false;
+    if (PQfnumber(result, READ_ONLY_COLUMN) != 0) {
+        if (rows)
+            collect(result, rows);
+        return true;
+    }
+    if (PQntuples(result) == 1 && strcmp(PQgetvalue(result, 0, 0), "off") == 0)
+        return true;
+    ((postgres_link *)connection)->read_only = true;
+    return GB_FAIL(err, GB_STORE_UNAVAILABLE, "the database is read-only: try again later");
+}
+
+/* Reads every result of what has been `sent`, and leaves the pipeline if that was one. */
+static bool receive(gb_db_connection *connection, bool sent, int64_t timeout_ms, gb_rows *rows,
+                    gb_error *err)
+{
+    PGconn *handle = handle_of(connection);
     if (!sent)
         return unreachable("lost the database", PQerrorMessage(handle), err);
     int64_t deadline = gb_now_ms() + timeout_ms + GRACE_MS;
     for (bool good = true; await_result(handle, deadline, err);) {
         PGresult *result = PQgetResult(handle);
-        if (!result)
+        if (!result && PQpipelineStatus(handle) == PQ_PIPELINE_OFF)
             return good;
-        good = good && check_result(result, err);
-        if (good && rows)
-            collect(result, rows);
+        if (!result && PQstatus(handle) != CONNECTION_OK)
+            return good && unreachable("lost the database", PQerrorMessage(handle), err);
+        if (!result) /* between two statements of a pipeline */
+            continue;
+        bool is_last = PQresultStatus(result) == PGRES_PIPELINE_SYNC;
+        good = good && (is_last || take_result(connection, result, rows, err));
         PQclear(result);
+        if (is_last) {
+            PQexitPipelineMode(handle);
+            return good;
+        }
     }
     return false;
 }
 
-static bool execute(PGconn *handle, const char *sql, gb_error *err)
+static bool execute(gb_db_connection *connection, const char *sql, gb_error *err)
 {
-    return receive(handle, PQsendQuery(handle, sql), GB_DB_TIMEOUT_MS, NULL, err);
+    return receive(connection, PQsendQuery(handle_of(connection), sql), GB_DB_TIMEOUT_MS, NULL,
+                   err);
 }
 
 /* libpq quotes a string that it cannot parse, and an unescaped '@' or '/' makes part of a password
@@ -136,13 +178,7 @@ static bool set_up(PGconn *handle, gb_error *err)
     if (PQstatus(handle) != CONNECTION_OK || PQsetnonblocking(handle, true) != 0)
         return unreachable("cannot reach the database", PQerrorMessage(handle), err);
     PQsetNoticeProcessor(handle, ignore_notice, NULL);
-    /* The second timeout frees the locks of a worker that has frozen or lost its network. A named
-     * lock works only if each statement sees what was committed before it. */
-    GB_AUTO_FREE char *settings =
-        gb_format("SET statement_timeout = %d; SET idle_in_transaction_session_timeout = %d;"
-                  "SET default_transaction_isolation = 'read committed'",
-                  GB_DB_TIMEOUT_MS, GB_DB_TIMEOUT_MS / 2);
-    return execute(handle, settings, err);
+    return true;
 }
 
 static bool open_link(const char *url, gb_db_connection **connection, gb_error *err)
@@ -150,9 +186,14 @@ static bool open_link(const char *url, gb_db_connection **connection, gb_error *
     if (!check_url(url, err))
         return false;
     /* The URL overrides what comes before it. */
-    const char *const names[] = {"connect_timeout", "keepalives_idle", "application_name",
-                                 "dbname",          "client_encoding", NULL};
-    const char *const values[] = {"10", "60", "glovebox", url, "UTF8", NULL};
+    const char *const names[] = {"connect_timeout",
+                                 "keepalives_idle",
+                                 "application_name",
+                                 "target_session_attrs",
+                                 "dbname",
+                                 "client_encoding",
+                                 NULL};
+    const char *const values[] = {"10", "60", "glovebox", "read-write", url, "UTF8", NULL};
     postgres_link *link = gb_alloc(sizeof *link);
     link->handle = PQconnectdbParams(names, values, true);
     if (!set_up(link->handle, err)) {
@@ -168,7 +209,9 @@ static bool usable(gb_db_connection *connection)
 {
     PGconn *handle = handle_of(connection);
     struct pollfd socket = {.fd = PQsocket(handle), .events = POLLIN};
-    return PQtransactionStatus(handle) == PQTRANS_IDLE && poll(&socket, 1, 0) == 0;
+    return !((postgres_link *)connection)->read_only &&
+           PQpipelineStatus(handle) == PQ_PIPELINE_OFF &&
+           PQtransactionStatus(handle) == PQTRANS_IDLE && poll(&socket, 1, 0) == 0;
 }
 
 /* A parameter must have one type, and a NULL value does not say which. The keyword fits any. */
@@ -190,6 +233,20 @@ static char *inline_nulls(const char *sql, const gb_value *values, size_t count)
     return gb_buffer_take(&text);
 }
 
+/* A connection in any other state is not usable, and closing it rolls back. */
+static void end(gb_db_connection *connection)
+{
+    PGTransactionStatusType status = PQtransactionStatus(handle_of(connection));
+    gb_error ignored;
+    if (status == PQTRANS_INTRANS || status == PQTRANS_INERROR)
+        execute(connection, "ROLLBACK", &ignored);
+}
+
+static bool enqueue(PGconn *handle, const char *sql)
+{
+    return PQsendQueryParams(handle, sql, 0, NULL, NULL, NULL, NULL, 0);
+}
+
 static bool run(gb_db_connection *connection, const char *sql, const gb_value *values,
                 gb_rows *rows, gb_error *err)
 {
@@ -206,39 +263,39 @@ static bool run(gb_db_connection *connection, const char *sql, const gb_value *v
     }
     GB_AUTO_FREE char *statement = inline_nulls(sql, values, count);
     PGconn *handle = handle_of(connection);
-    int sent = PQsendQueryParams(handle, statement, (int)count, types, texts, NULL, NULL, 0);
-    return receive(handle, sent, GB_DB_TIMEOUT_MS, rows, err);
+    bool alone = PQtransactionStatus(handle) == PQTRANS_IDLE;
+    bool sent = (!alone || (PQenterPipelineMode(handle) && enqueue(handle, BEGIN) &&
+                            enqueue(handle, SETTINGS))) &&
+                PQsendQueryParams(handle, statement, (int)count, types, texts, NULL, NULL, 0) &&
+                (!alone || (enqueue(handle, "COMMIT") && PQpipelineSync(handle)));
+    bool ran = receive(connection, sent, GB_DB_TIMEOUT_MS, rows, err);
+    if (alone)
+        end(connection);
+    return ran;
 }
 
 static bool script(gb_db_connection *connection, const char *sql, gb_error *err)
 {
-    PGconn *handle = handle_of(connection);
-    return execute(handle, "SET LOCAL statement_timeout = 0", err) &&
-           receive(handle, PQsendQuery(handle, sql), SCRIPT_TIMEOUT_MS, NULL, err);
+    return execute(connection, "SET LOCAL statement_timeout = 0", err) &&
+           receive(connection, PQsendQuery(handle_of(connection), sql), SCRIPT_TIMEOUT_MS, NULL,
+                   err);
 }
 
 static bool begin(gb_db_connection *connection, const char *lock, gb_durability durability,
                   gb_error *err)
 {
-    static const char synced[] = "BEGIN; SELECT set_config('synchronous_commit', 'on', true)"
-                                 " WHERE current_setting('synchronous_commit') = 'off'";
-    return execute(handle_of(connection), durability == GB_DB_SYNCED ? synced : "BEGIN", err) &&
+    static const char ordinary[] = BEGIN "; " SETTINGS;
+    static const char synced[] =
+        BEGIN "; " SETTINGS "; SELECT set_config('synchronous_commit', 'on', true)"
+              " WHERE current_setting('synchronous_commit') = 'off'";
+    return execute(connection, durability == GB_DB_SYNCED ? synced : ordinary, err) &&
            run(connection, "SELECT pg_advisory_xact_lock(hashtextextended($1, 0))",
                GB_VALUES(GB_SQL_TEXT(lock)), NULL, err);
 }
 
 static bool commit(gb_db_connection *connection, gb_error *err)
 {
-    return execute(handle_of(connection), "COMMIT", err);
-}
-
-/* A connection in any other state is not usable, and closing it rolls back. */
-static void end(gb_db_connection *connection)
-{
-    PGTransactionStatusType status = PQtransactionStatus(handle_of(connection));
-    gb_error ignored;
-    if (status == PQTRANS_INTRANS || status == PQTRANS_INERROR)
-        execute(handle_of(connection), "ROLLBACK", &ignored);
+    return execute(connection, "COMMIT", err);
 }
 
 /* Into tables beside the originals, which takes no further privilege and no other program. */

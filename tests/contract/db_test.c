@@ -276,6 +276,40 @@ static void no_message_shows_the_password(void **state)
     }
 }
 
+static bool check_settings(gb_db *on, void *context, gb_error *err)
+{
+    (void)context, (void)err;
+    assert_true(number(on, "SELECT current_setting('statement_timeout') = '30s'"
+                           " AND current_setting('idle_in_transaction_session_timeout') = '15s'"
+                           " AND current_setting('transaction_isolation') = 'read committed'"));
+    return true;
+}
+
+static void every_statement_has_the_settings(void **state)
+{
+    (void)state;
+    run("ALTER ROLE current_user SET default_transaction_isolation = 'serializable'");
+    ASSERT_OK(check_settings(db, NULL, &err) &&
+              gb_db_transact(db, "a", GB_DB_ORDINARY, check_settings, NULL, &err));
+    run("ALTER ROLE current_user RESET default_transaction_isolation");
+}
+
+static bool freeze(gb_db *tx, void *context, gb_error *err)
+{
+    (void)context;
+    sleep(20);
+    return gb_db_run(tx, "SELECT 1", NULL, NULL, err);
+}
+
+static void both_timeouts_fire(void **state)
+{
+    (void)state;
+    ASSERT_FAILS(gb_db_run(db, "SELECT pg_sleep(60)", NULL, NULL, &err), GB_STORE_UNAVAILABLE,
+                 "statement timeout");
+    ASSERT_FAILS(gb_db_transact(db, "a", GB_DB_ORDINARY, freeze, NULL, &err), GB_STORE_UNAVAILABLE,
+                 "database");
+}
+
 #define TEST(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(int argc, char **argv)
@@ -298,7 +332,15 @@ int main(int argc, char **argv)
         TEST(a_statement_that_was_cut_off_is_not_repeated),
         TEST(a_connection_that_broke_while_idle_is_replaced),
         TEST(no_message_shows_the_password),
+        TEST(every_statement_has_the_settings),
     };
+    /* A second argument picks one of these, for a URL that leads to a pooler. */
+    const struct CMUnitTest pooled[] = {TEST(every_statement_has_the_settings)};
+    const struct CMUnitTest timeouts[] = {TEST(both_timeouts_fire)};
+    if (argc > 2)
+        return strcmp(argv[2], "pooled") == 0 ? cmocka_run_group_tests(pooled, NULL, NULL) +
+                                                    cmocka_run_group_tests(both, NULL, NULL)
+                                              : cmocka_run_group_tests(timeouts, NULL, NULL);
     return cmocka_run_group_tests(both, NULL, NULL) +
            (url ? cmocka_run_group_tests(postgres, NULL, NULL)
                 : cmocka_run_group_tests(sqlite, NULL, NULL));

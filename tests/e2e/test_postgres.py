@@ -9,9 +9,11 @@ import pytest
 
 from harness.build import ROOT
 from harness.cli import Cli
-from harness.postgres import PASSWORD, query, shared_postgres
+from harness.postgres import PASSWORD, Postgres, pooled, query, shared_postgres
+from harness.programs import run_program
 from harness.storage import StorageServer, download, serving, upload
 from harness.tenants import FAKE
+from harness.waiting import wait_for
 
 
 @pytest.mark.parametrize("topics", [
@@ -40,6 +42,59 @@ def test_the_worker_rides_out_a_restart_and_never_shows_the_password():
         assert server.objects() == [ref["artifact_id"]]
         assert not (server.state_dir / "worker/glovebox.db").exists()
         assert PASSWORD not in server.log_file.read_text()
+
+
+def is_ready(server):
+    return server.api.request("GET", "/readyz").status == 200
+
+
+@pytest.mark.parametrize("options", ["", "?target_session_attrs=any"])
+def test_the_worker_keeps_to_the_primary(options):
+    with contextlib.ExitStack() as stack:
+        primary = stack.enter_context(contextlib.closing(Postgres())).start()
+        url = primary.new_database()
+        standby = stack.enter_context(contextlib.closing(Postgres(primary))).start()
+        both = url.replace(f":{primary.port}/", f":{primary.port},127.0.0.1:{standby.port}/")
+        server = stack.enter_context(serving(settings=FAKE, database_url=both + options))
+        ref = upload(server.api, b"kept").ok()
+        primary.stop()
+        server.api.request("POST", "/v1/runs").error(503, "store_unavailable")
+        assert not is_ready(server)
+        primary.start()
+        server.api.start_run()
+        assert is_ready(server)
+        if not options:
+            primary.stop()
+            standby.administer("SELECT pg_promote()")
+            server.api.start_run()
+            assert download(server.api, ref).body == b"kept"
+
+
+def test_a_server_that_turns_read_only_is_left():
+    def set_read_only(value):
+        shared_postgres().administer(f"ALTER SYSTEM SET default_transaction_read_only = {value}",
+                                     "SELECT pg_reload_conf()")
+    with serving("postgres", FAKE) as server:
+        try:
+            set_read_only("on")
+            wait_for(lambda: not is_ready(server), "the worker to notice", 10)
+        finally:
+            set_read_only("off")
+        wait_for(lambda: server.api.request("POST", "/v1/runs").status == 201, "a write")
+
+
+def test_the_contract_and_the_worker_hold_behind_pgbouncer():
+    with pooled(shared_postgres()) as url:
+        run_program("db_test", url, "pooled")
+    with pooled(shared_postgres()) as url, serving(settings=FAKE, database_url=url) as server:
+        ref = upload(server.api, b"pooled", run_id=server.api.start_run().id).ok()
+        assert download(server.api, ref).body == b"pooled"
+
+
+@pytest.mark.long
+def test_both_timeouts_fire_behind_pgbouncer():
+    with pooled(shared_postgres()) as url:
+        run_program("db_test", url, "timeouts")
 
 
 def test_two_workers_share_artifacts_and_a_cap(start_server):

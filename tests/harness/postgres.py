@@ -1,6 +1,7 @@
 """A real PostgreSQL server on loopback, which asks for a password."""
 
 import atexit
+import contextlib
 import functools
 import itertools
 import shutil
@@ -10,11 +11,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from .debian import daemon, unpacked
 from .waiting import wait_for
 
 PASSWORD = "correct-horse-battery"
 ACCESS = """
 local all postgres peer
+local replication postgres peer
 local all all scram-sha-256
 host all all 127.0.0.1/32 scram-sha-256
 """
@@ -36,15 +39,21 @@ def program(name):
 
 
 class Postgres:
-    def __init__(self):
+    """With `primary`, a standby that follows that server."""
+
+    def __init__(self, primary=None):
         self.directory = Path(tempfile.mkdtemp(prefix="glovebox-postgres-"))
         shutil.chown(self.directory, "postgres")
         self.as_owner = {"user": "postgres", "group": "postgres", "cwd": self.directory}
         (self.port,) = free_ports(1)
         self.process, self.numbers = None, itertools.count()
-        subprocess.run([program("initdb"), "--no-sync", "--encoding=UTF8", "--locale=C",
-                        "--auth=reject", "data"],
-                       check=True, stdout=subprocess.DEVNULL, **self.as_owner)
+        if primary:
+            command = [program("pg_basebackup"), *primary.address(), "--checkpoint=fast",
+                       "--write-recovery-conf"]
+        else:
+            command = [program("initdb"), "--encoding=UTF8", "--locale=C", "--auth=reject"]
+        subprocess.run([*command, "--no-sync", "--pgdata=data"], check=True,
+                       stdout=subprocess.DEVNULL, **self.as_owner)
         (self.directory / "data/pg_hba.conf").write_text(ACCESS)
         self.directory.chmod(0o711)
 
@@ -75,19 +84,41 @@ class Postgres:
         self.stop()
         shutil.rmtree(self.directory)
 
+    def administer(self, *statements):
+        subprocess.run([program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1", *self.address(),
+                        *(f"--command={sql}" for sql in statements)], check=True, **self.as_owner)
+
     def new_database(self):
         """Returns the URL of an empty database, for an owner with no other privilege."""
         name = f"test{next(self.numbers)}"
-        subprocess.run([program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1", *self.address(),
-                        "-c", f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'",
-                        "-c", f"CREATE DATABASE {name} OWNER {name}"], check=True,
-                       **self.as_owner)
+        self.administer(f"CREATE ROLE {name} LOGIN PASSWORD '{PASSWORD}'",
+                        f"CREATE DATABASE {name} OWNER {name}")
         return f"postgresql://{name}:{PASSWORD}@127.0.0.1:{self.port}/{name}"
 
 
 def query(url, sql):
     return subprocess.run([program("psql"), "-XqAt", "-c", sql, url], check=True,
                           stdout=subprocess.PIPE, text=True).stdout.strip()
+
+
+@contextlib.contextmanager
+def pooled(server):
+    """Gives the URL of a new database behind PgBouncer, in transaction mode. It resets a
+    connection after each transaction, as if each went to another."""
+    url, (port,) = server.new_database(), free_ports(1)
+    name = url.rsplit("/", 1)[1]
+    users, settings, log = (server.directory / f"{name}.{kind}" for kind in ("users", "ini", "log"))
+    users.write_text(f'"{name}" "{PASSWORD}"\n')
+    settings.write_text(
+        f"[databases]\n{name} = host=127.0.0.1 port={server.port}\n[pgbouncer]\n"
+        f"listen_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\n"
+        f"auth_type = scram-sha-256\nauth_file = {users}\n"
+        "pool_mode = transaction\nserver_reset_query_always = 1\n")
+    for path in users, settings:
+        shutil.chown(path, "postgres")
+    with daemon([unpacked("sbin/pgbouncer"), "--user=postgres", settings], log,
+                lambda: "process up" in log.read_text()):
+        yield url.replace(f":{server.port}/", f":{port}/")
 
 
 @functools.cache

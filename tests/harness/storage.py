@@ -42,12 +42,15 @@ def listed(api, **parameters):
 
 
 class StorageServer(Server):
-    """`backend` names "postgres" and "s3", if they are wanted. Each starts empty."""
+    """`backend` names "postgres" and "s3", if they are wanted. Each starts empty. `s3` and
+    `database_url` give services of the test's own instead."""
 
-    def __init__(self, backend="", settings=None, **options):
-        self.database_url = shared_postgres().new_database() if "postgres" in backend else None
-        self.s3 = shared_s3() if "s3" in backend else None
-        if self.s3:
+    def __init__(self, backend="", settings=None, s3=None, database_url=None, **options):
+        self.database_url, self.s3 = database_url, s3
+        if "postgres" in backend:
+            self.database_url = shared_postgres().new_database()
+        if "s3" in backend:
+            self.s3 = shared_s3()
             self.s3.empty_bucket()
         super().__init__(settings, **options)
         self.objects_dir = self.state_dir / "worker/artifacts"
