@@ -1,9 +1,11 @@
-"""What only the S3 store has: TLS, keys in files, and listings in pages."""
+"""What only the S3 store has: TLS, keys in files, versions, and listings in pages."""
+
+import re
 
 import pytest
 
 from harness.s3 import shared_s3
-from harness.storage import download, serving, upload
+from harness.storage import MIB, download, path_of, serving, upload
 from harness.tenants import FAKE
 from harness.waiting import wait_for
 
@@ -24,6 +26,53 @@ def test_a_wrong_key_is_named_and_never_shown(tmp_path):
     with serving("s3", {**FAKE, "artifacts": {"s3": s3}}) as server:
         assert "SignatureDoesNotMatch" in upload(server.api, b"x").error(503, "store_unavailable")
         assert "not-the-key" not in server.log_file.read_text()
+
+
+def versions(bucket, prefix):
+    """The ids of the versions that hold bytes, and the number of delete markers."""
+    status, page = shared_s3().request("GET", f"{bucket}?prefix={prefix}&versions=")
+    assert status == 200, page
+    return (re.findall(r"<Version>.*?<VersionId>(.*?)<", page.decode()),
+            page.count(b"<DeleteMarker>"))
+
+
+def test_deleting_frees_the_bytes_in_a_versioned_bucket():
+    s3, enabled = shared_s3(), b"<VersioningConfiguration><Status>Enabled</Status>"
+    assert s3.request("PUT", "versioned")[0] == 200
+    assert s3.request("PUT", "versioned?versioning=",
+                      enabled + b"</VersioningConfiguration>")[0] == 200
+    with serving("s3", {**FAKE, "artifacts": {"s3": {"bucket": "versioned"}}}) as server:
+        refs = [upload(server.api, data).ok() for data in (b"x", bytes(6 * MIB))]
+        name = refs[0]["artifact_id"]
+        assert s3.request("PUT", f"versioned/dev/{name[:2]}/{name}.copy", b"not ours")[0] == 200
+        assert len(versions("versioned", "dev")[0]) == 3
+        for ref in refs:
+            assert server.api.request("DELETE", path_of(ref)).status < 300
+        kept, markers = versions("versioned", "dev")
+        assert (len(kept), markers) == (1, 0)
+
+
+def test_a_locked_object_is_hidden_at_once_and_freed_after_its_lock():
+    s3 = shared_s3()
+    assert s3.request("PUT", "locked", headers=["x-amz-bucket-object-lock-enabled: true"])[0] == 200
+    with serving("s3", {**FAKE, "artifacts": {"s3": {"bucket": "locked"}}}) as server:
+        ref = upload(server.api, b"held").ok()
+        key = f"locked/dev/{ref['artifact_id'][:2]}/{ref['artifact_id']}"
+        (version,), _ = versions("locked", "dev")
+
+        def hold(status):
+            body = f"<LegalHold><Status>{status}</Status></LegalHold>".encode()
+            assert s3.request("PUT", f"{key}?legal-hold=&versionId={version}", body)[0] == 200
+        hold("ON")
+        assert server.api.request("DELETE", path_of(ref)).status < 300
+        assert download(server.api, ref).status == s3.request("GET", key)[0] == 404
+        assert versions("locked", "dev") == ([version], 1)
+        server.restart()
+        wait_for(lambda: server.events("artifact.orphan_deleted"), "the sweep", 20)
+        assert versions("locked", "dev") == ([version], 1)
+        hold("OFF")
+        server.restart()
+        wait_for(lambda: versions("locked", "dev") == ([], 0), "the sweep", 20)
 
 
 @pytest.mark.long

@@ -3,6 +3,7 @@
 It holds writes back for its first 15 seconds, so tests share one."""
 
 import atexit
+import base64
 import functools
 import hashlib
 import json
@@ -70,14 +71,17 @@ class S3:
             Path(f"/tmp/seaweedfs-{flag.split('.')[0]}-grpc-{port}.sock").unlink(missing_ok=True)
         shutil.rmtree(self.directory)
 
-    def request(self, method, path, body=b""):
+    def request(self, method, path, body=b"", headers=()):
         """Returns the status, which is 0 if nobody answered, and the body."""
+        md5 = base64.b64encode(hashlib.md5(body).digest()).decode()
+        headers = [f"Content-MD5: {md5}", *headers]
         answer = subprocess.run(
             ["curl", "-q", "--silent", "--noproxy", "*", "--max-time", "60", "--request", method,
              "--aws-sigv4", "aws:amz:us-east-1:s3",
              "--user", f"{ACCESS_KEY_ID}:{SECRET_ACCESS_KEY}",
              "--header", f"x-amz-content-sha256: {hashlib.sha256(body).hexdigest()}",
              "--header", "Content-Type: application/octet-stream", "--data-binary", "@-",
+             *(part for header in headers for part in ("--header", header)),
              "--write-out", "%{http_code}", f"{self.endpoint}/{path}"],
             input=body, stdout=subprocess.PIPE).stdout
         return int(answer[-3:]), answer[:-3]

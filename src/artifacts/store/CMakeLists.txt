@@ -1,1 +1,1 @@
-gb_module(artifact_store PUBLIC_API USES base PACKAGES libcurl)
+gb_module(artifact_store PUBLIC_API USES base PACKAGES libcurl libcrypto)

@@ -42,15 +42,21 @@ static bool demand(gb_s3_client *client, gb_s3_request request, gb_s3_reply *rep
     return false;
 }
 
-static bool send_delete(gb_s3_client *client, const char *key, const char *query, gb_error *err)
+static bool delete_for_reply(gb_s3_client *client, const char *key, const char *query,
+                             gb_s3_reply *reply, gb_error *err)
 {
-    GB_AUTO_S3_REPLY reply = {0};
     gb_error failure;
-    if (gb_s3_send(client, &(gb_s3_request){"DELETE", key, .query = query}, &reply, &failure) ||
+    if (gb_s3_send(client, &(gb_s3_request){"DELETE", key, .query = query}, reply, &failure) ||
         failure.status == GB_NOT_FOUND)
         return true;
     *err = failure;
     return false;
+}
+
+static bool send_delete(gb_s3_client *client, const char *key, const char *query, gb_error *err)
+{
+    GB_AUTO_S3_REPLY reply = {0};
+    return delete_for_reply(client, key, query, &reply, err);
 }
 
 /* The query for the next upload that a reply names, or NULL. */
@@ -119,9 +125,19 @@ static bool complete_upload(s3_sink *sink, gb_s3_reply *reply, gb_error *err)
     if (!send_part(sink, err))
         return false;
     gb_buffer_append_text(&sink->manifest, "</CompleteMultipartUpload>");
-    gb_s3_request request = {"POST", sink->key.text, sink->upload, sink->manifest.data,
-                             .body_size = sink->manifest.length};
-    return demand(sink->client, request, reply, err);
+    gb_s3_request request = {"POST",
+                             sink->key.text,
+                             sink->upload,
+                             sink->manifest.data,
+                             .body_size = sink->manifest.length,
+                             .awaited = "<CompleteMultipartUploadResult"};
+    if (demand(sink->client, request, reply, err))
+        return true;
+    /* An attempt whose reply was lost may have completed it. Nobody else writes this key. */
+    gb_error ignored;
+    return reply->status == 404 &&
+           gb_s3_send(sink->client, &(gb_s3_request){"HEAD", .key = sink->key.text}, reply,
+                      &ignored);
 }
 
 static bool commit_sink(gb_object_sink *base, gb_error *err)
@@ -177,6 +193,66 @@ static bool read_object(gb_artifact_store *store, const gb_storage_key *key, uin
     return true;
 }
 
+/* Versions are left alone where a lock, the keys' rights or the server's abilities say so. */
+static bool is_declined(const gb_s3_reply *reply)
+{
+    long status = reply->status;
+    return status == 400 || status == 403 || status == 405 || status == 501;
+}
+
+/* An element of the next `entry` in a list of versions, or NULL. `*cursor` moves into the entry. */
+static char *next_entry(const char **cursor, const char *entry, const char *name)
+{
+    GB_AUTO_FREE char *found = gb_s3_element(cursor, entry);
+    const char *inside = *cursor;
+    return found ? gb_s3_element(&inside, name) : NULL;
+}
+
+/* Deletes each `entry` of `key` on the page, except the version `spared`. */
+static bool delete_entries(gb_s3_client *client, const gb_s3_reply *page, const char *entry,
+                           const char *key, const char *spared, bool *all_gone, gb_error *err)
+{
+    for (const char *cursor = page->body.data;;) {
+        GB_AUTO_FREE char *owner = next_entry(&cursor, entry, "Key");
+        const char *inside = cursor;
+        GB_AUTO_FREE char *id = owner ? gb_s3_element(&inside, "VersionId") : NULL;
+        if (!id)
+            return true;
+        if (strcmp(owner, key) != 0 || (spared && strcmp(id, spared) == 0))
+            continue;
+        GB_AUTO_FREE char *escaped = gb_s3_escape(id);
+        GB_AUTO_FREE char *query = gb_format("versionId=%s", escaped);
+        GB_AUTO_S3_REPLY reply = {0};
+        if (delete_for_reply(client, key, query, &reply, err))
+            continue;
+        if (!is_declined(&reply))
+            return false;
+        *all_gone = false;
+    }
+}
+
+/* In a versioned bucket, a DELETE only hides the bytes behind a marker. The marker stays for as
+ * long as any of them do, so that a later scan finds them. */
+static bool delete_object(gb_s3_client *client, const char *key, gb_error *err)
+{
+    GB_AUTO_S3_REPLY deleted = {0};
+    if (!delete_for_reply(client, key, NULL, &deleted, err))
+        return false;
+    if (!deleted.marker)
+        return true;
+    GB_AUTO_FREE char *prefix = gb_s3_escape(key);
+    GB_AUTO_FREE char *query = gb_format("prefix=%s&versions=", prefix);
+    GB_AUTO_S3_REPLY page = {0};
+    if (!demand(client, (gb_s3_request){"GET", .query = query}, &page, err))
+        return is_declined(&page);
+    bool all_gone = page.body.data && !strstr(page.body.data, "<IsTruncated>true");
+    if (!delete_entries(client, &page, "Version", key, NULL, &all_gone, err))
+        return false;
+    return (!all_gone && !*deleted.marker) ||
+           delete_entries(client, &page, "DeleteMarker", key, all_gone ? NULL : deleted.marker,
+                          &all_gone, err);
+}
+
 static bool remove_object(gb_artifact_store *store, const gb_storage_key *key, gb_error *err)
 {
     GB_AUTO_FREE char *prefix = gb_s3_escape(key->text);
@@ -187,7 +263,7 @@ static bool remove_object(gb_artifact_store *store, const gb_storage_key *key, g
     for (const char *cursor = reply.body.data;;) {
         GB_AUTO_FREE char *upload = next_upload(&cursor);
         if (!upload)
-            return send_delete(client_of(store), key->text, NULL, err);
+            return delete_object(client_of(store), key->text, err);
         if (!send_delete(client_of(store), key->text, upload, err))
             return false;
     }
@@ -205,26 +281,49 @@ static bool offer_keys(const gb_s3_reply *page, const gb_artifact_scan *scan, gb
 }
 
 /* The query for the page after this one, or NULL after the last. */
-static char *next_page(const gb_s3_reply *page)
+static char *next_page(const gb_s3_reply *page, const char *element, const char *parameter,
+                       const char *listing)
 {
     const char *cursor = page->body.data;
-    GB_AUTO_FREE char *token = gb_s3_element(&cursor, "NextContinuationToken");
+    GB_AUTO_FREE char *token = gb_s3_element(&cursor, element);
     GB_AUTO_FREE char *escaped = token && *token ? gb_s3_escape(token) : NULL;
-    return escaped ? gb_format("continuation-token=%s&list-type=2", escaped) : NULL;
+    return escaped ? gb_format("%s=%s&%s", parameter, escaped, listing) : NULL;
+}
+
+/* Offers the objects that a delete marker hides. */
+static bool scan_markers(gb_s3_client *client, const gb_artifact_scan *scan, gb_error *err)
+{
+    GB_AUTO_S3_REPLY page = {0};
+    for (char *next = gb_copy_string("versions="); next;
+         next = next_page(&page, "NextKeyMarker", "key-marker", "versions=")) {
+        GB_AUTO_FREE char *query = next;
+        if (!demand(client, (gb_s3_request){"GET", .query = query}, &page, err))
+            return is_declined(&page);
+        const char *cursor = page.body.data;
+        for (char *found; (found = next_entry(&cursor, "DeleteMarker", "Key"));) {
+            GB_AUTO_FREE char *key = found;
+            if (!gb_scan_offer(scan, key, err))
+                return false;
+        }
+        if (!cursor || !strstr(page.body.data, "<IsTruncated>true"))
+            break;
+    }
+    return true;
 }
 
 /* One page of unfinished uploads is enough: the next scan finds any others. */
 static bool scan_store(gb_artifact_store *store, const gb_artifact_scan *scan, gb_error *err)
 {
     GB_AUTO_S3_REPLY page = {0};
-    for (char *next = gb_copy_string("list-type=2"); next; next = next_page(&page)) {
+    for (char *next = gb_copy_string("list-type=2"); next;
+         next = next_page(&page, "NextContinuationToken", "continuation-token", "list-type=2")) {
         GB_AUTO_FREE char *query = next;
         if (!demand(client_of(store), (gb_s3_request){"GET", .query = query}, &page, err) ||
             !offer_keys(&page, scan, err))
             return false;
     }
     return demand(client_of(store), (gb_s3_request){"GET", .query = "uploads="}, &page, err) &&
-           offer_keys(&page, scan, err);
+           offer_keys(&page, scan, err) && scan_markers(client_of(store), scan, err);
 }
 
 static bool enrol(gb_artifact_store *store, const char *catalog_id, size_t *catalogs, gb_error *err)
@@ -256,6 +355,12 @@ static const struct gb_artifact_store_methods methods = {
     .enrol = enrol,
     .free = free_store,
 };
+
+bool gb_artifact_store_follow_keys(gb_artifact_store *store, const gb_s3_key_files *files,
+                                   gb_error *err)
+{
+    return gb_s3_client_follow_keys(client_of(store), files, err);
+}
 
 bool gb_artifact_store_open_s3(const gb_s3_options *options, uint64_t max_bytes,
                                gb_artifact_store **store, gb_error *err)

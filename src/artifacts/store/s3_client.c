@@ -1,20 +1,29 @@
 #include "artifacts/store/s3_client.h"
 
-#include "base/digest.h"
+#include "artifacts/store/s3_signature.h"
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/id.h"
 #include "base/lock.h"
+#include "base/log.h"
 #include "base/text.h"
 
 #include <curl/curl.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <openssl/evp.h>
 #include <poll.h>
 #include <stdio.h>
 #include <string.h>
 
-#define ATTEMPTS 3
-#define BACKOFF_MS 100
+#define ATTEMPTS 8
+#define CONNECT_ATTEMPTS 3
+#define FIRST_PAUSE_MS 100U
+#define LONGEST_PAUSE_MS 3200U
+/* For all attempts together. It is less than the silence after which a writer counts as dead. */
+#define REQUEST_TIMEOUT_MS (INT64_C(8) * 60 * 1000)
+#define BUCKET_IN_HOST "{bucket}."
 #define CONNECT_SECONDS 10L
 #define STALL_SECONDS 60L
 #define REPLY_MAX ((size_t)4 << 20)
@@ -22,9 +31,12 @@
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 
 struct gb_s3_client {
-    char *bucket_url, *signing, *access_key_id, *secret_access_key;
+    const char *scheme;
+    char *host, *bucket_path, *region;
+    gb_s3_key_files key_files;
     gb_buffer authorities; /* read at once, since the worker then gives up root */
-    pthread_mutex_t mutex;
+    pthread_mutex_t mutex; /* for what follows */
+    gb_s3_keys keys;
     CURL *idle[IDLE_MAX]; /* each keeps its connection open */
     size_t idle_count;
 };
@@ -46,8 +58,25 @@ static bool is_endpoint(const char *text)
 {
     if (!text || !(gb_starts_with(text, "http://") || gb_starts_with(text, "https://")))
         return false;
-    const char *host = strstr(text, "//") + 2, *rest = host + strspn(host, NAME_CHARACTERS "[]:");
+    const char *host = strstr(text, "//") + 2;
+    if (gb_starts_with(host, BUCKET_IN_HOST))
+        host += strlen(BUCKET_IN_HOST);
+    const char *rest = host + strspn(host, NAME_CHARACTERS "[]:");
     return rest > host && (!*rest || strcmp(rest, "/") == 0);
+}
+
+static void set_address(gb_s3_client *client, const char *endpoint, const char *bucket)
+{
+    bool is_tls = gb_starts_with(endpoint, "https:");
+    const char *host = strstr(endpoint, "//") + 2;
+    bool in_host = gb_starts_with(host, BUCKET_IN_HOST);
+    client->scheme = is_tls ? "https" : "http";
+    client->host = in_host ? gb_format("%s%s", bucket, strchr(host, '.')) : gb_copy_string(host);
+    client->host[strcspn(client->host, "/")] = '\0';
+    /* A proxy may drop the usual port from Host, which would spoil the signature. */
+    if (gb_ends_with(client->host, is_tls ? ":443" : ":80"))
+        *strrchr(client->host, ':') = '\0';
+    client->bucket_path = in_host ? gb_copy_string("/") : gb_format("/%s/", bucket);
 }
 
 bool gb_s3_client_open(const gb_s3_options *options, gb_s3_client **client, gb_error *err)
@@ -56,7 +85,8 @@ bool gb_s3_client_open(const gb_s3_options *options, gb_s3_client **client, gb_e
     const char *region = options->region ? options->region : "us-east-1";
     if (!is_endpoint(endpoint))
         return GB_FAIL(err, GB_CONFIGURATION,
-                       "the S3 endpoint must look like https://s3.example.com, with no path");
+                       "the S3 endpoint must look like https://s3.example.com or "
+                       "https://{bucket}.s3.example.com, with no path");
     if (!is_name(options->bucket) || !is_name(region))
         return GB_FAIL(err, GB_CONFIGURATION,
                        "the S3 bucket and region take letters, digits, '.', '_' and '-'");
@@ -72,13 +102,10 @@ bool gb_s3_client_open(const gb_s3_options *options, gb_s3_client **client, gb_e
     if (curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         return GB_FAIL(err, GB_INTERNAL, "cannot start libcurl");
     gb_s3_client *made = gb_alloc(sizeof *made);
-    *made = (gb_s3_client){
-        .bucket_url =
-            gb_format("%s%s%s", endpoint, gb_ends_with(endpoint, "/") ? "" : "/", options->bucket),
-        .signing = gb_format("aws:amz:%s:s3", region),
-        .access_key_id = gb_copy_string(options->access_key_id),
-        .secret_access_key = gb_copy_string(options->secret_access_key),
-        .mutex = PTHREAD_MUTEX_INITIALIZER};
+    *made = (gb_s3_client){.region = gb_copy_string(region), .mutex = PTHREAD_MUTEX_INITIALIZER};
+    set_address(made, endpoint, options->bucket);
+    gb_buffer_append_text(&made->keys.id, options->access_key_id);
+    gb_buffer_append_text(&made->keys.secret, options->secret_access_key);
     gb_buffer_append(&made->authorities, authorities.data, authorities.length);
     *client = made;
     return true;
@@ -91,13 +118,48 @@ void gb_s3_client_free(gb_s3_client *client)
     for (size_t i = 0; i < client->idle_count; i++)
         curl_easy_cleanup(client->idle[i]);
     curl_global_cleanup();
-    explicit_bzero(client->secret_access_key, strlen(client->secret_access_key));
-    free(client->bucket_url);
-    free(client->signing);
-    free(client->access_key_id);
-    free(client->secret_access_key);
+    gb_s3_keys_release(&client->keys);
+    free(client->host);
+    free(client->bucket_path);
+    free(client->region);
     gb_buffer_release(&client->authorities);
     free(client);
+}
+
+/* Takes all of the files' keys, or none. */
+static bool read_keys(gb_s3_client *client, gb_error *err)
+{
+    const gb_s3_key_files *files = &client->key_files;
+    GB_AUTO_S3_KEYS keys = {0};
+    if (!files->read)
+        return true;
+    if (!files->read(files->access_key_id, &keys.id, err) ||
+        !files->read(files->secret_access_key, &keys.secret, err) ||
+        (files->session_token && !files->read(files->session_token, &keys.session_token, err)))
+        return false;
+    GB_LOCKED(&client->mutex);
+    gb_s3_keys previous = client->keys;
+    client->keys = keys;
+    keys = previous;
+    return true;
+}
+
+bool gb_s3_client_follow_keys(gb_s3_client *client, const gb_s3_key_files *files, gb_error *err)
+{
+    client->key_files = *files;
+    return read_keys(client, err);
+}
+
+/* Signing hashes the body, which is too slow to do under the lock. */
+static gb_s3_keys copy_keys(gb_s3_client *client)
+{
+    gb_s3_keys copy = {0};
+    GB_LOCKED(&client->mutex);
+    const gb_s3_keys *keys = &client->keys;
+    gb_buffer_append(&copy.id, keys->id.data, keys->id.length);
+    gb_buffer_append(&copy.secret, keys->secret.data, keys->secret.length);
+    gb_buffer_append(&copy.session_token, keys->session_token.data, keys->session_token.length);
+    return copy;
 }
 
 static CURL *take_handle(gb_s3_client *client)
@@ -144,15 +206,10 @@ static size_t receive(char *data, size_t unit, size_t size, void *context)
 
 static void set_client_options(const gb_s3_client *client, CURL *curl)
 {
-    curl_easy_setopt(curl, CURLOPT_AWS_SIGV4, client->signing);
-    curl_easy_setopt(curl, CURLOPT_USERNAME, client->access_key_id);
-    curl_easy_setopt(curl, CURLOPT_PASSWORD, client->secret_access_key);
     curl_easy_setopt(curl, CURLOPT_PROXY, "");
     curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, open_socket);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, CONNECT_SECONDS);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1024L);
-    curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, STALL_SECONDS);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, 256L * 1024);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, receive);
     if (client->authorities.length) {
@@ -164,14 +221,46 @@ static void set_client_options(const gb_s3_client *client, CURL *curl)
     }
 }
 
-/* The body's digest is signed, so the server refuses bytes that changed on the way. */
-static struct curl_slist *set_request_options(const gb_s3_request *request, CURL *curl)
+/* A bucket with Object Lock refuses bytes that come without it. */
+static void add_md5(const gb_s3_message *message, gb_strings *headers)
 {
+    unsigned char md5[EVP_MAX_MD_SIZE];
+    size_t size = 0;
+    /* It protects nothing here, so a host in FIPS mode may use it too. */
+    if (!EVP_Q_digest(NULL, "MD5", "-fips", message->body, message->body_size, md5, &size))
+        return;
+    GB_AUTO_BUFFER line = {0};
+    gb_buffer_append_text(&line, "Content-MD5: ");
+    gb_append_base64(&line, md5, size);
+    gb_strings_add(headers, line.data);
+}
+
+/* Returns the headers, which must outlive the transfer. */
+static struct curl_slist *set_request_options(gb_s3_client *client, const gb_s3_request *request,
+                                              CURL *curl)
+{
+    GB_AUTO_FREE char *path =
+        gb_format("%s%s", client->bucket_path, request->key ? request->key : "");
+    const char *query = request->query ? request->query : "";
     const void *body = request->body ? request->body : "";
-    char digest[GB_SHA256_SIZE], range[64];
-    gb_sha256(body, request->body_size, digest);
-    GB_AUTO_FREE char *digest_header = gb_format("x-amz-content-sha256: %s", digest);
-    struct curl_slist *headers = curl_slist_append(NULL, digest_header);
+    gb_s3_message message = {client->region, request->method,   client->host, path, query,
+                             body,           request->body_size};
+    GB_AUTO_S3_KEYS keys = copy_keys(client);
+    GB_AUTO_STRINGS lines = {0};
+    gb_s3_sign(&keys, &message, &lines);
+    if (strcmp(request->method, "PUT") == 0)
+        add_md5(&message, &lines);
+    struct curl_slist *headers = NULL;
+    for (size_t i = 0; i < lines.count; i++)
+        headers = curl_slist_append(headers, lines.items[i]);
+
+    GB_AUTO_FREE char *url =
+        gb_format("%s://%s%s%s%s", client->scheme, client->host, path, *query ? "?" : "", query);
+    curl_easy_setopt(curl, CURLOPT_URL, url);
+    if (!request->awaited) {
+        curl_easy_setopt(curl, CURLOPT_LOW_SPEED_LIMIT, 1024L);
+        curl_easy_setopt(curl, CURLOPT_LOW_SPEED_TIME, STALL_SECONDS);
+    }
     curl_easy_setopt(curl, CURLOPT_CUSTOMREQUEST, request->method);
     if (strcmp(request->method, "HEAD") == 0)
         curl_easy_setopt(curl, CURLOPT_NOBODY, 1L);
@@ -181,6 +270,7 @@ static struct curl_slist *set_request_options(const gb_s3_request *request, CURL
         curl_easy_setopt(curl, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body_size);
     }
     if (request->range_size) {
+        char range[64];
         snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, request->range_start,
                  request->range_start + request->range_size - 1);
         curl_easy_setopt(curl, CURLOPT_RANGE, range);
@@ -195,33 +285,72 @@ static const char *header_of(CURL *curl, const char *name)
     return curl_easy_header(curl, name, 0, CURLH_HEADER, -1, &header) ? "" : header->value;
 }
 
-static CURLcode perform(gb_s3_client *client, const gb_s3_request *request, gb_s3_reply *reply)
+static CURLcode perform(gb_s3_client *client, const gb_s3_request *request, gb_s3_reply *reply,
+                        int64_t deadline)
 {
     CURL *curl = take_handle(client);
     if (!curl)
         return CURLE_FAILED_INIT;
     transfer state = {curl, request, reply, 0};
-    GB_AUTO_FREE char *url =
-        gb_format("%s/%s%s%s", client->bucket_url, request->key ? request->key : "",
-                  request->query ? "?" : "", request->query ? request->query : "");
     set_client_options(client, curl);
-    struct curl_slist *headers = set_request_options(request, curl);
-    curl_easy_setopt(curl, CURLOPT_URL, url);
+    struct curl_slist *headers = set_request_options(client, request, curl);
+    if (request->awaited)
+        curl_easy_setopt(curl, CURLOPT_TIMEOUT_MS, (long)gb_poll_timeout(deadline) + 1);
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, &state);
     CURLcode code = curl_easy_perform(curl);
     curl_easy_getinfo(curl, CURLINFO_RESPONSE_CODE, &reply->status);
     GB_SET_STRING(reply->etag, header_of(curl, "ETag"));
     const char *total = strchr(header_of(curl, "Content-Range"), '/');
     reply->object_size = strtoull(total ? total + 1 : header_of(curl, "Content-Length"), NULL, 10);
+    if (strcmp(header_of(curl, "x-amz-delete-marker"), "true") == 0)
+        reply->marker = gb_copy_string(header_of(curl, "x-amz-version-id"));
     give_handle(client, curl);
     curl_slist_free_all(headers);
     return code;
 }
 
-/* Completing an upload can fail after its status, 200, has been sent. */
-static bool is_refusal(const gb_s3_reply *reply)
+static bool says(const gb_s3_reply *reply, const char *text)
 {
-    return reply->status >= 300 || (reply->body.data && strstr(reply->body.data, "<Error>"));
+    return reply->body.data && strstr(reply->body.data, text);
+}
+
+static bool is_success(const gb_s3_request *request, const gb_s3_reply *reply)
+{
+    return reply->status < 300 && !says(reply, "<Error>") &&
+           (!request->awaited || says(reply, request->awaited));
+}
+
+/* How often a request that fails in this way is worth sending. */
+static int attempts_for(CURLcode code, const gb_s3_reply *reply)
+{
+    long status = reply->status;
+    switch (code) {
+    case CURLE_OK:
+        break;
+    case CURLE_SEND_ERROR:
+    case CURLE_RECV_ERROR:
+    case CURLE_GOT_NOTHING:
+    case CURLE_PARTIAL_FILE:
+    case CURLE_HTTP2:
+    case CURLE_HTTP2_STREAM:
+        return ATTEMPTS;
+    case CURLE_OPERATION_TIMEDOUT:
+        return 1;
+    default:
+        return CONNECT_ATTEMPTS;
+    }
+    bool passes = status < 300 || status == 408 || status == 429 ||
+                  (status >= 500 && status != 501 && status != 507) ||
+                  says(reply, "<Code>RequestTimeout<") || says(reply, "<Code>OperationAborted<");
+    return passes ? ATTEMPTS : 1;
+}
+
+/* Half of the pause is random, so that requests that failed together do not return together. */
+static void pause_after(int attempt)
+{
+    unsigned half = GB_MIN(FIRST_PAUSE_MS << (attempt - 1), LONGEST_PAUSE_MS) / 2, noise;
+    gb_random(&noise, sizeof noise);
+    poll(NULL, 0, (int)(half + noise % half));
 }
 
 /* Only the code is repeated: a server's message may quote the signed request. */
@@ -246,16 +375,18 @@ static bool explain(const gb_s3_reply *reply, gb_error *err)
 bool gb_s3_send(gb_s3_client *client, const gb_s3_request *request, gb_s3_reply *reply,
                 gb_error *err)
 {
+    int64_t deadline = gb_now_ms() + REQUEST_TIMEOUT_MS;
     for (int attempt = 1;; attempt++) {
         gb_s3_reply_release(reply);
-        CURLcode code = perform(client, request, reply);
-        if (code == CURLE_OK && !is_refusal(reply))
+        gb_error unread;
+        bool has_current_keys = read_keys(client, &unread);
+        CURLcode code = perform(client, request, reply, deadline);
+        if (code == CURLE_OK && is_success(request, reply))
             return true;
-        bool may_pass = code == CURLE_OK
-                            ? reply->status < 300 || reply->status == 429 || reply->status >= 500
-                            : code != CURLE_OPERATION_TIMEDOUT;
-        if (may_pass && attempt < ATTEMPTS)
-            poll(NULL, 0, BACKOFF_MS * attempt * attempt);
+        if (!has_current_keys && (reply->status == 400 || reply->status == 403))
+            GB_LOG(GB_ERROR, "artifact.keys_not_read", GB_TEXT("message", unread.message));
+        if (attempt < attempts_for(code, reply) && gb_now_ms() < deadline)
+            pause_after(attempt);
         else if (code == CURLE_OK)
             return explain(reply, err);
         else
@@ -267,7 +398,32 @@ bool gb_s3_send(gb_s3_client *client, const gb_s3_request *request, gb_s3_reply 
 void gb_s3_reply_release(gb_s3_reply *reply)
 {
     gb_buffer_release(&reply->body);
+    free(reply->marker);
     *reply = (gb_s3_reply){0};
+}
+
+/* Undoes, in place, the escapes that XML writers use for printable characters. */
+static char *unescape(char *text)
+{
+    static const struct {
+        const char *entity;
+        char plain;
+    } escapes[] = {{"&amp;", '&'},   {"&lt;", '<'},  {"&gt;", '>'},   {"&quot;", '"'},
+                   {"&apos;", '\''}, {"&#34;", '"'}, {"&#39;", '\''}, {"&#43;", '+'}};
+    char *to = text;
+    for (const char *from = text; *from;) {
+        size_t i = 0;
+        while (i < GB_COUNT(escapes) && !gb_starts_with(from, escapes[i].entity))
+            i++;
+        if (i < GB_COUNT(escapes)) {
+            *to++ = escapes[i].plain;
+            from += strlen(escapes[i].entity);
+        } else {
+            *to++ = *from++;
+        }
+    }
+    *to = '\0';
+    return text;
 }
 
 char *gb_s3_element(const char **cursor, const char *name)
@@ -278,7 +434,7 @@ char *gb_s3_element(const char **cursor, const char *name)
         return NULL;
     start += strlen(tag);
     *cursor = start + strcspn(start, "<");
-    return gb_copy_bytes(start, (size_t)(*cursor - start));
+    return unescape(gb_copy_bytes(start, (size_t)(*cursor - start)));
 }
 
 char *gb_s3_escape(const char *text)

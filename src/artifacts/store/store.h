@@ -3,6 +3,7 @@
 #ifndef GB_ARTIFACTS_STORE_STORE_H
 #define GB_ARTIFACTS_STORE_STORE_H
 
+#include "base/buffer.h"
 #include "base/memory.h"
 
 #include <glovebox/artifact.h>
@@ -77,6 +78,18 @@ typedef struct gb_artifact_scan {
     void *context;
 } gb_artifact_scan;
 bool gb_artifact_store_scan(gb_artifact_store *store, const gb_artifact_scan *scan, gb_error *err);
+
+/* Where an S3 store's keys are kept. The names must outlive the store. */
+typedef struct gb_s3_key_files {
+    const char *access_key_id, *secret_access_key;
+    const char *session_token; /* may be NULL */
+    bool (*read)(const char *file, gb_buffer *text, gb_error *err);
+} gb_s3_key_files;
+
+/* Has an S3 store, not yet in use, read its keys now and before each request. While they cannot be
+ * read, it keeps the last ones. */
+bool gb_artifact_store_follow_keys(gb_artifact_store *store, const gb_s3_key_files *files,
+                                   gb_error *err);
 
 /* Notes in the store that a catalogue uses it, and counts those that have. */
 bool gb_artifact_store_enrol(gb_artifact_store *store, const char *catalog_id, size_t *catalogs,

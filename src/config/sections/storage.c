@@ -19,7 +19,7 @@ static const gb_key keys[] = {
     {"artifacts.tenant_bytes", GB_KEY_SIZE, GB_FIELD(storage.tenant_bytes), "50GiB", .minimum = 1,
      .maximum = 1024 * GB_TIB, .help = "All of one tenant's artifacts together."},
     {"artifacts.s3.endpoint", GB_KEY_TEXT, GB_FIELD(storage.s3.endpoint),
-     .help = "Scheme, host and port, such as https://s3.example.com."},
+     .help = "Such as https://s3.example.com, or https://{bucket}.s3.example.com."},
     {"artifacts.s3.bucket", GB_KEY_TEXT, GB_FIELD(storage.s3.bucket),
      .help = "It must exist, and serve only this database."},
     {"artifacts.s3.region", GB_KEY_TEXT, GB_FIELD(storage.s3.region), .initial = "us-east-1",
