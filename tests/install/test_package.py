@@ -146,8 +146,24 @@ def test_each_daemon_is_reloaded_and_restarted_by_itself(host):
     wait_for(lambda: pid_of(host, "executor") not in (0, executor), "another executor", 300)
     host.run("systemctl start glovebox-executor")
     assert command(host, token, post(host, token, "")["run_id"], "echo hi")["stdout"] == "hi\n"
-    host.run("systemctl stop glovebox")
-    wait_for(lambda: pids(host) == (0, 0), "both to stop", 120)
+
+
+def test_a_stop_waits_for_the_daemons(host):
+    host.run("systemctl start glovebox")
+    executor, worker = pids(host)
+    host.run(f"systemctl stop glovebox; test ! -e /proc/{worker} -a ! -e /proc/{executor}")
+
+
+def test_a_reload_with_a_bad_file_fails_and_changes_nothing(host):
+    host.run("systemctl start glovebox")
+    before = pids(host)
+    host.path(CONFIG).write_text("sandbox.pol: 1\n")
+    for unit in ("glovebox", "glovebox-worker", "glovebox-executor"):
+        host.run(f"systemctl reload {unit}", status=1)
+    wait_for(lambda: "did you mean sandbox.pool" in host.run("journalctl"), "the cause")
+    host.path(CONFIG).unlink()
+    host.run("systemctl reload glovebox")
+    assert pids(host) == before
 
 
 @pytest.fixture

@@ -33,22 +33,25 @@
 #define READY_STEP_MS 50
 
 /* For a host that lacks the packaged units. */
-static const char unit_format[] = "[Unit]\n"
-                                  "Description=Glovebox sandboxes\n"
-                                  "After=network.target\n"
-                                  "\n"
-                                  "[Service]\n"
-                                  "Type=exec\n"
-                                  "ExecStart=%s serve\n"
-                                  "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'\n"
-                                  "Restart=on-failure\n"
-                                  "RestartSec=2\n"
-                                  "KillMode=mixed\n"
-                                  "OOMPolicy=continue\n"
-                                  "TasksMax=infinity\n"
-                                  "\n"
-                                  "[Install]\n"
-                                  "WantedBy=multi-user.target\n";
+static const char unit_format[] =
+    "[Unit]\n"
+    "Description=Glovebox sandboxes\n"
+    "Wants=modprobe@loop.service modprobe@erofs.service\n"
+    "After=network.target modprobe@loop.service modprobe@erofs.service\n"
+    "\n"
+    "[Service]\n"
+    "Type=exec\n"
+    "ExecStart=%s serve\n"
+    "ExecReload=%s config check\n"
+    "ExecReload=/bin/sh -c 'kill -HUP $MAINPID'\n"
+    "Restart=on-failure\n"
+    "RestartSec=2\n"
+    "KillMode=mixed\n"
+    "OOMPolicy=continue\n"
+    "TasksMax=infinity\n"
+    "\n"
+    "[Install]\n"
+    "WantedBy=multi-user.target\n";
 
 static bool has_systemd(void)
 {
@@ -144,7 +147,8 @@ static bool withdraw_own_unit(gb_error *err)
 
 static bool enable_unit(gb_error *err)
 {
-    GB_AUTO_FREE char *text = gb_format(unit_format, gb_installed_program());
+    GB_AUTO_FREE char *text =
+        gb_format(unit_format, gb_installed_program(), gb_installed_program());
     if (gb_is_operators_file(UNIT_FILE))
         fputs("Keeping your own " UNIT_FILE ".\n", stderr);
     else if (gb_packaged_directory() ? !withdraw_own_unit(err)
