@@ -7,8 +7,11 @@
 
 #include <glovebox/error.h>
 
-/* The host's Debian release, such as "bookworm", for free(), and a sources.list with that release,
- * its updates and its security fixes. */
+#define GB_DEBIAN_KEYRING "/usr/share/keyrings/debian-archive-keyring.gpg"
+
+/* A Debian release, such as "bookworm", for free(), and a sources.list with that release, its
+ * updates and its security fixes. The release is the host's own on Debian, and stable elsewhere.
+ * There, `sources` stays empty if apt knows no mirror of it. */
 bool gb_apt_sources(char **release, gb_buffer *sources, gb_error *err);
 
 /* An apt.conf with the host's settings for downloads. It may hold a proxy's password. */

@@ -18,7 +18,8 @@ static bool install_packages(const gb_scratch *scratch, const char *packages, gb
         return false;
     /* apt downloads as a user of its own, who must be able to pass through. */
     if (fchmod(scratch->directory, 0711) != 0 ||
-        !gb_write_file(scratch->directory, "sources.list", sources.data, 0600) ||
+        !gb_write_file(scratch->directory, "sources.list", sources.length ? sources.data : "",
+                       0600) ||
         !gb_write_file(scratch->directory, "apt.conf", settings.data, 0600))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write in %s", scratch->path);
     fprintf(stderr, "[1/3] Installing packages from Debian %s\n", release);
@@ -27,7 +28,8 @@ static bool install_packages(const gb_scratch *scratch, const char *packages, gb
         "--mode=root",
         "--format=directory",
         "--variant=essential",
-        "--skip=check/signed-by", /* the sources name their key */
+        /* The sources name their key. Without any, mmdebstrap takes Debian's own mirrors. */
+        sources.length ? "--skip=check/signed-by" : "--keyring=" GB_DEBIAN_KEYRING,
         "--setup-hook=cp -p apt.conf \"$1/etc/apt/apt.conf.d/50host\"",
         "--aptopt=quiet 2",
         "--aptopt=Dpkg::Use-Pty false",
@@ -44,7 +46,7 @@ static bool install_packages(const gb_scratch *scratch, const char *packages, gb
         packages,
         release,
         "root",
-        "sources.list",
+        sources.length ? "sources.list" : NULL,
         NULL,
     };
     return gb_scratch_run(scratch, (gb_host_tool){.argv = argv}, err);

@@ -55,6 +55,7 @@ class Host:
 
     def prefix(self):
         return altered(f"""cd {self.directory}
+            [ ! -e os-release ] || mount --bind os-release /etc/os-release
             mount --bind apt /etc/apt
             mount --bind lists /var/lib/apt/lists
             mount --bind bin /usr/local/sbin
@@ -126,6 +127,26 @@ def test_building_needs_root():
 
 def test_a_host_with_no_debian_source_is_told_so(host):
     assert "apt-get update" in host.build("a").stderr
+
+
+@pytest.mark.parametrize("has_source", [False, True])
+def test_on_ubuntu_the_image_is_debian_stable(host, has_source):
+    (host.directory / "os-release").write_text("ID=ubuntu\nVERSION_CODENAME=noble\n")
+    sources = [f"deb [trusted=yes] {host.archive('ubuntu', 'Ubuntu', 'noble')} noble main\n"]
+    if has_source:
+        mirror = host.archive("mirror", "Debian", "trixie")
+        sources.append(f"deb [trusted=yes] {mirror} trixie main")
+        release = host.directory / "mirror/dists/trixie/Release"
+        release.write_text("Suite: stable\n" + release.read_text())
+    (host.directory / "apt/sources.list").write_text("".join(sources))
+    host.replace_mmdebstrap(f'echo "$@" | cat - sources.list >{host.directory}/given; exit 1')
+    host.build("a")
+    arguments, *given = (host.directory / "given").read_text().splitlines()
+    if has_source:
+        assert arguments.endswith(" trixie root sources.list")
+        assert len(given) == 1 and given[0].endswith("/mirror/ trixie main")
+    else:
+        assert arguments.endswith(" stable root") and "debian-archive-keyring" in arguments
 
 
 def test_an_unsigned_mirror_is_refused_and_the_earlier_image_stays(host):
