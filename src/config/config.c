@@ -42,7 +42,7 @@ bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const c
     return GB_FAIL(err, GB_CONFIGURATION, "%s:%zu: %s", config->file, line, shown);
 }
 
-static const gb_node *node_of(const gb_config *config, const char *name)
+const gb_node *gb_config_node(const gb_config *config, const char *name)
 {
     const struct gb_config_lines *lines = config->lines;
     for (size_t i = 0; i < lines->count; i++)
@@ -60,13 +60,13 @@ const gb_key *gb_config_keys(const gb_config *config, size_t *count)
 
 size_t gb_config_line(const gb_config *config, const char *name)
 {
-    const gb_node *node = node_of(config, name);
+    const gb_node *node = gb_config_node(config, name);
     return node ? node->line : 0;
 }
 
 bool gb_config_is_set(const gb_config *config, const char *name)
 {
-    return node_of(config, name) != NULL;
+    return gb_config_node(config, name) != NULL;
 }
 
 static struct gb_config_lines *new_lines(const char *const *overrides)

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/log.h"
 #include "base/signals.h"
 #include "base/unix.h"
 
@@ -104,6 +105,14 @@ static bool open_state(const char *path, int *state, gb_error *err)
            GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot set the mode of state_dir %s", path);
 }
 
+/* The API is the worker's, so no other daemon repeats this. */
+static void warn_of_settings(const gb_config *config, const char *name)
+{
+    const char *warning = gb_service_warning(&config->service);
+    if (warning && strcmp(name, GB_WORKER_DIRECTORY) == 0)
+        GB_LOG(GB_WARNING, "auth.no_token", GB_TEXT("message", warning));
+}
+
 /* The lock is on the directory itself, so root opens no file where the worker can write. */
 bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t group, mode_t mode,
                      int *directory, gb_error *err)
@@ -133,6 +142,7 @@ bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t gro
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot take over %s/%s", path, name);
     daemon->lock = gb_take_fd(&lock);
     *directory = opened;
+    warn_of_settings(daemon->config, name);
     return true;
 }
 

@@ -33,7 +33,7 @@ typedef struct gb_daemon {
 bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err);
 
 /* Makes state_dir and the daemon's directory in it, locks that against a second daemon, and gives
- * its descriptor. */
+ * its descriptor. For the worker it also logs any gb_service_warning. */
 bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t group, mode_t mode,
                      int *directory, gb_error *err);
 

@@ -56,6 +56,9 @@ char *gb_key_format_bound(const gb_key *key, uint64_t bound);
 bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const char *format, ...)
     __attribute__((format(printf, 4, 5)));
 
+/* What the file or an override gave as a key's value, or NULL. */
+const gb_node *gb_config_node(const gb_config *config, const char *name);
+
 /* The line that set a key, or 0 if the file did not. */
 size_t gb_config_line(const gb_config *config, const char *name);
 

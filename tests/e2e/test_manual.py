@@ -89,5 +89,7 @@ def test_every_route_is_named(start_server):
 @pytest.mark.parametrize("example", examples("yaml"))
 def test_a_yaml_example_is_a_valid_configuration(tmp_path, example):
     (tmp_path / "glovebox.yaml").write_text(example)
-    result = glovebox("config", "check", tmp_path / "glovebox.yaml")
-    assert (result.returncode, result.stderr) == (0, "")
+    result = glovebox("config", "check", "--print", tmp_path / "glovebox.yaml")
+    assert "sandbox.pool: " in result.stdout
+    # The files that an example names are the reader's.
+    assert re.fullmatch(r"(.*cannot read .*: No such file or directory\n)?", result.stderr)

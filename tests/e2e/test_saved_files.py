@@ -51,7 +51,7 @@ def test_each_line_ending_parts_the_names_to_pass(tmp_path, ending):
 
 @pytest.mark.parametrize("names, cause", [("TZ".encode("utf-16"), "names is UTF-16"),
                                           (b"TZ\nLANG=C\n", "names:2: write one name a line")])
-def test_the_check_warns_of_names_that_a_server_would_ignore(tmp_path, names, cause):
+def test_the_check_refuses_names_that_a_server_would_ignore(tmp_path, names, cause):
     result = check_passthrough(tmp_path, names)
-    assert result.returncode == 0
+    assert result.returncode == 1
     assert "no variable will be passed" in result.stderr and cause in result.stderr

@@ -1,26 +1,47 @@
 /* glovebox config check */
 #include "config/config.h"
+#include "cli/host/named_files.h"
 #include "cli/verb.h"
-#include "config/environment.h"
+#include "config/print.h"
 
 #include <stdio.h>
 
+typedef struct check_options {
+    bool print;
+} check_options;
+
 static bool check(gb_invocation *invocation, gb_error *err)
 {
+    const check_options *options = invocation->options;
     GB_AUTO(gb_config) *config = NULL;
-    gb_error problem = {0};
-    if (!gb_config_load(invocation->operands[0], NULL, &config, err) ||
-        !gb_passthrough_check(config->sandbox.environment_passthrough_file, &problem, err))
+    GB_AUTO_STRINGS unchecked = {0};
+    if (!gb_config_load(invocation->operands[0], NULL, &config, err))
         return false;
-    if (problem.status)
-        fprintf(stderr, "glovebox: no variable will be passed: %s\n", problem.message);
-    printf("%s is valid\n", config->file);
+    if (options->print) {
+        GB_AUTO_BUFFER settings = {0};
+        gb_config_print(config, &settings);
+        fputs(settings.data, stdout);
+    }
+    const char *warning = gb_service_warning(&config->service);
+    if (warning)
+        fprintf(stderr, "glovebox: warning: %s\n", warning);
+    if (!gb_check_named_files(config, &unchecked, err))
+        return false;
+    for (size_t i = 0; i < unchecked.count; i++)
+        fprintf(stderr, "glovebox: warning: only root can check %s\n", unchecked.items[i]);
+    if (!options->print)
+        printf("%s is valid\n", config->file ? config->file : "the default configuration");
     return true;
 }
 
+static const gb_option options[] = {
+    {"print", GB_OPTION_FLAG, offsetof(check_options, print),
+     .help = "show the value in effect of every key"},
+};
+
 static const gb_action actions[] = {
-    {"check", "FILE", "Check a configuration file, as a server would at start-up",
-     .operands_min = 1, .operands_max = 1, .run = check},
+    {"check", "[FILE]", "Check a configuration and the files that it names", options,
+     GB_COUNT(options), sizeof(check_options), .operands_max = 1, .run = check},
 };
 
 const gb_verb gb_verb_config = {actions, GB_COUNT(actions)};

@@ -37,6 +37,14 @@ static bool look_up_worker(gb_service_config *service)
     return true;
 }
 
+const char *gb_service_warning(const gb_service_config *service)
+{
+    if (service->deployment_mode != GB_PRODUCTION || service->auth_mode != GB_AUTH_DEV)
+        return NULL;
+    return "deployment_mode is production, but auth_mode is dev, so whoever can reach the API has "
+           "every scope without a token: set auth_mode: token";
+}
+
 static bool check(gb_config *config, gb_error *err)
 {
     gb_service_config *service = &config->service;

@@ -31,4 +31,7 @@ typedef struct gb_service_config {
     gid_t worker_gid;
 } gb_service_config;
 
+/* What an operator should hear about settings that are allowed but unwise, or NULL. */
+const char *gb_service_warning(const gb_service_config *service);
+
 #endif
