@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "cli/endpoint.h"
+#include "cli/privilege.h"
 #include "config/sections/service.h"
 
 #include <string.h>
@@ -30,16 +31,20 @@ typedef struct exchange {
     gb_error *err; /* says why it was abandoned */
 } exchange;
 
+static bool start_curl(gb_client *client, gb_error *err)
+{
+    client->handle = curl_easy_init();
+    client->connections = curl_multi_init();
+    return (client->handle && client->connections) ||
+           GB_FAIL(err, GB_INTERNAL, "cannot start libcurl");
+}
+
 bool gb_client_open(const char *url, const char *token, const char *ca_file, gb_client **client,
                     gb_error *err)
 {
     GB_AUTO(gb_client) *opened = gb_alloc(sizeof *opened);
-    if (!gb_endpoint_parse(url, token, ca_file, &opened->endpoint, err))
+    if (!gb_endpoint_parse(url, token, ca_file, &opened->endpoint, err) || !start_curl(opened, err))
         return false;
-    opened->handle = curl_easy_init();
-    opened->connections = curl_multi_init();
-    if (!opened->handle || !opened->connections)
-        return GB_FAIL(err, GB_INTERNAL, "cannot start libcurl");
     *client = GB_TAKE(opened);
     return true;
 }
@@ -59,13 +64,18 @@ bool gb_client_open_default(gb_client **client, gb_error *err)
 {
     const char *url = setting("GLOVEBOX_URL");
     return gb_client_open(url ? url : GB_DEFAULT_LISTEN, setting("GLOVEBOX_TOKEN"),
-                          setting("GLOVEBOX_CA_FILE"), client, err);
+                          setting("GLOVEBOX_CA_FILE"), client, err) &&
+           gb_give_up_root(err);
 }
 
 bool gb_client_duplicate(const gb_client *client, gb_client **copy, gb_error *err)
 {
-    const gb_endpoint *endpoint = &client->endpoint;
-    return gb_client_open(endpoint->url, endpoint->token, endpoint->ca_file, copy, err);
+    GB_AUTO(gb_client) *made = gb_alloc(sizeof *made);
+    gb_endpoint_copy(&client->endpoint, &made->endpoint);
+    if (!start_curl(made, err))
+        return false;
+    *copy = GB_TAKE(made);
+    return true;
 }
 
 void gb_client_free(gb_client *client)

@@ -49,13 +49,16 @@ typedef struct gb_client_watch {
 bool gb_client_open(const char *url, const char *token, const char *ca_file, gb_client **client,
                     gb_error *err);
 
-/* For GLOVEBOX_URL or else the default socket, with GLOVEBOX_TOKEN and GLOVEBOX_CA_FILE. */
+/* For GLOVEBOX_URL or else the default socket, with GLOVEBOX_TOKEN and GLOVEBOX_CA_FILE.
+ * The process then gives up root, so open files and start brokers first. Free the client after a
+ * failure too. */
 bool gb_client_open_default(gb_client **client, gb_error *err);
 
 /* Whether GLOVEBOX_URL names a server. */
 bool gb_client_has_url(void);
 
-/* Another client of the same server, with a connection of its own and no watch. */
+/* Another client of the same server, with a connection of its own and no watch. It must be
+ * freed first. */
 bool gb_client_duplicate(const gb_client *client, gb_client **copy, gb_error *err);
 
 void gb_client_free(gb_client *client);

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "cli/broker.h"
 #include "cli/runs.h"
 
 #include <errno.h>
@@ -26,6 +27,7 @@ typedef struct entry {
 struct gb_inputs {
     entry *entries; /* in order of destination, so a directory precedes what it holds */
     size_t count, capacity;
+    gb_broker *broker; /* opens an entry by its number */
 };
 
 void gb_inputs_free(gb_inputs *inputs)
@@ -36,6 +38,7 @@ void gb_inputs_free(gb_inputs *inputs)
         free(inputs->entries[i].source);
         free(inputs->entries[i].destination);
     }
+    gb_broker_free(inputs->broker);
     free(inputs->entries);
     free(inputs);
 }
@@ -140,6 +143,23 @@ static bool check_clash(const entry *a, const entry *b, gb_error *err)
                    first, second, place);
 }
 
+/* A file is opened for reading, and a link as the link itself. */
+static bool open_entry(void *context, void *message, int *fd, gb_error *err)
+{
+    const gb_inputs *inputs = context;
+    size_t number = *(const size_t *)message;
+    if (number >= inputs->count || S_ISDIR(inputs->entries[number].mode))
+        return GB_FAIL(err, GB_INTERNAL, "it is no file of --in");
+    const entry *item = &inputs->entries[number];
+    int flags = S_ISLNK(item->mode) ? O_PATH | O_NOFOLLOW : O_RDONLY | O_NONBLOCK | O_NOCTTY;
+    struct stat status;
+    if ((*fd = open(item->source, flags | O_CLOEXEC)) < 0 || fstat(*fd, &status) != 0)
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read it");
+    return (status.st_dev == item->device && status.st_ino == item->inode &&
+            (status.st_mode & S_IFMT) == (item->mode & S_IFMT)) ||
+           GB_FAIL(err, GB_BAD_REQUEST, "it was replaced just now: try again");
+}
+
 bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err)
 {
     GB_AUTO(gb_inputs) *gathered = gb_alloc(sizeof *gathered);
@@ -151,6 +171,9 @@ bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err
     for (size_t i = 1; i < gathered->count; i++)
         if (!check_clash(&gathered->entries[i - 1], &gathered->entries[i], err))
             return false;
+    const gb_broker_job job = {open_entry, gathered, .message_size = sizeof(size_t)};
+    if (gathered->count > 0 && !gb_broker_start(&job, &gathered->broker, err))
+        return false;
     *inputs = GB_TAKE(gathered);
     return true;
 }
@@ -186,30 +209,35 @@ static bool put(gb_client *client, const char *target, const char *query, body f
     return gb_client_send(client, &request, NULL, err);
 }
 
-static bool put_file(gb_client *client, const char *target, const entry *item, gb_error *err)
+bool gb_upload(gb_client *client, const char *run_id, const char *destination, int file,
+               uint64_t *size, gb_error *err)
 {
-    GB_AUTO_CLOSE int file = open(item->source, O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
+    GB_AUTO_FREE char *target = gb_run_file_target(run_id, destination);
     struct stat status;
-    if (file < 0 || fstat(file, &status) != 0)
-        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read it");
-    if (status.st_dev != item->device || status.st_ino != item->inode || !S_ISREG(status.st_mode))
-        return GB_FAIL(err, GB_BAD_REQUEST, "it was replaced just now: try again");
-    return put(client, target, status.st_mode & S_IXUSR ? "mode=755" : "mode=644",
-               (body){file, NULL, (uint64_t)status.st_size}, err);
-}
-
-static bool put_entry(gb_client *client, const char *run_id, const entry *item, gb_error *err)
-{
-    GB_AUTO_FREE char *target = gb_run_file_target(run_id, item->destination);
-    if (S_ISDIR(item->mode))
+    *size = 0;
+    if (file < 0)
         return put(client, target, "kind=directory", (body){-1, "", 0}, err);
-    if (S_ISREG(item->mode))
-        return put_file(client, target, item, err);
+    if (fstat(file, &status) != 0)
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read it");
+    if (S_ISREG(status.st_mode)) {
+        *size = (uint64_t)status.st_size;
+        return put(client, target, status.st_mode & S_IXUSR ? "mode=755" : "mode=644",
+                   (body){file, NULL, *size}, err);
+    }
     char link[PATH_MAX];
-    ssize_t length = readlink(item->source, link, sizeof link);
+    ssize_t length = readlinkat(file, "", link, sizeof link);
     if (length < 0)
         return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read it");
     return put(client, target, "kind=symlink", (body){-1, link, (uint64_t)length}, err);
+}
+
+static bool put_entry(const gb_inputs *inputs, size_t number, gb_client *client, const char *run_id,
+                      gb_error *err)
+{
+    const entry *item = &inputs->entries[number];
+    GB_AUTO_CLOSE int file = -1;
+    return (S_ISDIR(item->mode) || gb_broker_call(inputs->broker, &number, &file, err)) &&
+           gb_upload(client, run_id, item->destination, file, &(uint64_t){0}, err);
 }
 
 bool gb_inputs_upload(const gb_inputs *inputs, gb_client *client, const char *run_id, gb_error *err)
@@ -217,7 +245,7 @@ bool gb_inputs_upload(const gb_inputs *inputs, gb_client *client, const char *ru
     for (size_t i = 0; i < inputs->count; i++) {
         const entry *item = &inputs->entries[i];
         bool is_repeat = i > 0 && by_destination(item - 1, item) == 0;
-        if (!is_repeat && !put_entry(client, run_id, item, err))
+        if (!is_repeat && !put_entry(inputs, i, client, run_id, err))
             return blame(item->source, err);
     }
     return true;

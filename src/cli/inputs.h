@@ -8,11 +8,16 @@
 typedef struct gb_inputs gb_inputs;
 
 /* Each path arrives under its last name, and one that ends in "." or ".." as its contents. A path
- * that is itself a link is followed; links further down stay links. */
+ * that is itself a link is followed; links further down stay links. Call it before the client gives
+ * up root. */
 bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err);
 
 bool gb_inputs_upload(const gb_inputs *inputs, gb_client *client, const char *run_id,
                       gb_error *err);
+
+/* Uploads an open file or link, or makes a directory if `file` is -1. `size` gets a file's size. */
+bool gb_upload(gb_client *client, const char *run_id, const char *destination, int file,
+               uint64_t *size, gb_error *err);
 
 void gb_inputs_free(gb_inputs *inputs);
 GB_DEFINE_AUTO(gb_inputs)

@@ -3,88 +3,18 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/id.h"
 #include "base/text.h"
 #include "cli/runs.h"
 
-#include <errno.h>
-#include <fcntl.h>
-#include <glovebox/workspace.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-#define DIRECTORY_FLAGS (O_PATH | O_DIRECTORY | O_CLOEXEC)
-#define NUMBERED_NAMES_MAX 10000
-#define NO_ID ((id_t)-1)
-
-struct gb_outputs {
-    int root;
-    id_t owner, group; /* NO_ID unless we run under sudo */
-};
 
 typedef struct download {
     int file;
     uint64_t left;
     gb_digest *digest;
 } download;
-
-static id_t sudo_id(const char *name)
-{
-    const char *text = getenv(name);
-    if (geteuid() != 0 || !text || !*text)
-        return NO_ID;
-    char *end;
-    unsigned long id = strtoul(text, &end, 10);
-    return *end || id > NO_ID ? NO_ID : (id_t)id;
-}
-
-/* Filesystems without owners, such as FAT, refuse with EPERM, and lose nothing by it. */
-static bool hand_over(const gb_outputs *outputs, int fd)
-{
-    return outputs->owner == NO_ID ||
-           fchownat(fd, "", outputs->owner, outputs->group, AT_EMPTY_PATH) == 0 || errno == EPERM;
-}
-
-/* Moves `directory` down along `names`, making those that are missing. Sets errno. */
-static bool descend(const gb_outputs *outputs, int *directory, char *names, int flags)
-{
-    for (const char *name; (name = strsep(&names, "/"));) {
-        if (!*name)
-            continue;
-        bool made = mkdirat(*directory, name, 0777) == 0;
-        if (!made && errno != EEXIST)
-            return false;
-        int next = openat(*directory, name, DIRECTORY_FLAGS | (made ? O_NOFOLLOW : flags));
-        gb_close(directory);
-        *directory = next;
-        if (next < 0 || (made && !hand_over(outputs, next)))
-            return false;
-    }
-    return true;
-}
-
-bool gb_outputs_open(const char *directory, gb_outputs **outputs, gb_error *err)
-{
-    GB_AUTO(gb_outputs) *opened = gb_alloc(sizeof *opened);
-    *opened = (gb_outputs){open(*directory == '/' ? "/" : ".", DIRECTORY_FLAGS),
-                           sudo_id("SUDO_UID"), sudo_id("SUDO_GID")};
-    GB_AUTO_FREE char *shown = gb_printable(directory);
-    GB_AUTO_FREE char *names = gb_copy_string(directory);
-    if (opened->root < 0 || !descend(opened, &opened->root, names, 0) ||
-        faccessat(opened->root, ".", W_OK, AT_EACCESS) != 0)
-        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot write to --out %s", shown);
-    *outputs = GB_TAKE(opened);
-    return true;
-}
-
-void gb_outputs_free(gb_outputs *outputs)
-{
-    if (outputs)
-        gb_close(&outputs->root);
-    free(outputs);
-}
 
 static bool fail_changed(gb_error *err)
 {
@@ -120,64 +50,42 @@ static bool receive(gb_client *client, const char *target, const json_t *change,
     return strcmp(actual, expected) == 0 || fail_changed(err);
 }
 
-/* Of the sandbox's mode only the executable bit counts. The rest is that of the file replaced, so
- * that a private file stays private, or else follows the umask. */
-static bool set_mode(int file, const struct stat *replaced, const char *sandbox_mode)
+/* `last` is the step that puts the file in place. */
+static bool fetch(const gb_outputs *outputs, gb_client *client, const char *target,
+                  const json_t *expected, gb_out_step last, gb_out_file *output, gb_error *err)
 {
-    struct stat fresh;
-    if (fstat(file, &fresh) != 0)
+    GB_AUTO_CLOSE int file = -1;
+    if (!gb_outputs_step(outputs, last == GB_OUT_ADD ? GB_OUT_CREATE_NEW : GB_OUT_CREATE, output,
+                         &file, err))
         return false;
-    mode_t mode = (S_ISREG(replaced->st_mode) ? replaced->st_mode : fresh.st_mode) & DEFFILEMODE;
-    if (sandbox_mode && (strtoul(sandbox_mode, NULL, 8) & S_IXUSR))
-        mode |= (mode & (S_IRUSR | S_IRGRP | S_IROTH)) >> 2;
-    return fchmod(file, mode) == 0 || errno == EPERM;
-}
-
-/* For free(). */
-static char *temporary_name(void)
-{
-    char id[GB_ID_SIZE];
-    gb_new_id(id);
-    return gb_format(".glovebox-%s", id);
-}
-
-/* The rename replaces a link of that name, and never follows it. */
-static bool replace(const gb_outputs *outputs, gb_client *client, const char *target,
-                    const json_t *change, int directory, const char *name, gb_error *err)
-{
-    GB_AUTO_FREE char *temporary = temporary_name();
-    struct stat replaced = {0};
-    fstatat(directory, name, &replaced, AT_SYMLINK_NOFOLLOW);
-    GB_AUTO_CLOSE int file = openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                                    S_ISREG(replaced.st_mode) ? 0600 : 0666);
-    if (file < 0)
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot create it");
-    if (receive(client, target, change, file, err)) {
-        if (set_mode(file, &replaced, gb_client_header(client, "Glovebox-File-Mode")) &&
-            hand_over(outputs, file) && close(gb_take_fd(&file)) == 0 &&
-            renameat(directory, temporary, directory, name) == 0)
-            return true;
-        gb_error_set_errno(err, GB_INTERNAL, "cannot put it in place");
+    bool done =
+        receive(client, target, expected, file, err) &&
+        (close(gb_take_fd(&file)) == 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write it"));
+    if (done) {
+        const char *mode = gb_client_header(client, "Glovebox-File-Mode");
+        output->executable = mode && (strtoul(mode, NULL, 8) & S_IXUSR);
+        output->size = json_integer_value(json_object_get(expected, "size_bytes"));
+        GB_SET_STRING(output->sha256, json_string_value(json_object_get(expected, "sha256")));
+        done = gb_outputs_step(outputs, last, output, NULL, err);
     }
-    unlinkat(directory, temporary, 0);
-    return false;
+    if (!done || last == GB_OUT_ADD)
+        gb_outputs_step(outputs, GB_OUT_DISCARD, output, NULL, &(gb_error){0});
+    return done;
+}
+
+static bool name_output(gb_out_file *output, const char *path, gb_error *err)
+{
+    return GB_SET_STRING(output->path, path) ||
+           GB_FAIL(err, GB_WORKSPACE_ESCAPE, "the server gave a name outside the workspace");
 }
 
 static bool fetch_one(const gb_outputs *outputs, gb_client *client, const char *run_id,
                       const json_t *change, const char *path, gb_error *err)
 {
-    if (!*path || strcmp(path, ".") == 0 || !gb_path_check(path, strlen(path), err))
-        return GB_FAIL(err, GB_WORKSPACE_ESCAPE, "the server gave a name outside the workspace");
-    const char *name = basename(path);
-    GB_AUTO_FREE char *parents = gb_copy_bytes(path, (size_t)(name - path));
-    GB_AUTO_CLOSE int directory = openat(outputs->root, ".", DIRECTORY_FLAGS);
-    if (directory < 0 || !descend(outputs, &directory, parents, O_NOFOLLOW))
-        return errno == ENOTDIR
-                   ? GB_FAIL(err, GB_BAD_REQUEST,
-                             "a link or a file is where its directory should be: move that away")
-                   : GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make its directory");
+    gb_out_file output = {0};
     GB_AUTO_FREE char *target = gb_run_file_target(run_id, path);
-    return replace(outputs, client, target, change, directory, name, err);
+    return name_output(&output, path, err) &&
+           fetch(outputs, client, target, change, GB_OUT_REPLACE, &output, err);
 }
 
 /* Whether the remaining files would fail in the same way. */
@@ -218,53 +126,13 @@ bool gb_outputs_fetch(const gb_outputs *outputs, gb_client *client, const char *
            GB_WRAP(err, "--out lacks %zu file%s", failures, failures == 1 ? "" : "s, such as");
 }
 
-static bool holds(int directory, const char *name, const json_t *expected)
-{
-    GB_AUTO_CLOSE int file =
-        openat(directory, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_NOCTTY | O_CLOEXEC);
-    struct stat status;
-    char sha256[GB_SHA256_SIZE];
-    return file >= 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode) &&
-           status.st_size == json_integer_value(json_object_get(expected, "size_bytes")) &&
-           gb_sha256_fd(file, UINT64_MAX, sha256, NULL) &&
-           strcmp(sha256, json_string_value(json_object_get(expected, "sha256"))) == 0;
-}
-
-/* Some filesystems lack one of the two ways to take a name only if it is free. Sets errno. */
-static bool publish(int directory, const char *temporary, const json_t *expected,
-                    const char *wanted, char **name)
-{
-    const char *dot = strrchr(wanted, '.');
-    int stem = (int)(dot ? (size_t)(dot - wanted) : strlen(wanted));
-    for (int number = 1; number <= NUMBERED_NAMES_MAX; number++) {
-        GB_AUTO_FREE char *tried =
-            number == 1 ? gb_copy_string(wanted)
-                        : gb_format("%.*s-%d%s", stem, wanted, number, wanted + stem);
-        bool placed = renameat2(directory, temporary, directory, tried, RENAME_NOREPLACE) == 0 ||
-                      (errno == EINVAL && linkat(directory, temporary, directory, tried, 0) == 0);
-        if (!placed && errno != EEXIST)
-            return false;
-        if (placed || holds(directory, tried, expected)) {
-            *name = GB_TAKE(tried);
-            return true;
-        }
-    }
-    errno = EEXIST;
-    return false;
-}
-
 bool gb_outputs_add(const gb_outputs *outputs, gb_client *client, const char *target,
                     const json_t *expected, const char *wanted, char **name, gb_error *err)
 {
-    GB_AUTO_FREE char *temporary = temporary_name();
-    GB_AUTO_CLOSE int file =
-        openat(outputs->root, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    if (file < 0)
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot create it");
-    bool added = receive(client, target, expected, file, err) &&
-                 ((hand_over(outputs, file) && close(gb_take_fd(&file)) == 0 &&
-                   publish(outputs->root, temporary, expected, wanted, name)) ||
-                  GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot put it in place"));
-    unlinkat(outputs->root, temporary, 0);
-    return added;
+    gb_out_file output = {0};
+    if (!name_output(&output, wanted, err) ||
+        !fetch(outputs, client, target, expected, GB_OUT_ADD, &output, err))
+        return false;
+    *name = gb_copy_string(output.path);
+    return true;
 }

@@ -1,10 +1,13 @@
 #include "cli/private_server.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "base/unix.h"
+#include "cli/broker.h"
 #include "cli/launcher.h"
+#include "cli/privilege.h"
 #include "cli/run/allow.h"
 #include "config/daemon.h"
 
@@ -12,30 +15,40 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
+#include <poll.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 /* /tmp is often in memory, and the volumes must not be. */
 #define DIRECTORY_PREFIX "/var/tmp/glovebox-private-"
 #define LOG_TAIL_BYTES 4096
 
+/* The client's side. */
 struct gb_private_server {
+    pid_t broker;
+    int channel; /* the broker stops the server when this ends */
+    int log;
+};
+
+/* Root's side. */
+typedef struct instance {
     char *directory;
     int lock; /* on the directory; a directory that nobody has locked is abandoned */
     gb_strings overrides;
     gb_launcher launcher;
-};
+} instance;
 
-static void add_overrides(const char *directory, gb_strings *overrides)
+static void add_overrides(const char *directory, bool trial, gb_strings *overrides)
 {
     static const char *const fixed[] = {
         "deployment_mode=development",
         "auth_mode=dev",
         "sandbox.pool=0",
-        "sandbox.trial_boot=false", /* Its first run shows as much. */
         "sandbox.files_changed_max=10000",
         "database.url_file=null",
         "artifacts.store=filesystem",
@@ -44,6 +57,7 @@ static void add_overrides(const char *directory, gb_strings *overrides)
     };
     for (size_t i = 0; i < GB_COUNT(fixed); i++)
         gb_strings_add(overrides, fixed[i]);
+    gb_strings_add(overrides, trial ? "sandbox.trial_boot=true" : "sandbox.trial_boot=false");
     gb_strings_adopt(overrides, gb_format("state_dir=%s/state", directory));
     gb_strings_adopt(overrides, gb_format("listen=[\"unix:%s/api.sock\"]", directory));
 }
@@ -81,7 +95,7 @@ static void remove_if_abandoned(const char *directory, const char *config_file, 
     if (lock < 0)
         return;
     GB_AUTO_STRINGS overrides = {0};
-    add_overrides(directory, &overrides);
+    add_overrides(directory, false, &overrides);
     gb_launcher launcher = {config_file, gb_strings_vector(&overrides), -1,
                             .impatience = impatience};
     gb_error ignored = {0};
@@ -101,7 +115,7 @@ static void remove_abandoned(const char *config_file, int impatience)
 }
 
 /* Until the lock is held, another process may take the new directory for an abandoned one. */
-static bool make_directory(gb_private_server *server, gb_error *err)
+static bool make_directory(instance *server, gb_error *err)
 {
     do {
         char directory[] = DIRECTORY_PREFIX "XXXXXX";
@@ -116,8 +130,8 @@ static bool make_directory(gb_private_server *server, gb_error *err)
     return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make a private server's directory in /var/tmp");
 }
 
-/* Prints the end of the log, less its routine records. */
-static void show_log(int log)
+/* The end of the log, less its routine records, as lines that are safe to print. */
+static void read_log(int log, gb_buffer *lines)
 {
     char tail[LOG_TAIL_BYTES + 1] = {0};
     off_t start = GB_MAX(lseek(log, 0, SEEK_END) - LOG_TAIL_BYTES, 0);
@@ -132,46 +146,121 @@ static void show_log(int log)
         const char *message = gb_json_string(json_object_get(record, "message"));
         GB_AUTO_FREE char *shown = gb_printable(message ? message : line);
         if (*line && !(level && strcmp(level, "info") == 0))
-            fprintf(stderr, "%s\n", shown);
+            gb_buffer_printf(lines, "%s\n", shown);
     }
 }
 
-static bool start(gb_private_server *server, const char *config_file, int impatience, gb_error *err)
+static void show_log(int log)
 {
-    /* Checked as it stands, so that a file for production still refuses what production does. */
-    GB_AUTO(gb_config) *config = NULL;
-    if (!gb_config_load(config_file, NULL, &config, err))
-        return false;
+    GB_AUTO_BUFFER lines = {0};
+    read_log(log, &lines);
+    if (lines.length)
+        fputs(lines.data, stderr);
+}
+
+static bool prepare(instance *server, const char *config_file, bool trial, int impatience,
+                    gb_error *err)
+{
     remove_abandoned(config_file, impatience);
     if (!make_directory(server, err))
         return false;
-    add_overrides(server->directory, &server->overrides);
+    add_overrides(server->directory, trial, &server->overrides);
     int log = openat(server->lock, "log", O_RDWR | O_APPEND | O_CREAT | O_CLOEXEC, 0600);
     server->launcher = (gb_launcher){config_file, gb_strings_vector(&server->overrides), log,
                                      .impatience = impatience};
-    if (log < 0)
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to %s", server->directory);
-    if (gb_launcher_start(&server->launcher, config, err))
-        return true;
-    show_log(log);
-    return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
-                   "the private server did not start: \"glovebox doctor\" checks this host");
+    return log >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to %s", server->directory);
+}
+
+/* After an unclean stop the directory stays, for the next private server to clear up. */
+static bool stop(instance *server, gb_error *err)
+{
+    bool clean = gb_launcher_stop(&server->launcher, err);
+    if (clean && server->directory && !remove_directory(server->directory))
+        clean = GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot remove %s", server->directory);
+    gb_close(&server->launcher.log);
+    gb_close(&server->lock);
+    gb_strings_release(&server->overrides);
+    free(server->directory);
+    return clean;
+}
+
+bool gb_private_trial(const char *config_file, gb_error *err)
+{
+    instance server = {.lock = -1, .launcher.log = -1};
+    bool booted = prepare(&server, config_file, true, -1, err) &&
+                  gb_launcher_start_one(&server.launcher, GB_ROLE_EXECUTOR, err);
+    GB_AUTO_BUFFER lines = {0};
+    if (!booted)
+        read_log(server.launcher.log, &lines);
+    if (lines.length) {
+        /* The executor's own verdict comes last, so a long log loses its start. */
+        size_t skipped = lines.length - GB_MIN(lines.length, sizeof err->message);
+        gb_error_set(err, GB_EXECUTION_UNAVAILABLE, "%.*s", (int)(lines.length - skipped - 1),
+                     lines.data + skipped);
+    }
+    return stop(&server, booted ? err : &(gb_error){0}) && booted;
+}
+
+/* The broker, which stays root. It reads nothing from the client, and not the log either. It
+ * reports the start with the log, then names the directory, and reports the stop. */
+static void keep_server(const char *config_file, const gb_config *config,
+                        const gb_strings *overrides, int channel)
+{
+    instance server = {.lock = -1, .overrides = *overrides, .launcher.log = -1};
+    gb_error err = {0};
+    /* There is no trial boot, since the first run shows as much. */
+    bool started =
+        prepare(&server, config_file, false, channel, &err) &&
+        (gb_launcher_start(&server.launcher, config, &err) ||
+         GB_FAIL(&err, GB_EXECUTION_UNAVAILABLE,
+                 "the private server did not start: \"glovebox doctor\" checks this host"));
+    if (gb_broker_report(channel, started ? NULL : &err, server.launcher.log) && started &&
+        gb_send_message(channel, server.directory, strlen(server.directory), -1, 0))
+        gb_wait_fd(channel, POLLIN, GB_NEVER);
+    gb_broker_report(channel, stop(&server, &err) ? NULL : &err, -1);
+}
+
+static bool start(gb_private_server *server, const char *config_file, const gb_strings *overrides,
+                  int impatience, gb_client **client, gb_error *err)
+{
+    /* Checked as it stands, so that a file for production still refuses what production does. */
+    GB_AUTO(gb_config) *config = NULL;
+    if (!gb_config_load(config_file, NULL, &config, err) ||
+        !gb_broker_fork(-1, &server->broker, &server->channel, err))
+        return false;
+    if (server->broker == 0) {
+        keep_server(config_file, config, overrides, server->channel);
+        _exit(EXIT_SUCCESS);
+    }
+    struct pollfd watched[] = {{server->channel, POLLIN, 0}, {impatience, POLLIN, 0}};
+    if (TEMP_FAILURE_RETRY(poll(watched, GB_COUNT(watched), -1)) > 0 && watched[1].revents)
+        shutdown(server->channel, SHUT_WR);
+    char directory[sizeof DIRECTORY_PREFIX "XXXXXX"] = {0};
+    if (!gb_broker_await(server->channel, &server->log, err)) {
+        if (gb_give_up_root(&(gb_error){0}))
+            show_log(server->log);
+        gb_close(&server->log);
+        return false;
+    }
+    gb_receive_message(server->channel, directory, sizeof directory - 1, NULL);
+    GB_AUTO_FREE char *url = gb_format("unix:%s/api.sock", directory);
+    return gb_client_open(url, NULL, NULL, client, err) && gb_give_up_root(err);
 }
 
 bool gb_private_server_stop(gb_private_server *server, gb_error *err)
 {
     if (!server)
         return true;
-    /* After an unclean stop the directory stays, for the next private server to clear up. */
-    bool clean = gb_launcher_stop(&server->launcher, err);
+    bool clean = true;
+    if (server->broker > 0) {
+        shutdown(server->channel, SHUT_WR);
+        clean = gb_broker_await(server->channel, NULL, err);
+        TEMP_FAILURE_RETRY(waitpid(server->broker, NULL, 0));
+    }
     if (!clean)
-        show_log(server->launcher.log);
-    else if (server->directory && !remove_directory(server->directory))
-        clean = GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot remove %s", server->directory);
-    gb_close(&server->launcher.log);
-    gb_close(&server->lock);
-    gb_strings_release(&server->overrides);
-    free(server->directory);
+        show_log(server->log);
+    gb_close(&server->log);
+    gb_close(&server->channel);
     free(server);
     return clean;
 }
@@ -209,15 +298,10 @@ bool gb_reach_server(const char *config_file, const gb_strings *allowed, int imp
                                    : "no server is running, and starting");
 
     gb_private_server *started = gb_alloc(sizeof *started);
-    started->overrides = overrides;
-    overrides = (gb_strings){0};
-    started->lock = started->launcher.log = -1;
-    if (start(started, config_file, impatience, err)) {
-        GB_AUTO_FREE char *url = gb_format("unix:%s/api.sock", started->directory);
-        if (gb_client_open(url, NULL, NULL, client, err)) {
-            *server = started;
-            return true;
-        }
+    started->channel = started->log = -1;
+    if (start(started, config_file, &overrides, impatience, client, err)) {
+        *server = started;
+        return true;
     }
     gb_private_server_stop(started, &(gb_error){0});
     return false;

@@ -21,8 +21,8 @@ typedef struct gb_mcp_front {
     const gb_client *server; /* each request takes a duplicate */
     const char *target;
     gb_own_run *run;
-    gb_workspace *in;   /* or NULL */
-    gb_out_folder *out; /* or NULL */
+    gb_shared_folder *in; /* or NULL */
+    gb_out_folder *out;   /* or NULL */
     pthread_mutex_t lock;
     char agreed[16]; /* the revision from the handshake, if there was one */
 } gb_mcp_front;

@@ -1,21 +1,21 @@
 #include "cli/mcp/in_folder.h"
 
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/text.h"
+#include "cli/inputs.h"
 #include "cli/runs.h"
 #include "mcp/fold.h"
 #include "mcp/messages.h"
 #include "ports/values.h"
 
 #include <string.h>
-#include <sys/stat.h>
 
-#define ENTRIES_MAX 10000
 #define LISTING_WEIGHT (28 * 1024)
 #define IN_FOLDER "in the user's folder"
 
 typedef struct call {
-    gb_workspace *folder;
+    gb_shared_folder *folder;
     gb_client *client;
     const char *run_id;
     const json_t *arguments;
@@ -41,50 +41,32 @@ static char *path_argument(const call *c, const char *name, const char *otherwis
 static bool list_files(call *c, json_t **value, gb_error *err)
 {
     GB_AUTO_FREE char *path = path_argument(c, "path", ".");
-    GB_AUTO(gb_listing) *listing = NULL;
-    if (!gb_workspace_list(c->folder, path,
-                           json_is_true(json_object_get(c->arguments, "recursive")), ENTRIES_MAX,
-                           &listing, err))
+    bool recursive = json_is_true(json_object_get(c->arguments, "recursive"));
+    json_auto_t *listing = NULL;
+    if (!gb_shared_folder_list(c->folder, path, recursive, &listing, err))
         return GB_WRAP(err, IN_FOLDER);
-    json_auto_t *entries = json_array();
-    for (const gb_entry *entry = listing->entries; json_array_size(entries) < listing->count;
-         entry++)
-        json_array_append_new(entries,
-                              json_pack("{s:o, s:s, s:I}", "path", gb_json_name(entry->path),
-                                        "kind", gb_entry_kind_name(entry->kind), "byte_count",
-                                        (json_int_t)entry->size_bytes));
-    *value = json_pack("{s:b}", "truncated", listing->truncated);
-    gb_fold_listing(*value, "entries", "truncated", entries, LISTING_WEIGHT);
+    *value = json_pack("{s:O}", "truncated", json_object_get(listing, "truncated"));
+    gb_fold_listing(*value, "entries", "truncated", json_object_get(listing, "entries"),
+                    LISTING_WEIGHT);
     return true;
 }
 
-static bool produce(void *reader, void *data, size_t capacity, size_t *size, gb_error *err)
+/* For a `file` of -1, it makes a directory. */
+static bool put(call *c, int file, const char *destination, gb_error *err)
 {
-    *size = 0;
-    return !reader || gb_file_reader_read(reader, data, capacity, size, err);
-}
-
-/* Without a reader, it makes a directory. */
-static bool put(call *c, gb_file_reader *reader, const char *destination, gb_error *err)
-{
-    const gb_file_info *info = reader ? gb_file_reader_info(reader) : &(gb_file_info){0};
-    const char *mode = info->mode & S_IXUSR ? "mode=755" : "mode=644";
-    GB_AUTO_FREE char *file = gb_run_file_target(c->run_id, destination);
-    GB_AUTO_FREE char *target = gb_format("%s?%s", file, reader ? mode : "kind=directory");
-    const gb_request request = {"PUT", target, .context = reader, .produce = produce,
-                                .upload_size = (int64_t)info->size_bytes};
-    if (!gb_client_send(c->client, &request, NULL, err))
+    uint64_t size;
+    if (!gb_upload(c->client, c->run_id, destination, file, &size, err))
         return false;
-    c->files += reader != NULL;
-    c->bytes += (json_int_t)info->size_bytes;
+    c->files += file >= 0;
+    c->bytes += (json_int_t)size;
     return true;
 }
 
 static bool copy_file(call *c, const char *path, const char *destination, gb_error *err)
 {
-    GB_AUTO(gb_file_reader) *reader = NULL;
-    return (gb_file_reader_open(c->folder, path, &reader, err) || GB_WRAP(err, IN_FOLDER)) &&
-           put(c, reader, destination, err);
+    GB_AUTO_CLOSE int file = -1;
+    return (gb_shared_folder_read(c->folder, path, &file, err) || GB_WRAP(err, IN_FOLDER)) &&
+           put(c, file, destination, err);
 }
 
 static bool is_root(const char *path)
@@ -92,14 +74,15 @@ static bool is_root(const char *path)
     return !*path || strcmp(path, ".") == 0;
 }
 
-static bool copy_entry(call *c, const gb_entry *entry, const char *destination, gb_error *err)
+static bool copy_entry(call *c, const char *kind, const char *path, const char *destination,
+                       gb_error *err)
 {
-    if (entry->kind == GB_ENTRY_DIRECTORY)
-        return put(c, NULL, destination, err);
-    if (entry->kind == GB_ENTRY_FILE)
-        return copy_file(c, entry->path, destination, err);
-    GB_AUTO(gb_file_reader) *linked = NULL;
-    if (gb_file_reader_open(c->folder, entry->path, &linked, err))
+    if (strcmp(kind, gb_entry_kind_name(GB_ENTRY_DIRECTORY)) == 0)
+        return put(c, -1, destination, err);
+    if (strcmp(kind, gb_entry_kind_name(GB_ENTRY_FILE)) == 0)
+        return copy_file(c, path, destination, err);
+    GB_AUTO_CLOSE int linked = -1;
+    if (gb_shared_folder_read(c->folder, path, &linked, err))
         return put(c, linked, destination, err);
     c->skipped++;
     return true;
@@ -107,20 +90,24 @@ static bool copy_entry(call *c, const gb_entry *entry, const char *destination, 
 
 static bool copy_directory(call *c, const char *path, const char *destination, gb_error *err)
 {
-    GB_AUTO(gb_listing) *listing = NULL;
-    if (!gb_workspace_list(c->folder, path, true, ENTRIES_MAX, &listing, err))
+    json_auto_t *listing = NULL;
+    if (!gb_shared_folder_list(c->folder, path, true, &listing, err))
         return GB_WRAP(err, IN_FOLDER);
-    if (listing->truncated)
+    if (json_is_true(json_object_get(listing, "truncated")))
         return GB_FAIL(err, GB_TOO_LARGE,
-                       "the directory holds more than %d entries: copy a part of it", ENTRIES_MAX);
-    if (!is_root(destination) && !put(c, NULL, destination, err))
+                       "the directory holds more than %d entries: copy a part of it",
+                       GB_FOLDER_ENTRIES_MAX);
+    if (!is_root(destination) && !put(c, -1, destination, err))
         return false;
-    for (size_t i = 0; i < listing->count; i++) {
-        const gb_entry *entry = &listing->entries[i];
-        const char *inner = entry->path + (is_root(path) ? 0 : strlen(path) + 1);
+    const json_t *entries = json_object_get(listing, "entries");
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        const json_t *entry = json_array_get(entries, i);
+        GB_AUTO_FREE char *source =
+            gb_unescape_name(gb_json_string(json_object_get(entry, "path")));
+        const char *inner = source + (is_root(path) ? 0 : strlen(path) + 1);
         GB_AUTO_FREE char *place =
             is_root(destination) ? gb_copy_string(inner) : gb_format("%s/%s", destination, inner);
-        if (!copy_entry(c, entry, place, err))
+        if (!copy_entry(c, gb_json_string(json_object_get(entry, "kind")), source, place, err))
             return false;
     }
     return true;
@@ -143,16 +130,12 @@ static bool copy_in(call *c, json_t **value, gb_error *err)
 {
     GB_AUTO_FREE char *path = path_argument(c, "path", "");
     GB_AUTO_FREE char *destination = path_argument(c, "destination", path);
-    char resolved[GB_PATH_SIZE];
-    bool fresh;
-    if (!gb_workspace_resolve(c->folder, path, strlen(path), resolved, err))
+    char source[GB_PATH_SIZE];
+    bool fresh, is_directory;
+    if (!gb_shared_folder_resolve(c->folder, path, source, &is_directory, err))
         return GB_WRAP(err, IN_FOLDER);
     if (!gb_path_check(destination, strlen(destination), err))
         return GB_WRAP(err, "destination");
-    const char *source = resolved + strlen(GB_WORKSPACE_ROOT);
-    source += *source == '/';
-    GB_AUTO(gb_listing) *probe = NULL;
-    bool is_directory = gb_workspace_list(c->folder, source, false, 1, &probe, err);
     GB_AUTO_FREE char *place = is_root(destination) && !is_directory
                                    ? gb_copy_string(basename(path))
                                    : GB_TAKE(destination);
@@ -257,7 +240,7 @@ static bool is_valid(const gb_folder_tool *tool, json_t *arguments)
     return true;
 }
 
-bool gb_folder_tool_call(const gb_folder_tool *tool, gb_workspace *folder, gb_client *client,
+bool gb_folder_tool_call(const gb_folder_tool *tool, gb_shared_folder *folder, gb_client *client,
                          const char *run_id, json_t *arguments, json_t **value, gb_error *err)
 {
     if (!is_valid(tool, arguments))

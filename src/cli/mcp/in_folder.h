@@ -1,11 +1,9 @@
-/* The tools of --in, which list the user's folder and copy from it. A model chooses the paths, so
- * the folder is opened as a workspace is: no path and no link leads out of it. */
+/* The tools of --in, which list the user's folder and copy from it. */
 #ifndef GB_CLI_MCP_IN_FOLDER_H
 #define GB_CLI_MCP_IN_FOLDER_H
 
 #include "cli/client.h"
-
-#include <glovebox/workspace.h>
+#include "cli/mcp/shared_folder.h"
 
 typedef struct gb_folder_tool gb_folder_tool;
 
@@ -16,7 +14,7 @@ const gb_folder_tool *gb_folder_tool_find(const char *name);
 void gb_folder_tools_list(json_t *list);
 
 /* Gives the members of the result. `arguments` is an object, and `run_id` has passed gb_is_id. */
-bool gb_folder_tool_call(const gb_folder_tool *tool, gb_workspace *folder, gb_client *client,
+bool gb_folder_tool_call(const gb_folder_tool *tool, gb_shared_folder *folder, gb_client *client,
                          const char *run_id, json_t *arguments, json_t **value, gb_error *err);
 
 #endif

@@ -4,6 +4,7 @@
 #include "base/id.h"
 #include "base/signals.h"
 #include "base/text.h"
+#include "cli/broker.h"
 #include "cli/client.h"
 #include "cli/listing.h"
 #include "cli/transfer.h"
@@ -124,49 +125,76 @@ static bool interrupted(void *context, gb_error *err)
     return GB_FAIL(err, GB_INTERNAL, "interrupted");
 }
 
-/* Beside the file, which is replaced only by verified bytes, and keeps its mode. */
-static bool download_and_replace(gb_client *client, const gb_invocation *invocation,
-                                 const char *path, const struct stat *old, gb_error *err)
+typedef struct replacement {
+    const char *path;
+    char *temporary;
+} replacement;
+
+/* The request says whether to keep the file. Both names are the user's own. */
+static bool settle(void *context, void *message, int *fd, gb_error *err)
 {
-    GB_AUTO_CLOSE int signals = -1;
-    if (!gb_signals_take((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, &signals, err))
+    *fd = -1;
+    const replacement *file = context;
+    bool keep = *(const int *)message;
+    if (keep && rename(file->temporary, file->path) == 0)
+        return true;
+    if (keep)
+        gb_error_set_errno(err, GB_INTERNAL, "cannot write to --out");
+    unlink(file->temporary);
+    return !keep;
+}
+
+/* `signals` may be -1. */
+static bool download_to(const gb_invocation *invocation, int fd, int signals, gb_error *err)
+{
+    GB_AUTO(gb_client) *client = NULL;
+    if (!gb_client_open_default(&client, err))
         return false;
-    gb_client_set_watch(client, &(gb_client_watch){signals, .attend = interrupted});
+    if (signals >= 0)
+        gb_client_set_watch(client, &(gb_client_watch){signals, .attend = interrupted});
+    return download(client, invocation, fd, err);
+}
+
+/* Beside the file, which is replaced only by verified bytes, and keeps its mode. */
+static bool download_and_replace(const gb_invocation *invocation, const char *path,
+                                 const struct stat *old, gb_error *err)
+{
     char id[GB_ID_SIZE];
     gb_new_id(id);
     GB_AUTO_FREE char *temporary =
         gb_format("%.*s.glovebox-%s", (int)(basename(path) - path), path, id);
+    const gb_broker_job job = {settle, &(replacement){path, temporary},
+                               .message_size = sizeof(int)};
+    GB_AUTO_CLOSE int signals = -1;
+    GB_AUTO(gb_broker) *broker = NULL;
+    if (!gb_signals_take((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, &signals, err) ||
+        !gb_broker_start(&job, &broker, err))
+        return false;
     GB_AUTO_CLOSE int fd = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
                                 old ? old->st_mode & ACCESSPERMS : DEFFILEMODE);
     if (fd < 0)
         return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot write to --out");
-    bool done = download(client, invocation, fd, err) &&
-                ((fsync(fd) == 0 && rename(temporary, path) == 0) ||
-                 GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to --out"));
-    if (!done)
-        unlink(temporary);
-    return done;
+    int keep = download_to(invocation, fd, signals, err) &&
+               (fsync(fd) == 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to --out"));
+    return gb_broker_call(broker, &keep, NULL, keep ? err : &(gb_error){0}) && keep;
 }
 
 static bool get(gb_invocation *invocation, gb_error *err)
 {
     const char *out = ((const artifact_options *)invocation->options)->out;
-    GB_AUTO(gb_client) *client = NULL;
-    if (!gb_client_open_default(&client, err))
-        return false;
     if (!out && isatty(STDOUT_FILENO))
         return GB_FAIL(err, GB_BAD_REQUEST,
                        "an artifact can upset a terminal: give --out FILE, or --out - to show it");
     if (!out || strcmp(out, "-") == 0)
-        return download(client, invocation, STDOUT_FILENO, err);
+        return download_to(invocation, STDOUT_FILENO, -1, err);
     struct stat old;
     if (stat(out, &old) != 0)
-        return download_and_replace(client, invocation, out, NULL, err);
+        return download_and_replace(invocation, out, NULL, err);
     GB_AUTO_FREE char *file = S_ISREG(old.st_mode) ? realpath(out, NULL) : NULL;
     if (file)
-        return download_and_replace(client, invocation, file, &old, err);
+        return download_and_replace(invocation, file, &old, err);
     GB_AUTO_CLOSE int device = open(out, O_WRONLY | O_CLOEXEC);
-    return device >= 0 ? download(client, invocation, device, err)
+    return device >= 0 ? download_to(invocation, device, -1, err)
                        : GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot write to --out");
 }
 

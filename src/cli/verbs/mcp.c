@@ -25,12 +25,10 @@ static char *expand_home(const char *path)
     return at_home ? gb_format("%s%s", home, path + 1) : gb_copy_string(path);
 }
 
-static bool open_in(const char *given, gb_workspace **folder, gb_error *err)
+static bool open_in(const char *given, gb_shared_folder **folder, gb_error *err)
 {
     GB_AUTO_FREE char *path = expand_home(given);
-    GB_AUTO_FREE char *shown = gb_printable(path);
-    return gb_workspace_open_directory(path, folder, err) ||
-           GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read --in %s", shown);
+    return gb_shared_folder_open(path, folder, err);
 }
 
 static bool open_out(const char *given, gb_out_folder **folder, gb_error *err)
@@ -69,7 +67,7 @@ static bool serve(gb_mcp_front *front, const char *image, int signals, gb_error 
 static bool run(gb_invocation *invocation, gb_error *err)
 {
     const mcp_options *options = invocation->options;
-    GB_AUTO(gb_workspace) *in = NULL;
+    GB_AUTO(gb_shared_folder) *in = NULL;
     GB_AUTO(gb_out_folder) *out = NULL;
     GB_AUTO(gb_client) *client = NULL;
     GB_AUTO_CLOSE int signals = -1;
