@@ -1,18 +1,21 @@
 """`glovebox doctor`, here and with one thing at a time taken away."""
 
+import contextlib
 import re
 
 import pytest
 
 from harness.build import GLOVEBOX
 from harness.host import AS_NOBODY, altered, glovebox, hiding
+from harness.server import Server
 
 PROGRAMS = ("execd", "worker", "keeper", "proxy", "guest", "anchor")
 
 
 def with_runsc(version):
     return altered(f"""mount -t tmpfs none /usr/local/sbin
-        printf '#!/bin/sh\\necho runsc version {version}\\n' >/usr/local/sbin/runsc
+        printf '%s\\n' '#!/bin/sh' '[ "$1" != --version ] || exec echo runsc version {version}' \\
+            'echo its last words >&2; exit 1' >/usr/local/sbin/runsc
         chmod +x /usr/local/sbin/runsc""")
 
 
@@ -26,15 +29,44 @@ def with_programs(*names):
 
 
 def doctor(config="/dev/null", prefix=(), programs=PROGRAMS):
-    """The exit code, and each check's verdict and text by its name."""
-    result = glovebox("doctor", "--config", config, prefix=[*with_programs(*programs), *prefix])
-    lines = re.findall(r"^(ok|warn|skip|FAIL) +(.{1,16})(.*(?:\n .*)?)", result.stdout, re.M)
+    """The exit code, and each check's verdict and text by its name. With no `programs` it has the
+    real ones, and can boot a sandbox."""
+    stand_ins = with_programs(*programs) if programs else []
+    result = glovebox("doctor", "--config", config, prefix=[*stand_ins, *prefix])
+    lines = re.findall(r"^(ok|warn|skip|FAIL) +(.{1,16})(.*(?:\n .*)*)", result.stdout, re.M)
     return result.returncode, {name.strip(): (verdict, text) for verdict, name, text in lines}
 
 
 def test_this_host_is_ready():
-    code, checks = doctor()
+    code, checks = doctor(programs=None)
     assert code == 0 and "base is sha256:" in checks["image"][1]
+    assert checks["trial sandbox"] == ("ok", " booted")
+
+
+def test_a_runsc_that_prints_a_version_and_cannot_boot():
+    prefix = with_runsc("release-20260831.0")
+    code, checks = doctor(prefix=prefix, programs=None)
+    assert (code, checks["runsc"][0], checks["trial sandbox"][0]) == (1, "ok", "FAIL")
+    with contextlib.closing(Server(prefix=prefix)) as server:
+        served = glovebox("serve", *server.arguments, prefix=[*prefix, "timeout", "60"])
+        assert served.returncode == 1
+        with pytest.raises(OSError):
+            server.api.request("GET", "/readyz")
+    for told in (checks["trial sandbox"][1], served.stderr):
+        assert "its last words" in told and "gvisor-bin/" in told
+
+
+def test_an_open_api_in_production_and_a_missing_file(tmp_path):
+    (tmp_path / "c.yaml").write_text("deployment_mode: production\ndatabase.url_file: absent")
+    checks = doctor(tmp_path / "c.yaml")[1]
+    assert checks["authentication"][0] == "warn"
+    assert "without a token" in checks["authentication"][1]
+    assert checks["named files"][0] == "FAIL" and "absent: No such" in checks["named files"][1]
+    assert checks["trial sandbox"][0] == "skip"
+
+
+def test_an_old_kernel_has_no_id_mapped_mounts():
+    assert doctor(prefix=["setarch", "--uname-2.6"])[1]["id-mapped mounts"][0] == "warn"
 
 
 LACKS = {
@@ -43,6 +75,7 @@ LACKS = {
     "cgroups": (altered("mount -t tmpfs none /sys/fs/cgroup"), "cpu controller is missing"),
     "loop devices": (altered("mount --bind /dev/null /dev/loop-control"), "modprobe loop"),
     "ext4": (["setpriv", "--bounding-set=-sys_admin"], "CAP_SYS_ADMIN"),
+    "erofs": (["setpriv", "--bounding-set=-sys_admin"], "modprobe erofs"),
     "fanotify": (["setpriv", "--bounding-set=-sys_admin"], "CAP_SYS_ADMIN"),
     "user namespaces": (["unshare", "--map-root-user", "sh", "-ec",
                          'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"', "-"], "sysctl"),
@@ -87,7 +120,7 @@ def test_advice_does_not_fail(tmp_path):
     (tmp_path / "c.yaml").write_text("state_dir: disk/new/state")
     prefix = hiding("mkfs.erofs") + altered(
         f"mkdir {tmp_path}/disk; mount -t tmpfs -o size=1M none {tmp_path}/disk")
-    code, checks = doctor(tmp_path / "c.yaml", prefix)
+    code, checks = doctor(tmp_path / "c.yaml", prefix, programs=None)
     assert (code, checks["image tools"][0], checks["free space"][0]) == (0, "warn", "warn")
 
 

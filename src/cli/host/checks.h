@@ -16,7 +16,8 @@ typedef struct gb_host_check {
     const char *remedy; /* NULL where the error gives it */
     bool needs_root;    /* to tell at all */
     bool needs_config;
-    bool is_advice; /* sandboxes can start without it */
+    bool needs_the_rest; /* it is not tried after another has failed */
+    bool is_advice;      /* sandboxes can start without it */
 } gb_host_check;
 
 /* Each ends in an entry with no name. */

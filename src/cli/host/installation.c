@@ -5,6 +5,9 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "cli/host/named_files.h"
+#include "cli/launcher.h"
+#include "cli/private_server.h"
 #include "cli/setup/files.h"
 #include "images/catalog.h"
 #include "process/spawn.h"
@@ -73,8 +76,8 @@ static bool check_microvm(gb_host_report *report, gb_error *err)
     GB_CLEANUP(gb_microvm_parts_release) gb_microvm_parts parts = {0};
     if (!gb_microvm_find_parts(sandbox, &parts, err))
         return false;
-    gb_buffer_printf(&report->found, "%s on %s; the server tries a boot when it starts",
-                     sandbox->kernel, parts.kvm ? "KVM" : "the emulator");
+    gb_buffer_printf(&report->found, "%s on %s", sandbox->kernel,
+                     parts.kvm ? "KVM" : "the emulator");
     return true;
 }
 
@@ -184,6 +187,31 @@ static bool check_secrets(gb_host_report *report, gb_error *err)
     return hidden;
 }
 
+static bool check_files(gb_host_report *report, gb_error *err)
+{
+    GB_AUTO_STRINGS unchecked = {0};
+    if (!gb_check_named_files(report->config, &unchecked, err))
+        return false;
+    if (unchecked.count)
+        gb_buffer_printf(&report->found, "but for %zu that only root can read", unchecked.count);
+    return true;
+}
+
+static bool check_tokens(gb_host_report *report, gb_error *err)
+{
+    const gb_service_config *service = &report->config->service;
+    const char *warning = gb_service_warning(service);
+    gb_buffer_printf(&report->found, "auth_mode is %s", gb_auth_mode_names[service->auth_mode]);
+    return !warning || GB_FAIL(err, GB_CONFIGURATION, "%s", warning);
+}
+
+static bool check_boot(gb_host_report *report, gb_error *err)
+{
+    bool local = gb_needs_local_executor(report->config);
+    gb_buffer_append_text(&report->found, local ? "booted" : "this host runs no executor");
+    return !local || gb_private_trial(report->config->file, err);
+}
+
 const gb_host_check gb_installation_checks[] = {
     {"runsc", check_runsc,
      .remedy = "run `apt-get install runsc` (on Debian 12, from bookworm-backports). Where that is "
@@ -198,10 +226,13 @@ const gb_host_check gb_installation_checks[] = {
     {"programs", check_programs,
      .remedy = "install again, or run scripts/setup and keep all of build/bin in one directory"},
     {"image", check_image, .needs_config = true},
+    {"named files", check_files, .needs_config = true},
+    {"authentication", check_tokens, .needs_config = true, .is_advice = true},
     {"secrets", check_secrets, "move it to /etc/glovebox/secrets", .needs_config = true,
      .is_advice = true},
     {"free space", check_space,
      "make room, move state_dir, or lower sandbox.limits.workspace_bytes", .needs_config = true,
      .is_advice = true},
+    {"trial sandbox", check_boot, .needs_root = true, .needs_config = true, .needs_the_rest = true},
     {0},
 };

@@ -92,11 +92,33 @@ static bool check_loop(gb_host_report *report, gb_error *err)
            GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot use %s", path);
 }
 
+static bool can_mount(const char *type, gb_error *err)
+{
+    GB_AUTO_CLOSE int context = fsopen(type, FSOPEN_CLOEXEC);
+    return context >= 0 || GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot mount %s", type);
+}
+
 static bool check_ext4(gb_host_report *report, gb_error *err)
 {
     (void)report;
-    GB_AUTO_CLOSE int context = fsopen("ext4", FSOPEN_CLOEXEC);
-    return context >= 0 || GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot mount ext4");
+    return can_mount("ext4", err);
+}
+
+static bool check_erofs(gb_host_report *report, gb_error *err)
+{
+    (void)report;
+    return can_mount("erofs", err);
+}
+
+/* Trying this would take a mounted image, so the version stands in for it. */
+static bool check_id_mapping(gb_host_report *report, gb_error *err)
+{
+    (void)report;
+    struct utsname system = {0};
+    uname(&system);
+    return strverscmp(system.release, "5.19") >= 0 ||
+           GB_FAIL(err, GB_CONFIGURATION, "Linux %s cannot map the owners of an image's files",
+                   system.release);
 }
 
 static bool check_user_namespaces(gb_host_report *report, gb_error *err)
@@ -132,6 +154,11 @@ const gb_host_check gb_kernel_checks[] = {
      .needs_root = true},
     {"ext4", check_ext4, "run `modprobe ext4`; a container needs CAP_SYS_ADMIN",
      .needs_root = true},
+    {"erofs", check_erofs,
+     "run `modprobe erofs`, or boot a kernel with CONFIG_EROFS_FS; a container needs CAP_SYS_ADMIN",
+     .needs_root = true},
+    {"id-mapped mounts", check_id_mapping, "sandboxes run without them; Linux 5.19 has them",
+     .is_advice = true},
     {"user namespaces", check_user_namespaces,
      "run `sysctl user.max_user_namespaces=16384`, and do not run in a chroot", .needs_root = true},
     {"fanotify", check_fanotify,

@@ -4,6 +4,7 @@
 #include "cli/verb.h"
 
 #include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 typedef struct doctor_options {
@@ -19,8 +20,15 @@ static void print_line(const char *verdict, const char *name, const char *detail
     fflush(stdout);
 }
 
+static void print_lines(const char *verdict, const char *name, char *text)
+{
+    print_line(verdict, name, strsep(&text, "\n"));
+    while (text)
+        print_line("", "", strsep(&text, "\n"));
+}
+
 /* False for a lack that stops sandboxes. */
-static bool examine(const gb_host_check *check, const gb_config *config)
+static bool examine(const gb_host_check *check, const gb_config *config, size_t failures)
 {
     if (check->needs_root && geteuid() != 0) {
         print_line("skip", check->name, "only root can tell");
@@ -30,13 +38,17 @@ static bool examine(const gb_host_check *check, const gb_config *config)
         print_line("skip", check->name, "depends on the configuration");
         return true;
     }
+    if (check->needs_the_rest && failures > 0) {
+        print_line("skip", check->name, "depends on what failed above");
+        return true;
+    }
     gb_host_report report = {.config = config};
     gb_error lack;
     bool passed = check->run(&report, &lack);
     if (passed)
         print_line("ok", check->name, report.found.data);
     else
-        print_line(check->is_advice ? "warn" : "FAIL", check->name, lack.message);
+        print_lines(check->is_advice ? "warn" : "FAIL", check->name, lack.message);
     if (!passed && check->remedy)
         print_line("", "", check->remedy);
     gb_buffer_release(&report.found);
@@ -56,7 +68,7 @@ static bool doctor(gb_invocation *invocation, gb_error *err)
     size_t failures = config ? 0 : 1;
     for (size_t i = 0; i < GB_COUNT(tables); i++)
         for (const gb_host_check *check = tables[i]; check->name; check++)
-            failures += !examine(check, config);
+            failures += !examine(check, config, failures);
     if (failures > 0)
         return GB_FAIL(err, GB_CONFIGURATION, "this host is not ready: %zu check%s failed",
                        failures, failures == 1 ? "" : "s");
