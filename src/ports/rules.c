@@ -22,6 +22,12 @@ bool gb_check_kind(const char *path, gb_entry_kind found, gb_entry_kind wanted, 
     return GB_FAIL_PATH(err, GB_TOOL_VALIDATION, path, fault);
 }
 
+bool gb_fail_parent(const char *path, gb_entry_kind wanted, gb_error *err)
+{
+    gb_status status = wanted == GB_ENTRY_DIRECTORY ? GB_TOOL_VALIDATION : GB_NOT_FOUND;
+    return GB_FAIL_PATH(err, status, path, GB_FAULT_PARENT);
+}
+
 bool gb_check_replaceable(const char *path, gb_entry_kind found, gb_entry_kind written,
                           gb_error *err)
 {

@@ -18,6 +18,10 @@ void gb_path_error(gb_error *err, gb_status status, const char *path, const char
 /* Fails with GB_TOOL_VALIDATION unless what is at `path` is of the kind `wanted`. */
 bool gb_check_kind(const char *path, gb_entry_kind found, gb_entry_kind wanted, gb_error *err);
 
+/* Fails for a `path` that goes through a file. A file there is GB_NOT_FOUND, as any missing one is,
+ * and a directory is GB_TOOL_VALIDATION, as when `path` itself is a file. Returns false. */
+bool gb_fail_parent(const char *path, gb_entry_kind wanted, gb_error *err);
+
 /* Whether a write of the kind `written` may take the place of what is at `path`. */
 bool gb_check_replaceable(const char *path, gb_entry_kind found, gb_entry_kind written,
                           gb_error *err);

@@ -44,6 +44,8 @@ bool gb_open_kind(int root, const char *path, gb_entry_kind kind, char resolved[
     if (!gb_resolve_beneath(root, path, true, resolved, err))
         return false;
     GB_AUTO_CLOSE int opened = gb_open_beneath(root, resolved, O_RDONLY);
+    if (opened < 0 && errno == ENOTDIR)
+        return gb_fail_parent(path, kind, err);
     if (opened < 0 && errno == ENXIO)
         *status = (struct stat){.st_mode = S_IFSOCK};
     else if (opened < 0 || fstat(opened, status) != 0)
@@ -116,7 +118,7 @@ void gb_file_error(gb_error *err, const char *path)
         const char *fault;
     } meanings[] = {
         {ENOENT, GB_NOT_FOUND, GB_FAULT_MISSING},
-        {ENOTDIR, GB_NOT_FOUND, GB_FAULT_MISSING},
+        {ENOTDIR, GB_NOT_FOUND, GB_FAULT_PARENT},
         {EISDIR, GB_TOOL_VALIDATION, GB_FAULT_DIRECTORY},
         {ELOOP, GB_WORKSPACE_ESCAPE, "turned into a link during the call: try again"},
         {EXDEV, GB_WORKSPACE_ESCAPE, "leads out of the workspace's filesystem"},

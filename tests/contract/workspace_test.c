@@ -175,7 +175,7 @@ static void the_wrong_kind_of_file_is_refused_by_name(void **state)
     gb_listing *listing;
     put("d/f", "12345", NULL);
     ASSERT_FAILS(try_get("nope", 10, &err), GB_NOT_FOUND, "\"nope\"");
-    ASSERT_FAILS(try_get("d/f/g", 10, &err), GB_NOT_FOUND, "\"d/f/g\"");
+    ASSERT_FAILS(try_get("d/f/g", 10, &err), GB_NOT_FOUND, "\"d/f/g\" has a parent that is not a");
     ASSERT_FAILS(try_get("d", 10, &err), GB_TOOL_VALIDATION, "\"d\" is a directory");
     ASSERT_FAILS(try_get("d/f", 4, &err), GB_TOO_LARGE, "5 bytes");
     ASSERT_FAILS(try_put(".", "", NULL, &err), GB_TOOL_VALIDATION, "is a directory");
@@ -186,6 +186,10 @@ static void the_wrong_kind_of_file_is_refused_by_name(void **state)
     ASSERT_FAILS(try_put("e", "", link, &err), GB_TOOL_VALIDATION, "target");
     ASSERT_FAILS(gb_workspace_list(subject.workspace, "d/f", false, 10, &listing, &err),
                  GB_TOOL_VALIDATION, "not a directory");
+    ASSERT_FAILS(gb_workspace_list(subject.workspace, "d/f/g/h", false, 10, &listing, &err),
+                 GB_TOOL_VALIDATION, "parent that is not a directory");
+    ASSERT_FAILS(gb_workspace_list(subject.workspace, "d/g/h", false, 10, &listing, &err),
+                 GB_NOT_FOUND, "does not exist");
     expect_listing("", true, 100, "d/ d/f:5");
 }
 

@@ -47,6 +47,19 @@ bool gb_store_resolve(const gb_store *store, const char *path, char resolved[GB_
     return gb_resolve(&(gb_links){store, read_link}, path, true, resolved, err);
 }
 
+/* Whether the nearest thing above `path` is no directory. */
+static bool is_under_file(const gb_store *store, const char *path)
+{
+    GB_AUTO_FREE char *above = gb_copy_string(path);
+    for (char *slash; (slash = strrchr(above, '/'));) {
+        *slash = '\0';
+        const gb_stored *parent = look_up(store, above);
+        if (parent)
+            return parent->kind != GB_ENTRY_DIRECTORY;
+    }
+    return false;
+}
+
 bool gb_store_find(const gb_store *store, const char *path, gb_entry_kind kind,
                    const gb_stored **found, gb_error *err)
 {
@@ -54,6 +67,8 @@ bool gb_store_find(const gb_store *store, const char *path, gb_entry_kind kind,
     if (!gb_store_resolve(store, path, resolved, err))
         return false;
     *found = look_up(store, resolved);
+    if (!*found && is_under_file(store, resolved))
+        return gb_fail_parent(path, kind, err);
     if (!*found)
         return GB_FAIL_PATH(err, GB_NOT_FOUND, path, GB_FAULT_MISSING);
     return gb_check_kind(path, (*found)->kind, kind, err);
@@ -67,13 +82,12 @@ static bool find_place(const gb_store *store, const char *path, gb_entry_kind ki
     at->old = look_up(store, at->path);
     if (at->old && !gb_check_replaceable(path, at->old->kind, kind, err))
         return false;
+    if (is_under_file(store, at->path))
+        return GB_FAIL_PATH(err, GB_TOOL_VALIDATION, path, GB_FAULT_PARENT);
     size_t added = at->old ? 0 : 1;
     for (const char *slash = at->path; (slash = strchr(slash, '/')); slash++) {
         GB_AUTO_FREE char *above = gb_copy_bytes(at->path, (size_t)(slash - at->path));
-        const gb_stored *parent = look_up(store, above);
-        if (parent && parent->kind != GB_ENTRY_DIRECTORY)
-            return GB_FAIL_PATH(err, GB_TOOL_VALIDATION, path, GB_FAULT_PARENT);
-        added += parent ? 0 : 1;
+        added += look_up(store, above) ? 0 : 1;
     }
     /* As on a real volume, the old bytes go only once the new are in. */
     if (size > store->limits.workspace_bytes - store->bytes ||
