@@ -7,6 +7,7 @@
 #define HTTP_PORT 80
 #define SCHEME "http://"
 #define CLOSING_FIELDS "Connection: close\r\n\r\n"
+#define UPGRADING_FIELDS "Connection: Upgrade\r\n\r\n"
 
 typedef struct text {
     const char *data;
@@ -136,6 +137,22 @@ bool gb_is_transfer_field(const char *name)
            is(field, "Transfer-Encoding");
 }
 
+/* One protocol with no version, such as websocket. That leaves out TLS/1.2 and HTTP/2.0, which like
+ * h2c would carry further requests, under any Host. */
+static bool may_switch_to(text protocol)
+{
+    return gb_is_http_token(protocol.data, protocol.length) && !starts(protocol, "h2");
+}
+
+static void end_head(gb_proxy_request *request, text protocol, gb_buffer *forward)
+{
+    request->upgrade = may_switch_to(protocol) && !request->chunked && !request->content_length;
+    if (request->upgrade)
+        gb_buffer_printf(forward, "Upgrade: %.*s\r\n" UPGRADING_FIELDS, SHOWN(protocol));
+    else
+        gb_buffer_append_text(forward, CLOSING_FIELDS);
+}
+
 bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *request,
                            gb_buffer *forward)
 {
@@ -144,6 +161,7 @@ bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *re
     if (!read_request_line(take_line(&rest), request, forward))
         return false;
     unsigned framings = 0;
+    text protocol = {0};
     for (text line; (line = take_line(&rest)).length > 0;) {
         bool has_colon = memchr(line.data, ':', line.length);
         text name = take_until(&line, ':'), value = trimmed(line);
@@ -156,32 +174,51 @@ bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *re
         if (framings > 1 || (sized && !read_length(value, &request->content_length)) ||
             (coded && !is(value, "chunked")))
             return false;
+        if (is(name, "Upgrade"))
+            protocol = value;
         if (!request->tunnel && !is_for_one_hop(name) && !is(name, "Host"))
             gb_buffer_printf(forward, "%.*s: %.*s\r\n", SHOWN(name), SHOWN(value));
     }
     if (!request->tunnel)
-        gb_buffer_append_text(forward, CLOSING_FIELDS);
+        end_head(request, protocol, forward);
     return true;
 }
 
-gb_screening gb_screen_reply(void *unused, gb_buffer *held, gb_buffer *cleared)
+static void pass_reply_lines(text head, bool switching, gb_buffer *cleared)
 {
-    (void)unused;
+    for (text line; (line = take_line(&head)).length > 0;) {
+        text field = line, name = take_until(&field, ':');
+        if (is_for_one_hop(name) && !(switching && is(name, "Upgrade")))
+            continue;
+        gb_buffer_append(cleared, line.data, line.length);
+        gb_buffer_append_text(cleared, "\r\n");
+    }
+}
+
+gb_screening gb_screen_reply(void *switched, gb_buffer *held, gb_buffer *cleared)
+{
     for (size_t length; (length = gb_head_length(held)) > 0;) {
-        text rest = {held->data, length}, status = rest;
-        take_until(&status, ' ');
-        bool interim = starts(status, "1");
-        for (text line; (line = take_line(&rest)).length > 0;) {
-            text field = line;
-            if (is_for_one_hop(take_until(&field, ':')))
-                continue;
-            gb_buffer_append(cleared, line.data, line.length);
-            gb_buffer_append_text(cleared, "\r\n");
-        }
-        gb_buffer_append_text(cleared, interim ? "\r\n" : CLOSING_FIELDS);
+        text head = {held->data, length}, rest = head, status_line = take_line(&rest);
+        take_until(&status_line, ' ');
+        text status = take_until(&status_line, ' ');
+        bool switching = switched && is(status, "101");
+        bool interim = !switching && starts(status, "1");
+        pass_reply_lines(head, switching, cleared);
+        gb_buffer_append_text(cleared, switching ? UPGRADING_FIELDS
+                                       : interim ? "\r\n"
+                                                 : CLOSING_FIELDS);
         gb_buffer_consume(held, length);
+        if (switching)
+            *(bool *)switched = true;
         if (!interim)
             return GB_SCREEN_OPAQUE;
     }
     return held->length < GB_HEAD_BYTES_MAX ? GB_SCREEN_MORE : GB_SCREEN_OPAQUE;
+}
+
+gb_screening gb_screen_upgraded(void *switched, gb_buffer *held, gb_buffer *cleared)
+{
+    (void)held;
+    (void)cleared;
+    return *(const bool *)switched ? GB_SCREEN_OPAQUE : GB_SCREEN_END;
 }

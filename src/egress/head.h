@@ -13,6 +13,7 @@ typedef struct gb_proxy_request {
     bool tunnel;
     char host[GB_HOST_SIZE]; /* from gb_host_read, so not always a name */
     uint16_t port;
+    bool upgrade; /* it asks to switch protocols, and has no body */
     bool chunked;
     uint64_t content_length;
 } gb_proxy_request;
@@ -22,12 +23,18 @@ typedef struct gb_proxy_request {
 size_t gb_head_length(const gb_buffer *received);
 
 /* Reads a whole head. For a plain request, `forward` gets the head to send on: its Host is the
- * URL's, it asks the server to close, and it lacks the fields that were meant for the proxy. */
+ * URL's, it asks the server to close or to switch protocols, and it lacks the fields that were
+ * meant for the proxy. */
 bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *request,
                            gb_buffer *forward);
 
-/* A screen for the reply to a plain request, which tells the client not to reuse the connection. */
-gb_screening gb_screen_reply(void *unused, gb_buffer *held, gb_buffer *cleared);
+/* A screen for the reply to a plain request, which tells the client not to reuse the connection.
+ * `switched` is NULL unless the request was an upgrade. Then it is a bool, which a 101 sets. */
+gb_screening gb_screen_reply(void *switched, gb_buffer *held, gb_buffer *cleared);
+
+/* A screen for what follows an upgrade, once the reply has come. It has the same context, and
+ * passes everything if the server has switched, and otherwise nothing. */
+gb_screening gb_screen_upgraded(void *switched, gb_buffer *held, gb_buffer *cleared);
 
 /* Whether the bytes are a method, or a field's name, and whether they can be a field's value. */
 bool gb_is_http_token(const char *data, size_t length);

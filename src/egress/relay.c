@@ -89,7 +89,8 @@ static void push(gb_flow *flow)
 static void watch(const gb_flow *flow, struct pollfd watches[2])
 {
     bool writing = flow->cleared.length > 0;
-    watches[0] = (struct pollfd){flow->finished || writing ? -1 : flow->from, POLLIN, 0};
+    watches[0] =
+        (struct pollfd){flow->finished || flow->paused || writing ? -1 : flow->from, POLLIN, 0};
     watches[1] = (struct pollfd){flow->finished ? -1 : flow->to, writing ? POLLOUT : 0, 0};
 }
 
@@ -103,13 +104,21 @@ static bool advance(gb_flow *flow, const struct pollfd watches[2])
     return true;
 }
 
+/* Screens and sends what the flow came with. */
+static bool start(gb_flow *flow)
+{
+    if (!flow->paused && !screen_held(flow))
+        return false;
+    push(flow);
+    return true;
+}
+
 bool gb_relay(gb_flow *outward, gb_flow *inward, const gb_cancel *cancel)
 {
-    if (!screen_held(outward))
+    if (!start(outward))
         return false;
-    push(outward);
     /* Once the server has ended a plain request, nothing is left to wait for. */
-    while (!inward->finished || !(outward->finished || outward->sealed)) {
+    while (!inward->finished || !(outward->finished || outward->sealed || outward->paused)) {
         struct pollfd watches[5];
         watch(outward, &watches[0]);
         watch(inward, &watches[2]);
@@ -117,6 +126,11 @@ bool gb_relay(gb_flow *outward, gb_flow *inward, const gb_cancel *cancel)
             break;
         if (!advance(outward, &watches[0]) || !advance(inward, &watches[2]))
             return false;
+        if (outward->paused && !inward->screen.inspect) {
+            outward->paused = false;
+            if (!start(outward))
+                return false;
+        }
     }
     return true;
 }

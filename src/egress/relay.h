@@ -18,6 +18,7 @@ typedef struct gb_flow {
     atomic_int *wide_places;
     uint64_t received;
     bool wide;
+    bool paused;  /* outward only: it takes in nothing until the inward screen has finished */
     bool sealed;  /* whatever else comes is dropped */
     bool drained; /* nothing else will be cleared */
     bool finished;

@@ -112,6 +112,17 @@ static void run_plain_request(session *s)
         conclude(s, GB_REASON_BAD_REQUEST);
 }
 
+/* What the client sends next waits for the reply. A server that has not switched would read it as
+ * a second request. */
+static void run_upgrade(session *s)
+{
+    bool switched = false;
+    s->outward.paused = true;
+    s->outward.screen = (gb_screen){gb_screen_upgraded, &switched};
+    s->inward.screen = (gb_screen){gb_screen_reply, &switched};
+    gb_relay(&s->outward, &s->inward, s->terms->closing);
+}
+
 void gb_session_serve(const gb_session_terms *terms, int client)
 {
     GB_CLEANUP(session_release) session s = {.terms = terms, .client = client, .server = -1};
@@ -127,6 +138,8 @@ void gb_session_serve(const gb_session_terms *terms, int client)
         gb_session_refuse(client, reason, &s.decision);
     else if (s.request.tunnel)
         run_tunnel(&s);
+    else if (s.request.upgrade)
+        run_upgrade(&s);
     else
         run_plain_request(&s);
     linger(&s);

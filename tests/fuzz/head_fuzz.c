@@ -26,7 +26,9 @@ static void check_forwarded(const gb_proxy_request *request, const gb_buffer *fo
         REQUIRE((at[0] == '\r') == (at[1] == '\n'));
     REQUIRE(strchr(head, ' ')[1] == '/');
     REQUIRE(count_fields(head, "Host:") == 1 && count_fields(head, "Connection:") == 1);
-    REQUIRE(count_fields(head, "Proxy-") + count_fields(head, "Upgrade:") == 0);
+    REQUIRE(count_fields(head, "Proxy-") + count_fields(head, "Upgrade: h2") == 0);
+    REQUIRE(count_fields(head, "Upgrade:") == request->upgrade);
+    REQUIRE(!request->upgrade || (!request->chunked && request->content_length == 0));
     REQUIRE(count_fields(head, "Transfer-Encoding:") == request->chunked);
     REQUIRE(count_fields(head, "Content-Length:") + request->chunked <= 1);
     const char *length = strcasestr(head, "\r\nContent-Length:");
@@ -64,20 +66,23 @@ static void check_body(const gb_proxy_request *request, const gb_buffer *body)
     REQUIRE((second == GB_SCREEN_END) == (word == GB_SCREEN_END) && same_bytes(&whole, &again));
 }
 
-static void check_reply(const uint8_t *data, size_t size)
+static void check_reply(const uint8_t *data, size_t size, bool upgrade)
 {
     GB_AUTO_BUFFER whole = {0};
     GB_AUTO_BUFFER trickled = {0};
-    gb_screen screen = {gb_screen_reply, NULL};
+    bool switched = false;
+    gb_screen screen = {gb_screen_reply, upgrade ? &switched : NULL};
     gb_screening word = run_screen(screen, data, size, SIZE_MAX, &whole);
     REQUIRE(word == GB_SCREEN_MORE || word == GB_SCREEN_OPAQUE);
+    REQUIRE(!switched || (word == GB_SCREEN_OPAQUE && memmem(data, size, " 101", 4)));
     REQUIRE(run_screen(screen, data, size, size / 16 + 1, &trickled) == word);
     REQUIRE(same_bytes(&whole, &trickled));
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    check_reply(data, size);
+    check_reply(data, size, false);
+    check_reply(data, size, true);
     GB_AUTO_BUFFER received = {0};
     gb_buffer_append(&received, data, size);
     size_t length = gb_head_length(&received);
