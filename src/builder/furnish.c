@@ -20,7 +20,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define ACCOUNTS_MAX (16 * 1024 * 1024)
+#define SETTINGS_MAX (16 * 1024 * 1024)
 
 static const char *last_name(const char *path)
 {
@@ -64,22 +64,34 @@ static bool keep_or_put_directory(const char *path)
     return (resolved && !gb_tree_is_covered(resolved)) || put_directory(path);
 }
 
-/* Ours comes first, and so wins over an account of the image with the same name or number. */
-static bool add_account(const char *path, const char *line, const char *otherwise)
+static bool exists(const char *path)
+{
+    GB_AUTO_CLOSE int found = gb_tree_open(path, O_PATH);
+    return found >= 0;
+}
+
+/* False for a file that is missing or empty. */
+static bool read_settings(const char *path, gb_buffer *text)
 {
     GB_AUTO_CLOSE int file = gb_tree_open(path, O_RDONLY);
     GB_AUTO_FREE char *opened = gb_format("/proc/self/fd/%d", file);
+    return gb_read_file(AT_FDCWD, opened, SETTINGS_MAX, text) && text->length;
+}
+
+/* Ours comes first, and so wins over an account of the image with the same name or number. */
+static bool add_account(const char *path, const char *line, const char *otherwise)
+{
     GB_AUTO_BUFFER old = {0};
-    bool has_old = gb_read_file(AT_FDCWD, opened, ACCOUNTS_MAX, &old) && old.length;
+    bool has_old = read_settings(path, &old);
     GB_AUTO_FREE char *text = gb_format("%s%s", line, has_old ? old.data : otherwise);
     return put_file(path, text);
 }
 
 static bool add_user(void)
 {
-    GB_AUTO_CLOSE int bash = gb_tree_open("/bin/bash", O_PATH);
-    GB_AUTO_FREE char *user = gb_format("sandbox:x:%d:%d:sandbox:" GB_WORKSPACE_ROOT ":/bin/%s\n",
-                                        GB_SANDBOX_UID, GB_SANDBOX_UID, bash >= 0 ? "bash" : "sh");
+    GB_AUTO_FREE char *user =
+        gb_format("sandbox:x:%d:%d:sandbox:" GB_WORKSPACE_ROOT ":/bin/%s\n", GB_SANDBOX_UID,
+                  GB_SANDBOX_UID, exists("/bin/bash") ? "bash" : "sh");
     GB_AUTO_FREE char *group = gb_format("sandbox:x:%d:\n", GB_SANDBOX_UID);
     return add_account("/etc/passwd", user, "root:x:0:0:root:/root:/bin/sh\n") &&
            add_account("/etc/group", group, "root:x:0:\n");
@@ -103,6 +115,25 @@ static bool add_system_files(void)
            put_file("/etc/hosts", GB_SANDBOX_HOSTS) && put_file("/etc/resolv.conf", "") &&
            put_link("/etc/mtab", "/proc/self/mounts", NULL) && keep_or_put_directory("/var") &&
            put_link("/var/tmp", "/tmp", NULL);
+}
+
+/* Ours comes last, and so yields to a proxy that the image names. */
+static bool add_ssh_proxy(void)
+{
+    GB_AUTO_BUFFER text = {0};
+    if (!exists("/bin/bash") || !read_settings(GB_SSH_CONFIG_PATH, &text))
+        return true;
+    gb_buffer_append_text(&text, GB_SSH_CONFIG);
+    return put_file(GB_SSH_CONFIG_PATH, text.data);
+}
+
+static bool add_program_settings(void)
+{
+    for (const gb_run_directory *at = gb_run_directories; at->path; at++)
+        if ((exists(at->path) || exists(at->sign)) && !put_link(at->path, GB_RUN_TARGET, NULL))
+            return false;
+    return keep_or_put_directory("/etc/profile.d") && put_file(GB_PROFILE_PATH, GB_PROFILE) &&
+           add_ssh_proxy();
 }
 
 static bool take_project(const char *path, gb_error *err)
@@ -168,6 +199,6 @@ bool gb_furnish(const char *workspace_from, gb_error *err)
     if (!check_architecture(err) || (workspace_from && !take_project(workspace_from, err)))
         return false;
     mention_hidden_files();
-    return (add_mount_points() && add_system_files()) ||
+    return (add_mount_points() && add_system_files() && add_program_settings()) ||
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot add a sandbox's own files to it");
 }

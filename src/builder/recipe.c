@@ -14,12 +14,20 @@
 /* munkres stands in for SciPy as a dependency of matplotlib, and saves a C++ compiler. */
 #define DATA_PACKAGES "python3-matplotlib,python3-munkres,python3-openpyxl,python3-pandas"
 
+const gb_run_directory gb_run_directories[] = {
+    {"/run/lock", "/run"},
+    {"/run/mysqld", "/etc/mysql"},
+    {"/run/postgresql", "/usr/share/postgresql"},
+    {NULL, NULL},
+};
+
 static const struct {
     const char *path, *text;
 } files[] = {
     {"/etc/hostname", GB_SANDBOX_HOSTNAME "\n"},
     {"/etc/hosts", GB_SANDBOX_HOSTS},
     {"/etc/resolv.conf", ""},
+    {GB_PROFILE_PATH, GB_PROFILE},
     {"/etc/gitconfig", "[user]\n\tname = sandbox\n\temail = sandbox@localhost\n"
                        "[init]\n\tdefaultBranch = main\n"},
     /* The root is read-only, so pip turns to the user's site by itself. "user = true" would break
@@ -35,6 +43,8 @@ static const char *const commands[] = {
     ("rm -rf " GB_IMAGE_OWN_DIRECTORY),
     "mkdir -p /workspace /proc /sys /run/glovebox",
     "rm -r /var/tmp && ln -s ../tmp /var/tmp",
+    ("[ ! -f " GB_SSH_CONFIG_PATH " ] || cat >>" GB_SSH_CONFIG_PATH " <<'END'\n" GB_SSH_CONFIG
+     "END"),
     "ln -sf ../proc/self/mounts /etc/mtab",
     "find /etc -name matplotlibrc -exec sed -i 's/^backend *:.*/backend: Agg/' {} +",
     "find / -xdev -type f -perm /6000 -exec chmod ug-s {} +",
@@ -80,5 +90,8 @@ char *gb_recipe_script(void)
                          files[i].path, files[i].text);
     for (size_t i = 0; i < GB_COUNT(commands); i++)
         gb_buffer_printf(&script, "%s\n", commands[i]);
+    for (const gb_run_directory *at = gb_run_directories; at->path; at++)
+        gb_buffer_printf(&script, "[ ! -d %s ] || ln -s " GB_RUN_TARGET " %s\n", at->sign,
+                         at->path);
     return gb_buffer_take(&script);
 }

@@ -5,11 +5,30 @@
 #include "base/buffer.h"
 #include "base/strings.h"
 #include "images/catalog.h"
+#include "images/startup.h"
 
 #define GB_SANDBOX_HOSTS                                                                           \
     "127.0.0.1 localhost\n"                                                                        \
     "127.0.1.1 " GB_SANDBOX_HOSTNAME "\n"                                                          \
     "::1 localhost ip6-localhost ip6-loopback\n"
+
+/* It sorts first, so that the image's own scripts add to the PATH that it restores. */
+#define GB_PROFILE_PATH "/etc/profile.d/00-glovebox.sh"
+#define GB_PROFILE "if [ -r " GB_STARTUP_LOGIN " ]; then . " GB_STARTUP_LOGIN "; fi\n"
+
+/* For the end of ssh's settings. A file of its own would stop ssh wherever the image's files are
+ * not root's, as on a kernel without id-mapped mounts. */
+#define GB_SSH_CONFIG_PATH "/etc/ssh/ssh_config"
+#define GB_SSH_CONFIG "\nHost *\n    ProxyCommand " GB_SSH_PROXY_COMMAND "\n"
+
+/* Where programs put sockets and lock files unless told otherwise. Each becomes a link to
+ * GB_RUN_TARGET in an image that has the directory `sign`. The list ends in NULL. */
+typedef struct gb_run_directory {
+    const char *path, *sign;
+} gb_run_directory;
+
+extern const gb_run_directory gb_run_directories[];
+#define GB_RUN_TARGET "/dev/shm"
 
 /* The packages of the image `name`, joined by commas. Each of `extra` is a list of more. */
 bool gb_recipe_packages(const char *name, const gb_strings *extra, gb_buffer *packages,

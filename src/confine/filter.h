@@ -14,4 +14,8 @@ bool gb_filter_allow_only(const int *calls, size_t count, gb_error *err);
 /* Allows everything but `calls`. */
 bool gb_filter_refuse(const int *calls, size_t count, gb_error *err);
 
+/* The same, and the calls in `unsupported` fail with EOPNOTSUPP. */
+bool gb_filter_refuse_with_unsupported(const int *calls, size_t count, const int *unsupported,
+                                       size_t unsupported_count, gb_error *err);
+
 #endif

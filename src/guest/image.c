@@ -3,9 +3,9 @@
 #include "base/fd.h"
 #include "confine/identity.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <fts.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -14,62 +14,91 @@
 
 #define COPY_BYTES (256 * 1024)
 
-static bool copy_file(const FTSENT *entry, const char *name)
+/* Files keep their times, which build tools go by. */
+static bool copy_file(const char *source, const struct stat *status, const char *name)
 {
-    const struct stat *status = entry->fts_statp;
-    GB_AUTO_CLOSE int from = open(entry->fts_path, O_RDONLY | O_CLOEXEC);
+    GB_AUTO_CLOSE int from = open(source, O_RDONLY | O_CLOEXEC);
+    if (from < 0)
+        return false;
     GB_AUTO_CLOSE int to =
         open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, (status->st_mode & 0777) | S_IWUSR);
-    if (from < 0 || to < 0)
+    if (to < 0)
         return false;
     char block[COPY_BYTES];
     for (off_t left = status->st_size; left > 0; left -= COPY_BYTES) {
-        ssize_t size = gb_read_full(from, block, (size_t)GB_MIN(left, COPY_BYTES));
-        if (size < 0 || !gb_write_all(to, block, (size_t)size))
+        ssize_t size = GB_MIN(left, COPY_BYTES);
+        errno = EIO; /* if the file ends early */
+        if (gb_read_full(from, block, (size_t)size) != size ||
+            !gb_write_all(to, block, (size_t)size))
             return false;
     }
     return futimens(to, (struct timespec[]){status->st_mtim, status->st_mtim}) == 0;
 }
 
-static bool copy_link(const FTSENT *entry, const char *name)
+static bool copy_link(const char *source, const char *name)
 {
     char target[PATH_MAX + 1] = "";
-    return readlink(entry->fts_path, target, PATH_MAX) > 0 && symlink(target, name) == 0;
+    return readlink(source, target, PATH_MAX) > 0 && symlink(target, name) == 0;
 }
 
-/* Files keep their times, which build tools go by. */
-static bool copy_entry(const FTSENT *entry)
+/* A directory is made empty, and added to `directories`. */
+static bool copy_entry(const char *source, gb_strings *directories)
 {
-    const char *name = entry->fts_path + strlen(GB_SEED_PATH "/");
-    switch (entry->fts_info) {
-    case FTS_D:
-        return entry->fts_level == 0 ||
-               mkdir(name, (entry->fts_statp->st_mode & 0777) | S_IRWXU) == 0;
-    case FTS_DP:
-        return true;
-    case FTS_F:
-        return copy_file(entry, name);
-    case FTS_SL:
-        return copy_link(entry, name);
+    const char *name = source + strlen(GB_SEED_PATH "/");
+    struct stat status;
+    if (lstat(source, &status) != 0)
+        return false;
+    switch (status.st_mode & S_IFMT) {
+    case S_IFDIR:
+        gb_strings_add(directories, source);
+        return mkdir(name, (status.st_mode & 0777) | S_IRWXU) == 0;
+    case S_IFREG:
+        return copy_file(source, &status, name);
+    case S_IFLNK:
+        return copy_link(source, name);
     default:
-        errno = entry->fts_errno ? entry->fts_errno : EINVAL;
+        errno = EINVAL;
         return false;
     }
+}
+
+/* Returns 0 or an errno. This does without fts, which takes a failed read for a directory's end. */
+static int copy_directory(const char *path, gb_strings *directories)
+{
+    DIR *directory = opendir(path);
+    if (!directory)
+        return errno;
+    int failure = 0;
+    while (!failure) {
+        errno = 0;
+        const struct dirent *entry = readdir(directory);
+        if (!entry) {
+            failure = errno;
+            break;
+        }
+        if (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0)
+            continue;
+        GB_AUTO_FREE char *source = gb_format("%s/%s", path, entry->d_name);
+        if (!copy_entry(source, directories))
+            failure = errno ? errno : EIO;
+    }
+    closedir(directory);
+    return failure;
 }
 
 /* In a process of its own, which stands in the workspace. */
 static int copy_tree(uid_t user)
 {
     gb_error err;
-    char top[] = GB_SEED_PATH;
     if (!gb_become(user, user, &err))
         return EPERM;
     umask(0);
-    FTS *tree = fts_open((char *[]){top, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
-    for (const FTSENT *entry; tree && (errno = 0, entry = fts_read(tree));)
-        if (!copy_entry(entry))
-            break;
-    return errno;
+    GB_AUTO_STRINGS directories = {0};
+    gb_strings_add(&directories, GB_SEED_PATH);
+    int failure = 0;
+    for (size_t i = 0; !failure && i < directories.count; i++)
+        failure = copy_directory(directories.items[i], &directories);
+    return failure;
 }
 
 int gb_image_fill_workspace(const gb_manifest *manifest, uid_t user)

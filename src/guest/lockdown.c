@@ -5,9 +5,13 @@
 #include "confine/filter.h"
 #include "confine/identity.h"
 
+#include <glovebox/workspace.h>
+
 #include <grp.h>
 #include <linux/capability.h>
+#include <linux/magic.h>
 #include <sys/prctl.h>
+#include <sys/statfs.h>
 
 /* To start commands as the user, to find and kill them, and to hand over pipes and sockets. A
  * command loses all of these when it takes the user's ids. */
@@ -27,7 +31,22 @@ static const int refused[] = {
     SCMP_SYS(add_key), SCMP_SYS(request_key), SCMP_SYS(keyctl),
     SCMP_SYS(settimeofday), SCMP_SYS(clock_settime), SCMP_SYS(iopl), SCMP_SYS(ioperm),
 };
+
+static const int attribute_calls[] = {
+    SCMP_SYS(getxattr), SCMP_SYS(lgetxattr), SCMP_SYS(fgetxattr),
+    SCMP_SYS(setxattr), SCMP_SYS(lsetxattr), SCMP_SYS(fsetxattr),
+    SCMP_SYS(listxattr), SCMP_SYS(llistxattr), SCMP_SYS(flistxattr),
+    SCMP_SYS(removexattr), SCMP_SYS(lremovexattr), SCMP_SYS(fremovexattr),
+};
 // clang-format on
+
+/* gVisor, whose mounts say that they are 9P, stores no extended attributes there. Asked for one, it
+ * gives errors that `ls -l` prints, where "not supported" is what every program passes over. */
+static bool lacks_attributes(void)
+{
+    struct statfs workspace;
+    return statfs(GB_WORKSPACE_ROOT, &workspace) == 0 && workspace.f_type == V9FS_MAGIC;
+}
 
 bool gb_guest_lock_down(gb_error *err)
 {
@@ -37,5 +56,7 @@ bool gb_guest_lock_down(gb_error *err)
     /* It speeds up finding processes, but is not given where the kernel is the host's. */
     uint32_t optional = prctl(PR_CAPBSET_READ, CAP_SYS_RESOURCE) == 1 ? 1U << CAP_SYS_RESOURCE : 0;
     return gb_drop_bounding_set(err) && gb_keep_capabilities(CAPABILITIES | optional, err) &&
-           gb_filter_refuse(refused, GB_COUNT(refused), err);
+           gb_filter_refuse_with_unsupported(refused, GB_COUNT(refused), attribute_calls,
+                                             lacks_attributes() ? GB_COUNT(attribute_calls) : 0,
+                                             err);
 }

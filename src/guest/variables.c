@@ -1,20 +1,55 @@
 #include "guest/variables.h"
 
+#include "guest/startup_files.h"
 #include "images/catalog.h"
 
 #include <glovebox/workspace.h>
 
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-/* Caches and installed packages go to /tmp, where they are nobody's changed files. */
+/* The names and addresses that a server inside may print. There is no [::1], which urllib would
+ * need, because httpx fails on a list with brackets. */
+#define OWN_HOSTS                                                                                  \
+    "localhost,.localhost," GB_SANDBOX_HOSTNAME ",127.0.0.1,127.0.1.1,127.0.0.0/8,0.0.0.0,::1,::"
+#define OWN_HOSTS_FOR_JAVA                                                                         \
+    "localhost|*.localhost|" GB_SANDBOX_HOSTNAME "|127.*|0.0.0.0|[::1]|[::]|[0:0:0:0:0:0:0:*"
+
+/* Caches and installed packages go to /tmp, where they are nobody's changed files. These override
+ * the image's. */
 static const char *const defaults[] = {
     "LANG=C.UTF-8",
     "XDG_CACHE_HOME=/tmp/.cache",
     "PYTHONUSERBASE=/tmp/.local",
     "npm_config_cache=/tmp/.cache/npm",
+};
+
+/* The image's own override these, since it may have filled the directories that it names. */
+static const char *const fallbacks[] = {
+    "USER=sandbox",
+    "LOGNAME=sandbox",
+    "TERM=xterm", /* clear and tput fail on "dumb" */
+    "XDG_CONFIG_HOME=/tmp/.config",
+    "XDG_DATA_HOME=/tmp/.local/share",
+    "XDG_STATE_HOME=/tmp/.local/state",
+    /* LibreOffice passes over XDG_CONFIG_HOME while that does not exist. */
+    "UserInstallation=file:///tmp/.config/libreoffice",
+    "CARGO_HOME=/tmp/.cargo",
+    "RUSTUP_HOME=/tmp/.rustup",
+    "GOPATH=/tmp/.go",
+    "GRADLE_USER_HOME=/tmp/.gradle",
+    "MAVEN_OPTS=-Dmaven.repo.local=/tmp/.m2/repository",
+    "IPYTHONDIR=/tmp/.ipython",
+    "HISTFILE=/tmp/.shell_history",
+    "LESSHISTFILE=/tmp/.less_history",
+    "NODE_REPL_HISTORY=/tmp/.node_history",
+    "PSQL_HISTORY=/tmp/.psql_history",
+    "PYTHON_HISTORY=/tmp/.python_history",
+    "REDISCLI_HISTFILE=/tmp/.redis_history",
+    "SQLITE_HISTORY=/tmp/.sqlite_history",
 };
 
 /* The place of the variable that `entry` names, or NULL. */
@@ -57,19 +92,42 @@ static void forget_proxies(gb_strings *environment)
     *environment = kept;
 }
 
+/* Java heeds only its own options. These come last, so they win over any that are given. */
+static void name_the_proxy_to_java(gb_strings *environment, int port)
+{
+    char **given = find(environment, "JAVA_TOOL_OPTIONS=");
+    GB_AUTO_FREE char *entry =
+        gb_format("%s%s-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort=%d -Dhttps.proxyHost=127.0.0.1 "
+                  "-Dhttps.proxyPort=%d -Dhttp.nonProxyHosts=" OWN_HOSTS_FOR_JAVA,
+                  given ? *given : "JAVA_TOOL_OPTIONS=", given ? " " : "", port, port);
+    gb_variables_set(environment, entry);
+}
+
 static void name_the_proxy(gb_strings *environment, int port)
 {
     static const char *const names[] = {"http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"};
     forget_proxies(environment);
     for (size_t i = 0; i < GB_COUNT(names); i++)
         gb_strings_adopt(environment, gb_format("%s=http://127.0.0.1:%d", names[i], port));
-    gb_strings_add(environment, "no_proxy=localhost,127.0.0.1,::1," GB_SANDBOX_HOSTNAME);
-    gb_strings_add(environment, "NO_PROXY=localhost,127.0.0.1,::1," GB_SANDBOX_HOSTNAME);
-    gb_strings_add(environment, "NODE_USE_ENV_PROXY=1");
-    gb_strings_adopt(environment,
-                     gb_format("JAVA_TOOL_OPTIONS=-Dhttp.proxyHost=127.0.0.1 -Dhttp.proxyPort=%d "
-                               "-Dhttps.proxyHost=127.0.0.1 -Dhttps.proxyPort=%d",
-                               port, port));
+    gb_strings_add(environment, "no_proxy=" OWN_HOSTS);
+    gb_strings_add(environment, "NO_PROXY=" OWN_HOSTS);
+    gb_variables_set(environment, "NODE_USE_ENV_PROXY=1");
+    name_the_proxy_to_java(environment, port);
+}
+
+/* The files are written for the first process that needs them. */
+static void name_startup_files(const gb_manifest *manifest, bool has_proxy, gb_strings *environment)
+{
+    static bool written;
+    written = written || gb_startup_files_write(gb_variables_search_path(manifest));
+    if (!written)
+        return;
+    set_unless_given(environment, "BASH_ENV=" GB_STARTUP_BASH);
+    set_unless_given(environment, "PYTHONSTARTUP=" GB_STARTUP_PYTHON);
+    set_unless_given(environment, "npm_config_globalconfig=" GB_STARTUP_NPM);
+    /* Unlike GIT_SSH_COMMAND, this yields to a repository's core.sshCommand. */
+    if (has_proxy && access(GB_STARTUP_SSH, X_OK) == 0)
+        set_unless_given(environment, "GIT_SSH=" GB_STARTUP_SSH);
 }
 
 const char *gb_variables_search_path(const gb_manifest *manifest)
@@ -80,13 +138,20 @@ const char *gb_variables_search_path(const gb_manifest *manifest)
 
 void gb_variables_complete(const gb_manifest *manifest, int proxy_port, gb_strings *environment)
 {
-    gb_strings_add(environment, "HOME=" GB_WORKSPACE_ROOT);
-    gb_strings_adopt(environment, gb_format("PATH=%s", gb_variables_search_path(manifest)));
-    gb_strings_add(environment, "TMPDIR=/tmp");
+    set_unless_given(environment, "HOME=" GB_WORKSPACE_ROOT);
+    GB_AUTO_FREE char *path =
+        gb_format("PATH=%s:" GB_INSTALLED_PATH, gb_variables_search_path(manifest));
+    set_unless_given(environment, path);
+    set_unless_given(environment, "TMPDIR=/tmp");
     for (size_t i = 0; i < GB_COUNT(defaults); i++)
         set_unless_given(environment, defaults[i]);
-    if (proxy_port)
-        name_the_proxy(environment, proxy_port);
     for (size_t i = 0; i < manifest->environment.count; i++)
         set_unless_given(environment, manifest->environment.items[i]);
+    for (size_t i = 0; i < GB_COUNT(fallbacks); i++)
+        set_unless_given(environment, fallbacks[i]);
+    set_unless_given(environment,
+                     access("/bin/bash", F_OK) == 0 ? "SHELL=/bin/bash" : "SHELL=/bin/sh");
+    name_startup_files(manifest, proxy_port != 0, environment);
+    if (proxy_port)
+        name_the_proxy(environment, proxy_port);
 }

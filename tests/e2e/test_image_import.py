@@ -6,6 +6,7 @@ import gzip
 import json
 import lzma
 import os
+import re
 import shutil
 import stat
 import subprocess
@@ -267,17 +268,31 @@ def test_the_images_variables_apply_under_the_tier_rules(installed):
          link("opt", "/workspace")],
         env=["PATH=:.:bin:/workspace:/tmp/bin:/opt:/root/../tmp:/root/.cargo/bin:/bin", "A=0",
              "A=two\nlines\\n=", "API_TOKEN=s3cr3t", "PGHOST=s3cr3t", "HOME=/root",
-             "LANG=de"]).path, name="tools")
+             "LANG=de", "GOPATH=/go"]).path, name="tools")
     assert all(f'"{name}"' in notices for name in ("API_TOKEN", "PGHOST", "HOME", "/opt"))
     assert b"s3cr3t" not in (installed.path / "tools").read_bytes() and "s3cr3t" not in notices
     with installed.api.start_run(image="tools") as run:
         assert run.command("tool")["stdout"] == "found\n"
         entries = run.command("env", "-0")["stdout"].split("\0")
-        assert {"PATH=/root/.cargo/bin:/bin", "A=two\nlines\\n=", "HOME=/workspace",
+        assert {"PATH=/root/.cargo/bin:/bin:/tmp/.local/bin:/tmp/.cargo/bin:/tmp/.go/bin",
+                "GOPATH=/go", "SHELL=/bin/sh", "A=two\nlines\\n=", "HOME=/workspace",
                 "LANG=C.UTF-8"} <= set(entries) and not {"A=0", "LANG=de"} & set(entries)
         assert run.sh("whoami; hostname -i; echo >/var/tmp/f; ls /tmp")["stdout"] == (
             "sandbox\n127.0.1.1\nf\n")
         assert b"in use" in installed.image("rm", "tools").stderr
+
+
+def test_an_image_is_fitted_for_login_shells_servers_and_ssh(installed):
+    profile = b"PATH=/usr/bin:/bin; for file in /etc/profile.d/*.sh; do . $file; done"
+    installed.add(installed.layout(
+        [*busybox(), link("bin/bash", "busybox"), script("it's here/tool", "echo found"),
+         entry("etc/profile", profile), entry("etc/ssh/ssh_config", b"Port 22"),
+         folder("run/postgresql")], env=["PATH=/it's here:/bin"]).path, name="fitted")
+    with installed.api.start_run(image="fitted") as run:
+        assert run.command("sh", "-lc", "tool")["stdout"] == "found\n"
+        assert run.sh("echo >/run/postgresql/a && echo >/run/lock/b")["exit_code"] == 0
+        assert run.sh("cat /etc/ssh/ssh_config")["stdout"].startswith(
+            "Port 22\nHost *\n    ProxyCommand ")
 
 
 def test_an_image_with_one_static_program(installed):
@@ -315,11 +330,42 @@ def project(installed):
     return installed
 
 
+def install_bytes(images, name, data):
+    file = f"{digest_of(data).replace(':', '-')}.erofs"
+    (images.path / file).write_bytes(data)
+    (images.path / name).symlink_to(file)
+
+
+LONG_NAMES = [f"{number:03}".ljust(140, "x") for number in range(100)]
+
+
+@pytest.fixture(scope="module")
+def long_names(installed):
+    files = [entry(f"{top}/{name}") for top in ("app", "kept") for name in LONG_NAMES]
+    installed.add(installed.layout([*busybox(), *files]).path, "--workspace-from", "/app",
+                  name="long")
+    return installed
+
+
+def test_a_directory_of_long_names_is_read_and_copied_whole(long_names):
+    with long_names.api.start_run(image="long") as run:
+        for directory in ("/kept", "/workspace"):
+            assert run.sh(f"ls {directory}")["stdout"].split() == LONG_NAMES
+
+
+def test_a_directory_that_cannot_be_read_fails_the_copy(long_names):
+    data = bytearray((long_names.path / "long").read_bytes())
+    for found in re.finditer(LONG_NAMES[50].encode(), bytes(data)):
+        block = found.start() // 4096 * 4096
+        data[block + 8:block + 10] = bytes(2)  # where the block says that its names begin
+    install_bytes(long_names, "damaged", data)
+    with long_names.api.start_run(image="damaged") as run:
+        assert run.tool("sandbox.run_command", command=["env"]).status >= 400
+
+
 def test_a_manifest_from_a_later_version_stops_the_boot(project):
-    later = (project.path / "project").read_bytes().replace(b"box-image 1", b"box-image 2")
-    file = f"{digest_of(later).replace(':', '-')}.erofs"
-    (project.path / file).write_bytes(later)
-    (project.path / "later").symlink_to(file)
+    install_bytes(project, "later",
+                  (project.path / "project").read_bytes().replace(b"box-image 1", b"box-image 2"))
     with project.api.start_run(image="later") as run:
         run.tool("sandbox.run_command", command=["env"]).error(503, "execution_unavailable")
     assert "a later Glovebox" in project.server.events("runtime.failed")[-1]["output"]
