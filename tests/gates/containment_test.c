@@ -45,7 +45,7 @@ static const char swapper[] =
           "open(\"stopped\", \"w\")' >/dev/null 2>&1 &";
 
 static uint64_t seed;
-static char host[] = "/tmp/glovebox-containment-XXXXXX";
+static char host[64];
 static int host_watch;
 static struct {
     size_t inside, refused;
@@ -59,6 +59,7 @@ static void act(const char *script)
 static int plant_on_the_host(void **state)
 {
     (void)state;
+    GB_SET_STRING(host, "/tmp/glovebox-containment-XXXXXX");
     assert_non_null(mkdtemp(host));
     GB_AUTO_FREE char *script =
         gb_format("cd %s; mkdir canary; printf " CANARY " >canary/secret; chmod -R a+rwX .", host);
@@ -256,6 +257,34 @@ static void a_link_swapped_during_the_call_leads_nowhere(void **state)
     expect_canaries_untouched();
 }
 
+/* A race seldom hits the moment between a look at a name and its use. A plain directory is served
+ * by this process, so there the swap can be made right after any chosen look. */
+static int looks_before_swap;
+
+ssize_t readlinkat(int fd, const char *restrict path, char *restrict buf, size_t len)
+{
+    ssize_t length = syscall(SYS_readlinkat, fd, path, buf, len);
+    int cause = errno;
+    if (looks_before_swap && --looks_before_swap == 0)
+        act("mv d aside; ln -s ../tmp/canary d");
+    errno = cause;
+    return length;
+}
+
+static void a_link_swapped_after_any_look_leads_nowhere(void **state)
+{
+    (void)state;
+    int looks = 0;
+    do {
+        act("rm -rf d aside; " PLANT "mkdir d; printf in >d/secret");
+        looks_before_swap = ++looks;
+        use("d/secret", true);
+        expect_canaries_untouched();
+    } while (looks_before_swap == 0);
+    looks_before_swap = 0;
+    assert_true(looks > 2);
+}
+
 /* The control: whatever follows these links without the port does find both canaries. */
 static void the_canaries_can_be_found(void **state)
 {
@@ -277,5 +306,11 @@ int main(int argc, char **argv)
         SUBJECT_TEST(a_link_swapped_during_the_call_leads_nowhere),
         SUBJECT_TEST(the_canaries_can_be_found),
     };
-    return cmocka_run_group_tests(tests, plant_on_the_host, clear_the_host);
+    const struct CMUnitTest in_process[] = {
+        SUBJECT_TEST(a_link_swapped_after_any_look_leads_nowhere),
+    };
+    int failed = cmocka_run_group_tests(tests, plant_on_the_host, clear_the_host);
+    if (strcmp(subject.kind, "directory") == 0)
+        failed += cmocka_run_group_tests(in_process, plant_on_the_host, clear_the_host);
+    return failed;
 }

@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from harness.executor import Executor
+from harness.executor import TURN, Executor
 from harness.waiting import wait_for
 
 MIB = 1 << 20
+KILL_TIMEOUT = 1  # in gb_kill_reason
 LIMITS = {"cpu_millicores": 1000, "memory_bytes": 384 * MIB, "pids_max": 32,
           "workspace_bytes": 32 * MIB, "inodes_max": 300}
 LARGER = {**LIMITS, "memory_bytes": 1024 * MIB, "pids_max": 128, "workspace_bytes": 256 * MIB,
@@ -111,6 +112,18 @@ def test_the_wall_clock_bounds_a_longer_timeout(server):
     with server.api.start_run(limits={"wall_clock_seconds": 1}) as run:
         assert run.command("sleep", "600", timeout_seconds=3600)["killed_by"] == "TIMEOUT"
         assert run.command("sleep", "600")["killed_by"] == "TIMEOUT"
+
+
+def test_the_executor_bounds_a_timeout_whatever_the_worker_asks(server):
+    executor = Executor(server)
+    handle = executor.provision(wall_clock_seconds=1)
+    with executor.open("execute", handle=handle) as call:
+        call.until(TURN)
+        call.send({"argv": ["sleep", "20"], "path": "", "timeout_seconds": 3600, "grant": 0,
+                   "maximum_output_bytes": MIB, "bridge_socket": "", "bridge_token": ""})
+        result = call.reply()
+    executor.ask("destroy", handle=handle)
+    assert result["killed_by"] == KILL_TIMEOUT, result
 
 
 def test_a_full_volume_can_be_emptied(limited):
