@@ -85,8 +85,8 @@ static bool open_reloads(gb_launcher *launcher, int *theirs)
     return true;
 }
 
-/* The kernel forgets the parent-death signal of a process that gives up root. So such a daemon
- * also holds one end of a pipe, which is set to raise SIGTERM when our end closes. */
+/* The kernel forgets the parent-death signal of a process that changes its ids, even for a moment.
+ * So each daemon also holds one end of a pipe, which is set to raise SIGTERM when ours closes. */
 static bool spawn_tied(gb_launcher *launcher, gb_role role, int ready, gb_error *err)
 {
     GB_AUTO_CLOSE int reloads = -1;
@@ -128,8 +128,7 @@ bool gb_launcher_start_one(gb_launcher *launcher, gb_role role, gb_error *err)
     if (pipe2(ends, O_CLOEXEC) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", gb_role_program(role));
     GB_AUTO_CLOSE int ready = ends[0];
-    bool spawned = role != GB_ROLE_EXECUTOR ? spawn_tied(launcher, role, ends[1], err)
-                                            : spawn_daemon(launcher, role, ends[1], -1, -1, err);
+    bool spawned = spawn_tied(launcher, role, ends[1], err);
     gb_close(&ends[1]);
     gb_child *child = &launcher->children[role];
     if (!spawned || await_ready(ready, child, launcher->impatience))
