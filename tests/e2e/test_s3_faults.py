@@ -2,7 +2,9 @@
 
 import contextlib
 import random
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -131,6 +133,33 @@ def test_bytes_come_with_the_md5_that_object_lock_demands(server):
         request.command == "PUT" and not request.has_md5() and error(400, "InvalidRequest"))
     for data in b"", b"locked", TWO_PARTS:
         round_trip(server, data)
+
+
+def test_temporary_keys_work_and_rotated_ones_are_read_again():
+    with tempfile.TemporaryDirectory() as directory, contextlib.closing(MockS3()) as mock:
+        files = {f"{name}_file": Path(directory, name)
+                 for name in ("access_key_id", "secret_access_key", "session_token")}
+
+        def rotate(suffix, mode=0o644):
+            mock.keys = f"id-{suffix}", f"secret-{suffix}", f"token+/={suffix}"
+            for path, key in zip(files.values(), mock.keys):
+                path.write_text(f"{key}\n")
+                path.chmod(mode)
+        Path(directory).chmod(0o711)
+        rotate("first", 0o600)
+        s3 = {key: str(path) for key, path in files.items()}
+        with serving(settings={**FAKE, "artifacts": {"s3": s3}}, s3=mock) as server:
+            round_trip(server, b"with what root read")
+            rotate("second")
+            round_trip(server, b"with new keys")
+            for broken in "", "two\nx-amz-acl: lines":
+                files["session_token_file"].write_text(broken)
+                round_trip(server, b"with the last good keys")
+            rotate("third", 0o600)
+            upload(server.api, b"refused").error(503, "store_unavailable")
+            assert directory in server.events("artifact.keys_not_read")[-1]["message"]
+            log = server.log_file.read_text()
+            assert "secret-" not in log and "token+" not in log
 
 
 def test_the_bucket_can_go_in_the_hosts_name():

@@ -176,6 +176,7 @@ static bool check_secrets(gb_host_report *report, gb_error *err)
         config->worker.key_file,
         config->storage.database_url_file,
         config->storage.s3.secret_access_key_file,
+        config->storage.s3.session_token_file,
         config->cluster.key_file,
         config->cluster.nomad.token_file,
     };

@@ -28,6 +28,8 @@ static const gb_key keys[] = {
      .help = "Holds the access key's id."},
     {"artifacts.s3.secret_access_key_file", GB_KEY_PATH,
      GB_FIELD(storage.s3.secret_access_key_file), .help = "Holds the secret key."},
+    {"artifacts.s3.session_token_file", GB_KEY_PATH, GB_FIELD(storage.s3.session_token_file),
+     .help = "Holds the session token of temporary keys."},
     {"artifacts.s3.ca_file", GB_KEY_PATH, GB_FIELD(storage.s3.ca_file),
      .help = "Authorities to trust for the endpoint, in place of the system's."},
 };

@@ -11,7 +11,7 @@ typedef enum gb_store_kind {
 
 typedef struct gb_s3_config {
     char *endpoint, *bucket, *region;
-    char *access_key_id_file, *secret_access_key_file, *ca_file;
+    char *access_key_id_file, *secret_access_key_file, *session_token_file, *ca_file;
 } gb_s3_config;
 
 typedef struct gb_storage_config {

@@ -32,7 +32,10 @@ static bool reach_bucket(const gb_config *config, gb_artifact_store **store, gb_
     gb_s3_options options =
         GB_INIT(gb_s3_options, .endpoint = s3->endpoint, .bucket = s3->bucket, .region = s3->region,
                 .access_key_id = id.data, .secret_access_key = secret.data, .ca_file = s3->ca_file);
-    return gb_artifact_store_open_s3(&options, storage->max_bytes, store, err);
+    gb_s3_key_files files = {s3->access_key_id_file, s3->secret_access_key_file,
+                             s3->session_token_file, read_key};
+    return gb_artifact_store_open_s3(&options, storage->max_bytes, store, err) &&
+           gb_artifact_store_follow_keys(*store, &files, err);
 }
 
 /* A directory that was there before is not taken from its owner. */
