@@ -36,7 +36,7 @@ def seconds_a_tunnel(stage: Stage, reach_proxy: Callable[[], socket.socket]) -> 
 def at_the_proxy(stage: Stage) -> Sample:
     """It has no port. To pay for a TCP connection as tinyproxy does, it is handed an end of one."""
     network = stage.shared(Network)
-    keeper, listener = Keeper(network.sealed), stage.enter(network.new_socket())
+    keeper, listener = Keeper(network.sealed, DESTINATIONS), stage.enter(network.new_socket())
     stage.stack.callback(keeper.close)
     listener.bind(("127.0.0.1", 0))
     listener.listen()
@@ -48,7 +48,6 @@ def at_the_proxy(stage: Stage) -> Sample:
         return client
 
     def sample() -> list[float]:
-        keeper.open(DESTINATIONS)
         seconds = seconds_a_tunnel(stage, reach_proxy)
         expect([each.reason for each in keeper.close_grant()], ["allowlisted"] * stage.size,
                "the proxy's decisions")

@@ -62,6 +62,10 @@ typedef struct gb_command {
     const void *stdin_data;        /* NULL for /dev/null */
     size_t stdin_size;
     uint64_t maximum_output_bytes; /* required; stdout and stderr together */
+    /* The caller's own "NAME=value" strings ending in NULL, or NULL. They win over every other
+     * variable, and never decide where argv[0] is found. */
+    const char *const *environment;
+    bool truncate_output; /* past maximum_output_bytes, drop output rather than kill */
 } gb_command;
 
 typedef enum gb_stream {
@@ -98,6 +102,12 @@ typedef struct gb_execute_options {
      * time. on_bridge returns the reply from malloc(), without a newline, or NULL to cancel. */
     const gb_bridge_endpoint *bridge;
     char *(*on_bridge)(void *context, gb_bridge_call *call, const char *request, size_t size);
+    /* The command's turn has come. It may lower the timeout, or fail the call before it starts. */
+    bool (*on_turn)(void *context, uint64_t *timeout_seconds, gb_error *err);
+    void (*on_start)(void *context); /* it was accepted; before any output */
+    /* False once the result would reach nobody. Its changes and events then wait for the next. */
+    bool (*is_awaited)(void *context);
+    bool shared_stdin; /* its input comes from another connection, as a server's does */
 } gb_execute_options;
 
 typedef enum gb_kill_reason {
@@ -122,7 +132,7 @@ typedef struct gb_file_change {
     char *path; /* relative to /workspace; any bytes but NUL */
     gb_change_kind change;
     uint64_t size_bytes;
-    char sha256[GB_SHA256_SIZE]; /* empty for a deletion, or a sparse file too large to hash */
+    char sha256[GB_SHA256_SIZE]; /* empty for a deletion, or a large file that was not hashed */
 } gb_file_change;
 
 typedef struct gb_output {
@@ -130,6 +140,23 @@ typedef struct gb_output {
     size_t length;
     bool truncated;
 } gb_output;
+
+/* What happened to the sandbox as a whole, rather than to one command. */
+typedef enum gb_sandbox_event_kind {
+    GB_EVENT_MEMORY,
+    GB_EVENT_PIDS,
+    GB_EVENT_DISK,
+    GB_EVENT_RESTARTED,
+} gb_sandbox_event_kind;
+
+#define GB_SANDBOX_EVENTS_MAX 8
+
+typedef struct gb_sandbox_event {
+    gb_sandbox_event_kind kind;
+    char message[252]; /* printable ASCII */
+} gb_sandbox_event;
+
+#define GB_OUTPUT_TAIL_MAX (32 * 1024)
 
 typedef struct gb_result {
     int exit_code; /* -1 exactly when killed_by is set; 128 + n after the command's own signal */
@@ -141,8 +168,13 @@ typedef struct gb_result {
     size_t files_changed_count;
     bool files_changed_truncated;
     uint64_t duration_ms;
-    uint64_t cpu_ms;            /* of the whole sandbox while the command ran */
-    uint64_t memory_peak_bytes; /* the same, sampled, with its file cache */
+    uint64_t cpu_ms;                                /* of the whole sandbox while the command ran */
+    uint64_t memory_peak_bytes;                     /* the same, sampled, with its file cache */
+    gb_sandbox_event events[GB_SANDBOX_EVENTS_MAX]; /* since the last result */
+    size_t event_count;
+    /* With truncate_output: the last bytes of what was dropped. `truncated` says that there were
+     * more before them. `data` may be NULL. */
+    gb_output standard_output_tail, standard_error_tail;
 } gb_result;
 
 /* Fails with GB_EXECUTION_UNAVAILABLE or GB_EXECUTION_REJECTED, or with GB_LEASE_LOST if the run
@@ -170,5 +202,6 @@ GB_API void gb_execution_free(gb_execution *port);
 /* "TIMEOUT", "CREATED" and so on. NULL for GB_NOT_KILLED and for a value out of range. */
 GB_API const char *gb_kill_reason_name(gb_kill_reason reason);
 GB_API const char *gb_change_kind_name(gb_change_kind kind);
+GB_API const char *gb_sandbox_event_name(gb_sandbox_event_kind kind);
 
 #endif

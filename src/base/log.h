@@ -34,4 +34,12 @@ static inline gb_log_field gb_log_text(const char *name, const char *value)
 
 void gb_log(gb_log_level level, const char *event, const gb_log_field *fields, size_t count);
 
+/* From now on gb_log never waits for the reader of a pipe, a socket or a terminal. A thread writes
+ * the records, so call this only once the process is confined. Up to 4 MiB of them wait, and
+ * `log.dropped` counts the rest. A regular file has no reader, and is still written directly. */
+void gb_log_detach(void);
+
+/* Gives the waiting records two seconds to be written. exit() does so too. */
+void gb_log_flush(void);
+
 #endif

@@ -109,7 +109,7 @@ static bool check_owner(gb_member *member, const gb_handle *handle, gb_error *er
            GB_FAIL(err, GB_LEASE_LOST, "the handle's lease epoch is not the sandbox's");
 }
 
-bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_notice_kind kind, int connection,
+bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kind, int connection,
                    gb_error *err)
 {
     GB_LOCKED(&fleet->mutex);
@@ -123,7 +123,7 @@ bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_notice_kind kind
         return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox has ended, and its workspace with it");
     if (!gb_disk_is_intact(&member->sandbox.disk))
         return gb_member_suspect(member, "the workspace's device or inode changed", err);
-    return gb_sandbox_notify(&member->sandbox, (gb_notice){.kind = kind}, connection) ||
+    return gb_sandbox_notify(&member->sandbox, (gb_monitor_message){.kind = kind}, connection) ||
            GB_FAIL_ERRNO(err, errno == EPIPE ? GB_WORKSPACE_LOST : GB_EXECUTION_UNAVAILABLE,
                          "cannot reach the sandbox");
 }

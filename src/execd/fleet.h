@@ -22,7 +22,7 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle,
 bool gb_fleet_destroy(gb_fleet *fleet, const gb_handle *handle, gb_error *err);
 
 /* Checks the handle, and passes a client's connection to the sandbox's keeper. */
-bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_notice_kind kind, int connection,
+bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kind, int connection,
                    gb_error *err);
 
 /* Puts off the sandbox's reaping, or has it reaped now. False if it is gone. */

@@ -24,10 +24,12 @@ static uint64_t read_counter(const char *path, size_t column)
 
 uint64_t gb_footprint_memory(const gb_sandbox *sandbox)
 {
-    gb_usage usage;
-    gb_error unreadable;
+    gb_counter_format format;
+    uint64_t bytes;
+    GB_AUTO_CLOSE int file =
+        gb_cgroup_open_counter(&sandbox->cgroup, GB_COUNTER_MEMORY_BYTES, &format);
     GB_AUTO_FREE char *keeper = gb_format("/proc/%d/statm", sandbox->keeper.pid);
-    return (gb_cgroup_usage(&sandbox->cgroup, &usage, &unreadable) ? usage.memory_bytes : 0) +
+    return (gb_counter_read(file, &format, &bytes) ? bytes : 0) +
            read_counter(keeper, STATM_RESIDENT) * (uint64_t)getpagesize();
 }
 

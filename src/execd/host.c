@@ -50,13 +50,6 @@ static bool load_program(const char *name, int *copy, gb_error *err)
     return true;
 }
 
-/* A terminal is open for reading too, and no keeper should see what the operator types. */
-static int open_log(void)
-{
-    return isatty(STDERR_FILENO) ? open("/proc/self/fd/2", O_WRONLY | O_NOCTTY | O_CLOEXEC)
-                                 : fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 0);
-}
-
 static bool check_default_image(gb_host *host, gb_error *err)
 {
     const gb_sandbox_config *config = host->config;
@@ -76,7 +69,7 @@ static bool check_default_image(gb_host *host, gb_error *err)
 
 bool gb_host_open(const gb_sandbox_config *config, int state, gb_host *host, gb_error *err)
 {
-    *host = (gb_host){.config = config, .state = state, .images = -1, .log = open_log()};
+    *host = (gb_host){.config = config, .state = state, .images = -1};
     pthread_mutex_init(&host->mutex, NULL);
     pthread_mutex_init(&host->image_mounts.mutex, NULL);
     for (size_t i = 0; i < GB_PROGRAM_COUNT; i++)
@@ -106,7 +99,6 @@ void gb_host_close(gb_host *host)
         gb_close(&host->programs[i]);
     gb_close(&host->images);
     gb_close(&host->state);
-    gb_close(&host->log);
     pthread_mutex_destroy(&host->mutex);
 }
 

@@ -22,7 +22,6 @@ typedef struct gb_host {
     const gb_sandbox_config *config;
     const struct gb_mechanism *mechanism;
     int state, images; /* directories */
-    int log;           /* for keepers and proxies to write to */
     gb_cgroup cgroup;
     gb_template volume; /* of the default limits */
     gb_image_mounts image_mounts;

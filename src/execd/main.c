@@ -67,6 +67,7 @@ static bool serve(gb_daemon *daemon, gb_host *host, gb_error *err)
     GB_AUTO_CLOSE int listener = gb_unix_listen(host->state, GB_EXECD_SOCKET, desk.worker, 0, 0600);
     if (listener < 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot listen in state_dir");
+    gb_log_detach();
     if (!gb_fleet_open(host, &config->egress.policy, &desk.fleet, err))
         return false;
     GB_LOG(GB_INFO, "executor.started", GB_TEXT("version", GB_VERSION),
@@ -80,6 +81,7 @@ static bool serve(gb_daemon *daemon, gb_host *host, gb_error *err)
         /* Its thread still uses the host, so nothing can be freed. */
         GB_LOG(GB_ALERT, "executor.failed",
                GB_TEXT("message", "a sandbox could not be destroyed; the next start tries again"));
+        gb_log_flush();
         _exit(1);
     }
     gb_desk_await_empty(&desk);

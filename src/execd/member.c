@@ -109,11 +109,15 @@ static bool serve(gb_member *member, gb_error *err)
 {
     gb_sandbox *sandbox = &member->sandbox;
     for (int64_t next; review(member, &next);) {
-        struct pollfd watches[] = {{.fd = sandbox->pleas, .events = POLLIN},
-                                   {.fd = member->wake, .events = POLLIN}};
+        struct pollfd watches[] = {{.fd = sandbox->requests, .events = POLLIN},
+                                   {.fd = member->wake, .events = POLLIN},
+                                   {.fd = sandbox->keeper_output.fd, .events = POLLIN},
+                                   {.fd = sandbox->proxy_output.fd, .events = POLLIN}};
         poll(watches, GB_COUNT(watches), gb_poll_timeout(next));
         if (watches[1].revents)
             eventfd_read(member->wake, &(eventfd_t){0});
+        if (watches[2].revents || watches[3].revents)
+            gb_sandbox_log_output(sandbox);
         if (watches[0].revents && !gb_sandbox_answer(sandbox, err))
             return false;
     }
@@ -125,10 +129,10 @@ static void take_leave(gb_member *member)
     gb_sandbox *sandbox = &member->sandbox;
     int64_t deadline = gb_now_ms() + FAREWELL_MS;
     gb_error over;
-    gb_notice end = {
-        .kind = GB_NOTICE_END, .reason = member->end_reason, .evicted = member->evicted};
+    gb_monitor_message end = {
+        .kind = GB_MESSAGE_END, .reason = member->end_reason, .evicted = member->evicted};
     if (sandbox->booted && gb_sandbox_notify(sandbox, end, -1))
-        while (gb_now_ms() < deadline && gb_wait_fd(sandbox->pleas, POLLIN, deadline) &&
+        while (gb_now_ms() < deadline && gb_wait_fd(sandbox->requests, POLLIN, deadline) &&
                gb_sandbox_answer(sandbox, &over))
             continue;
 }

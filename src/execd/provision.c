@@ -2,18 +2,16 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/json.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "egress/policy.h"
 #include "execd/headroom.h"
 #include "execd/mechanisms/mechanism.h"
 #include "execd/member.h"
-#include "wire/codec.h"
+#include "ports/values.h"
 
 #include <inttypes.h>
 #include <sys/eventfd.h>
-#include <sys/mman.h>
 
 /* The refill waits this long, so that it does not compete with a new run's first command. */
 #define REFILL_DELAY_MS 50
@@ -75,12 +73,7 @@ static gb_member *admit(gb_fleet *fleet, const gb_spec *spec, int *image, gb_err
 
 static bool hand_out(gb_member *member, const gb_spec *spec, gb_error *err)
 {
-    json_auto_t *message = gb_spec_encode(spec);
-    GB_AUTO_CLOSE int file = memfd_create("spec", MFD_CLOEXEC);
-    GB_AUTO_BUFFER text = {0};
-    gb_json_append(&text, message);
-    if (!gb_write_all(file, text.data, text.length) ||
-        !gb_sandbox_notify(&member->sandbox, (gb_notice){.kind = GB_NOTICE_BIND}, file)) {
+    if (!gb_sandbox_bind(&member->sandbox, spec)) {
         gb_error_set_errno(err, GB_EXECUTION_UNAVAILABLE, "the sandbox died as it was handed out");
         gb_member_end(member, GB_KILL_CANCELLED, "failed");
         return false;

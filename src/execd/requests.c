@@ -55,7 +55,7 @@ static bool destroy(visit *self, gb_error *err)
            reply(self, json_object());
 }
 
-static bool pass(visit *self, gb_notice_kind kind, gb_error *err)
+static bool pass(visit *self, gb_message_kind kind, gb_error *err)
 {
     gb_handle handle;
     return read_handle(self, &handle, err) &&
@@ -64,12 +64,17 @@ static bool pass(visit *self, gb_notice_kind kind, gb_error *err)
 
 static bool execute(visit *self, gb_error *err)
 {
-    return pass(self, GB_NOTICE_EXECUTE, err);
+    return pass(self, GB_MESSAGE_EXECUTE, err);
 }
 
 static bool files(visit *self, gb_error *err)
 {
-    return pass(self, GB_NOTICE_FILES, err);
+    return pass(self, GB_MESSAGE_FILES, err);
+}
+
+static bool processes(visit *self, gb_error *err)
+{
+    return pass(self, GB_MESSAGE_PROCESSES, err);
 }
 
 static bool vouch(visit *self, gb_error *err)
@@ -93,6 +98,7 @@ static bool status(visit *self, gb_error *err)
     if (!gb_fleet_status(self->desk->fleet, &message, err))
         return false;
     json_object_set_new(message, "vouch_ms", json_integer(self->desk->vouch_ms));
+    json_object_set_new(message, "features", gb_wire_features());
     return reply(self, message);
 }
 
@@ -109,7 +115,7 @@ static const struct {
     bool (*serve)(visit *self, gb_error *err);
 } operations[] = {
     {"provision", provision}, {"execute", execute}, {"files", files}, {"destroy", destroy},
-    {"vouch", vouch},         {"status", status},   {"image", image},
+    {"vouch", vouch},         {"status", status},   {"image", image}, {"processes", processes},
 };
 
 static bool dispatch(visit *self, gb_error *err)

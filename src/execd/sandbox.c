@@ -4,13 +4,17 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/id.h"
+#include "base/json.h"
 #include "base/log.h"
 #include "base/unix.h"
+#include "egress/control.h"
 #include "execd/mechanisms/mechanism.h"
+#include "wire/codec.h"
 #include "wire/relay.h"
 
 #include <sched.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #define KILL_PATIENCE_MS 10000
@@ -25,9 +29,12 @@ void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_lim
         .cgroup.version = host->cgroup.version,
         .disk = GB_NO_DISK,
         .anchor = GB_NO_ANCHOR,
+        .keeper_output = {"keeper.output", -1, 0},
+        .proxy_output = {"proxy.output", -1, 0},
+        .proxy_lists = -1,
         .first_channel = -1,
-        .pleas = -1,
-        .notices = -1,
+        .requests = -1,
+        .messages = -1,
     };
     gb_new_id(sandbox->id);
 }
@@ -42,32 +49,65 @@ static bool make_pair(int type, int *ours, int *theirs, gb_error *err)
     return true;
 }
 
-bool gb_sandbox_notify(const gb_sandbox *sandbox, gb_notice notice, int fd)
+bool gb_sandbox_notify(const gb_sandbox *sandbox, gb_monitor_message message, int fd)
 {
-    return gb_send_message(sandbox->notices, &notice, sizeof notice, fd, MSG_DONTWAIT);
+    return gb_send_message(sandbox->messages, &message, sizeof message, fd, MSG_DONTWAIT);
+}
+
+bool gb_sandbox_bind(gb_sandbox *sandbox, const gb_spec *spec)
+{
+    const gb_egress_policy *egress = &spec->egress;
+    if (egress->mode == GB_EGRESS_ALLOWLIST &&
+        egress->destinations.count + egress->package_destinations.count > 0 &&
+        (sandbox->proxy_lists = gb_proxy_lists_save(egress)) < 0)
+        return false;
+    json_auto_t *encoded = gb_spec_encode(spec);
+    GB_AUTO_CLOSE int file = memfd_create("spec", MFD_CLOEXEC);
+    GB_AUTO_BUFFER text = {0};
+    gb_json_append(&text, encoded);
+    return gb_write_all(file, text.data, text.length) &&
+           gb_sandbox_notify(sandbox, (gb_monitor_message){.kind = GB_MESSAGE_BIND}, file);
+}
+
+void gb_sandbox_log_output(gb_sandbox *sandbox)
+{
+    gb_child_output_log(&sandbox->keeper_output, sandbox->id);
+    gb_child_output_log(&sandbox->proxy_output, sandbox->id);
+}
+
+static int open_counter(const gb_sandbox *sandbox, gb_counter counter, gb_monitor_message *setup)
+{
+    return gb_cgroup_open_counter(&sandbox->cgroup, counter, &setup->counters[counter]);
 }
 
 static bool start_keeper(gb_sandbox *sandbox, gb_error *err)
 {
     const gb_host *host = sandbox->host;
-    GB_AUTO_CLOSE int pleas = -1;
-    GB_AUTO_CLOSE int notices = -1;
+    GB_AUTO_CLOSE int requests = -1;
+    GB_AUTO_CLOSE int messages = -1;
     GB_AUTO_CLOSE int top = -1;
     GB_AUTO_CLOSE int events = -1;
-    if (!make_pair(SOCK_SEQPACKET, &sandbox->pleas, &pleas, err) ||
-        !make_pair(SOCK_SEQPACKET, &sandbox->notices, &notices, err) ||
+    if (!make_pair(SOCK_SEQPACKET, &sandbox->requests, &requests, err) ||
+        !make_pair(SOCK_SEQPACKET, &sandbox->messages, &messages, err) ||
         !gb_disk_open(&sandbox->disk, &sandbox->identity, &top, &events, err))
         return false;
-    gb_notice setup = {.kind = GB_NOTICE_SETUP,
-                       .limits = sandbox->limits,
-                       .files_changed_max = host->config->files_changed_max,
-                       .start_budget_seconds = host->config->start_budget_seconds};
+    gb_monitor_message setup = {.kind = GB_MESSAGE_SETUP,
+                                .limits = sandbox->limits,
+                                .files_changed_max = host->config->files_changed_max,
+                                .start_budget_seconds = host->config->start_budget_seconds};
+    GB_AUTO_CLOSE int output = gb_child_output_open(&sandbox->keeper_output);
+    GB_AUTO_CLOSE int kills = open_counter(sandbox, GB_COUNTER_OOM_KILLS, &setup);
+    GB_AUTO_CLOSE int memory = open_counter(sandbox, GB_COUNTER_MEMORY_BYTES, &setup);
+    GB_AUTO_CLOSE int cpu = open_counter(sandbox, GB_COUNTER_CPU_US, &setup);
+    if (output < 0 || kills < 0 || memory < 0 || cpu < 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot open the keeper's files");
     /* Shut for reading, so that the keeper can put nothing in it. */
-    if (shutdown(sandbox->notices, SHUT_RD) != 0 || !gb_sandbox_notify(sandbox, setup, -1))
+    if (shutdown(sandbox->messages, SHUT_RD) != 0 || !gb_sandbox_notify(sandbox, setup, -1))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to the keeper");
 
     GB_AUTO_FREE char *id_map = gb_identity_map(sandbox->identity.keeper, sandbox->identity.user);
-    const int fds[GB_KEEPER_FD_COUNT] = {-1, -1, host->log, pleas, notices, top, events};
+    const int fds[GB_KEEPER_FD_COUNT] = {-1,  -1,     output, requests, messages,
+                                         top, events, kills,  memory,   cpu};
     gb_spawn keeper = {
         .argv = (const char *[]){"glovebox-keeper", sandbox->id, NULL},
         .program = &host->programs[GB_PROGRAM_KEEPER],
@@ -127,12 +167,17 @@ bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err)
 static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)
 {
     GB_AUTO_CLOSE int control = -1;
+    if (sandbox->proxy_lists < 0)
+        return GB_FAIL(err, GB_INTERNAL,
+                       "the keeper asked for a proxy, and the run may reach no host");
     if (!gb_child_kill(&sandbox->proxy, gb_now_ms() + KILL_PATIENCE_MS))
         return GB_FAIL(err, GB_INTERNAL, "the last proxy did not die");
     if (!make_pair(SOCK_SEQPACKET, given, &control, err))
         return false;
+    gb_sandbox_log_output(sandbox);
+    GB_AUTO_CLOSE int output = gb_child_output_open(&sandbox->proxy_output);
     GB_AUTO_FREE char *id = gb_format("%u", sandbox->identity.proxy);
-    const int fds[] = {-1, -1, sandbox->host->log, control};
+    const int fds[] = {-1, -1, output, control, sandbox->proxy_lists};
     gb_spawn proxy = {
         .argv = (const char *[]){"glovebox-proxy", id, NULL},
         .program = &sandbox->host->programs[GB_PROGRAM_PROXY],
@@ -145,29 +190,27 @@ static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)
 }
 
 /* Everything that a keeper can make root do. */
-static bool grant(gb_sandbox *sandbox, gb_plea plea, int *given, gb_error *err)
+static bool grant(gb_sandbox *sandbox, gb_monitor_request request, int *given, gb_error *err)
 {
-    switch (plea) {
-    case GB_PLEA_BOOT:
+    switch (request) {
+    case GB_MONITOR_BOOT:
         *given = gb_take_fd(&sandbox->first_channel);
         return *given >= 0 || boot(sandbox, given, err);
-    case GB_PLEA_BOOTED:
+    case GB_MONITOR_BOOTED:
         sandbox->booted = sandbox->host->mechanism->settle(sandbox, err);
         return sandbox->booted;
-    case GB_PLEA_HALT:
+    case GB_MONITOR_HALT:
         return halt(sandbox, err);
-    case GB_PLEA_FREEZE:
-    case GB_PLEA_THAW:
-        sandbox->frozen = plea == GB_PLEA_FREEZE;
+    case GB_MONITOR_FREEZE:
+    case GB_MONITOR_THAW:
+        sandbox->frozen = request == GB_MONITOR_FREEZE;
         return gb_cgroup_freeze(&sandbox->cgroup, sandbox->frozen, err);
-    case GB_PLEA_YIELD:
-    case GB_PLEA_HURRY:
-        return gb_cgroup_yield(&sandbox->cgroup, plea == GB_PLEA_YIELD, err);
-    case GB_PLEA_USAGE:
-        return true;
-    case GB_PLEA_PROXY:
+    case GB_MONITOR_YIELD:
+    case GB_MONITOR_HURRY:
+        return gb_cgroup_yield(&sandbox->cgroup, request == GB_MONITOR_YIELD, err);
+    case GB_MONITOR_PROXY:
         return start_proxy(sandbox, given, err);
-    case GB_PLEA_UNFIT:
+    case GB_MONITOR_UNFIT:
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "the files that the image copies into the workspace do not fit: raise the "
                        "limit workspace_bytes or inodes_max");
@@ -178,26 +221,25 @@ static bool grant(gb_sandbox *sandbox, gb_plea plea, int *given, gb_error *err)
 
 bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err)
 {
-    gb_plea plea;
-    gb_usage usage;
+    gb_monitor_request request;
     GB_AUTO_CLOSE int given = -1;
-    if (gb_receive_message(sandbox->pleas, &plea, sizeof plea, NULL) != sizeof plea)
+    if (gb_receive_message(sandbox->requests, &request, sizeof request, NULL) != sizeof request)
         return sandbox->booted
                    ? GB_FAIL(err, GB_INTERNAL, "the keeper exited")
                    : GB_FAIL(err, GB_INTERNAL,
                              "the runtime did not boot, and the executor's log has its last "
                              "words; %s",
                              sandbox->host->mechanism->advice);
-    return grant(sandbox, plea, &given, err) && gb_cgroup_usage(&sandbox->cgroup, &usage, err) &&
-           (gb_send_message(sandbox->pleas, &usage, sizeof usage, given, MSG_DONTWAIT) ||
+    return grant(sandbox, request, &given, err) &&
+           (gb_send_message(sandbox->requests, &request, sizeof request, given, MSG_DONTWAIT) ||
             GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot answer the keeper"));
 }
 
 bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
 {
     gb_close(&sandbox->first_channel);
-    gb_close(&sandbox->pleas);
-    gb_close(&sandbox->notices);
+    gb_close(&sandbox->requests);
+    gb_close(&sandbox->messages);
     gb_child_signal(&sandbox->keeper, SIGKILL);
     gb_child_signal(&sandbox->proxy, SIGKILL);
     if (!halt(sandbox, err))
@@ -205,6 +247,10 @@ bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
     int64_t deadline = gb_now_ms() + KILL_PATIENCE_MS;
     if (!gb_child_kill(&sandbox->keeper, deadline) || !gb_child_kill(&sandbox->proxy, deadline))
         return GB_FAIL(err, GB_INTERNAL, "the sandbox's keeper or proxy did not die");
+    gb_sandbox_log_output(sandbox);
+    gb_close(&sandbox->keeper_output.fd);
+    gb_close(&sandbox->proxy_output.fd);
+    gb_close(&(int){atomic_exchange(&sandbox->proxy_lists, -1)});
     *survivors = gb_cgroup_visit(&sandbox->cgroup, NULL, NULL) > 0;
     if (!gb_cgroup_remove(&sandbox->cgroup, err) || !gb_disk_erase(&sandbox->disk, err))
         return false;

@@ -4,6 +4,7 @@
 #define GB_EXECD_SANDBOX_H
 
 #include "execd/anchor.h"
+#include "execd/child_output.h"
 #include "execd/disk.h"
 
 #include <stdatomic.h>
@@ -18,9 +19,11 @@ typedef struct gb_sandbox {
     gb_disk disk;
     gb_anchor anchor;
     gb_child keeper, proxy;
-    int first_channel;  /* until the keeper asks for it */
-    int pleas, notices; /* to the keeper */
-    bool booted;        /* at least once */
+    gb_child_output keeper_output, proxy_output;
+    atomic_int proxy_lists; /* a file, once a spec that allows a host is bound; else -1 */
+    int first_channel;      /* until the keeper asks for it */
+    int requests, messages; /* to the keeper */
+    bool booted;            /* at least once */
     atomic_bool frozen;
 } gb_sandbox;
 
@@ -30,11 +33,17 @@ void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_lim
 /* Makes its volume and cgroup, and starts its runtime and its keeper. */
 bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err);
 
-/* Answers the plea that waits on `pleas`. After a failure the sandbox must end. */
+/* Answers the request that waits on `requests`. After a failure the sandbox must end. */
 bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err);
 
+/* Logs what its keeper and its proxy have said. */
+void gb_sandbox_log_output(gb_sandbox *sandbox);
+
+/* Gives it to the run of a checked spec. On the same terms as gb_sandbox_notify. */
+bool gb_sandbox_bind(gb_sandbox *sandbox, const gb_spec *spec);
+
 /* Never blocks, so any thread may call it once the sandbox is built. Sets errno. */
-bool gb_sandbox_notify(const gb_sandbox *sandbox, gb_notice notice, int fd);
+bool gb_sandbox_notify(const gb_sandbox *sandbox, gb_monitor_message message, int fd);
 
 /* Ends every process, then erases the volume. It can be tried again after a failure. `survivors` is
  * set if a process outlived the namespace that should have held it. */

@@ -12,7 +12,7 @@ static bool boot(gb_sandbox *sandbox, gb_error *err)
     int64_t deadline = gb_now_ms() + (int64_t)sandbox->host->config->start_budget_seconds * 1000;
     bool going = gb_sandbox_build(sandbox, err);
     while (going && !sandbox->booted)
-        going = gb_wait_fd(sandbox->pleas, POLLIN, deadline)
+        going = gb_wait_fd(sandbox->requests, POLLIN, deadline)
                     ? gb_sandbox_answer(sandbox, err)
                     : GB_FAIL(err, GB_INTERNAL, "sandbox.start_budget_seconds ran out");
     /* Only a guest that runs can find that the image's project does not fit. */

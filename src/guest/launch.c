@@ -1,11 +1,15 @@
 #include "guest/launch.h"
 
+#include "guest/membership.h"
+
 #include <errno.h>
 #include <limits.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -14,24 +18,24 @@
 typedef struct child {
     const gb_launch *launch;
     const int *stdio;
-    rlim_t mark;
     const gb_machine *machine;
 } child;
 
 bool gb_launch_read(const gb_frame *frame, gb_launch *launch)
 {
-    if (frame->size <= sizeof launch->start || frame->data[frame->size - 1])
+    if (frame->size <= sizeof launch->head || frame->data[frame->size - 1])
         return false;
-    memcpy(&launch->start, frame->data, sizeof launch->start);
+    memcpy(&launch->head, frame->data, sizeof launch->head);
     const char *end = frame->data + frame->size;
-    for (const char *text = frame->data + sizeof launch->start; text < end;
-         text += strlen(text) + 1)
+    for (const char *text = frame->data + sizeof launch->head; text < end; text += strlen(text) + 1)
         if (!launch->directory)
             launch->directory = text;
         else if (!launch->bridge_socket)
             launch->bridge_socket = text;
-        else if (launch->argv.count < launch->start.argument_count)
+        else if (launch->argv.count < launch->head.argument_count)
             gb_strings_add(&launch->argv, text);
+        else if (launch->caller_variables.count < launch->head.caller_variable_count)
+            gb_strings_add(&launch->caller_variables, text);
         else
             gb_strings_add(&launch->environment, text);
     return launch->argv.count > 0 && launch->environment.count > 0;
@@ -40,6 +44,7 @@ bool gb_launch_read(const gb_frame *frame, gb_launch *launch)
 void gb_launch_release(gb_launch *launch)
 {
     gb_strings_release(&launch->argv);
+    gb_strings_release(&launch->caller_variables);
     gb_strings_release(&launch->environment);
 }
 
@@ -55,7 +60,7 @@ static int give_up(const char *subject, const char *cause, int status)
 
 static bool become_user(const child *self)
 {
-    rlim_t tasks = self->launch->start.pids_max + GB_PIDS_SLACK;
+    rlim_t tasks = self->launch->head.pids_max + GB_PIDS_SLACK;
     uid_t user = self->launch->user;
     sigset_t none;
     sigemptyset(&none);
@@ -64,7 +69,8 @@ static bool become_user(const child *self)
             return false;
     return gb_machine_join(self->machine) && setsid() >= 0 && signal(SIGPIPE, SIG_DFL) != SIG_ERR &&
            sigprocmask(SIG_SETMASK, &none, NULL) == 0 &&
-           setrlimit(RLIMIT_RSS, &(struct rlimit){self->mark, self->mark}) == 0 &&
+           (!self->launch->head.terminal_size || ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0) &&
+           gb_membership_join(self->launch->head.serial) &&
            setrlimit(RLIMIT_NPROC, &(struct rlimit){tasks, tasks}) == 0 &&
            syscall(SYS_setresgid, user, user, user) == 0 &&
            syscall(SYS_setresuid, user, user, user) == 0;
@@ -110,11 +116,10 @@ static int run_child(void *argument)
     return give_up(argv[0], strerrordesc_np(cause), 126);
 }
 
-pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], rlim_t mark,
-                        const gb_machine *machine)
+pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], const gb_machine *machine)
 {
     /* Sharing memory spares the kernel an address space that exec would throw away. */
     _Alignas(16) char stack[STACK_SIZE];
-    child self = {launch, stdio, mark, machine};
+    child self = {launch, stdio, machine};
     return clone(run_child, stack + sizeof stack, CLONE_VM | CLONE_VFORK | SIGCHLD, &self);
 }

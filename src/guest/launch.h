@@ -1,4 +1,4 @@
-/* Turning the keeper's START into a process of the sandbox's user. */
+/* Turning the keeper's SPAWN into a process of the sandbox's user. */
 #ifndef GB_GUEST_LAUNCH_H
 #define GB_GUEST_LAUNCH_H
 
@@ -6,16 +6,15 @@
 #include "guest/machine.h"
 #include "wire/channel.h"
 
-#include <sys/resource.h>
 #include <sys/types.h>
 
 typedef struct gb_launch {
     uid_t user; /* and group */
-    gb_start start;
+    gb_spawn_head head;
     const char *directory;     /* these two point into the frame */
     const char *bridge_socket; /* empty for none */
     gb_strings argv;
-    gb_strings environment;
+    gb_strings caller_variables, environment;
     const char *search_path; /* for a bare argv[0], whatever PATH says */
 } gb_launch;
 
@@ -24,7 +23,6 @@ void gb_launch_release(gb_launch *launch);
 
 /* A program that cannot start says why on `stdio[2]`, and exits with 127 or 126 as under a shell.
  * Returns -1 only if there can be no new process. */
-pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], rlim_t mark,
-                        const gb_machine *machine);
+pid_t gb_launch_process(const gb_launch *launch, const int stdio[3], const gb_machine *machine);
 
 #endif

@@ -1,17 +1,15 @@
 /* glovebox-guest: process 1 of a sandbox, whatever the mechanism. It is root inside, with few
- * capabilities. It starts commands as the user, reaps orphans and counts tasks. Its standard input
- * is the channel to its keeper, and when that closes it exits, which ends the sandbox. */
+ * capabilities. It starts jobs as the user, reaps orphans and counts tasks. Its standard input is
+ * the channel to its keeper, and when that closes it exits, which ends the sandbox. */
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/fd.h"
+#include "guest/blame.h"
 #include "guest/boot.h"
 #include "guest/handover.h"
 #include "guest/image.h"
 #include "guest/lockdown.h"
-#include "guest/pipes.h"
-#include "guest/processes.h"
-#include "guest/services.h"
-#include "guest/variables.h"
+#include "guest/membership.h"
+#include "guest/ports.h"
 #include "images/catalog.h"
 #include "wire/machine.h"
 
@@ -21,193 +19,158 @@
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-typedef enum phase {
-    IDLE,
-    LINGERING, /* no command, but there may be background processes */
-    RUNNING,
-    CONDEMNED, /* over a limit, and waiting for the keeper's word */
-    KILLING,
-} phase;
-
-/* How soon to look at the processes again, in milliseconds. */
-static const int patience[] = {
-    [IDLE] = -1, [LINGERING] = 250, [RUNNING] = 10, [CONDEMNED] = -1, [KILLING] = 2,
-};
+/* How soon to look at the processes again. */
+#define KILLING_MS 2
+#define COMMAND_MS 10
+#define BACKGROUND_MS 250
 
 typedef struct guest {
     gb_link channel;
-    int children; /* a signalfd */
-    uid_t user;
+    int children;     /* a signalfd */
     int task_counter; /* or -1 */
-    gb_machine machine;
-    gb_manifest manifest;
-    gb_pipes pipes;
-    gb_services services;
-    phase phase;
-    uint64_t commands;
-    uint32_t pids_max;
-    uint64_t oom_kills; /* before the command */
-    pid_t leader;       /* the command's own process, or 0 once it is reaped */
-    uint32_t exit_code;
-    rlim_t doomed; /* the highest mark that is being killed */
+    gb_jobs jobs;
+    gb_ports ports;
+    uint32_t requests; /* SPAWNs and OPENs so far */
+    bool idle;         /* and the keeper knows */
+    bool making_room;  /* after pids_max was passed, until a new job would fit */
+    bool out_of_memory;
     int64_t next_review;
 } guest;
 
-static void let_go(guest *self)
+static uint32_t count_tasks(const guest *self)
 {
-    gb_machine_flush(&self->machine);
-    gb_pipes_close(&self->pipes);
-    gb_services_close(&self->services);
-    self->phase = LINGERING;
+    const gb_machine *machine = &self->jobs.machine;
+    return machine->is_virtual ? gb_machine_tasks(machine) : gb_count_tasks(self->task_counter);
 }
 
-static bool start(guest *self, const gb_frame *frame)
+static bool open_stream(guest *self, const gb_frame *frame)
 {
-    GB_CLEANUP(gb_launch_release) gb_launch launch = {.user = self->user};
-    if (!gb_launch_read(frame, &launch))
+    gb_stream_request request;
+    if (!gb_frame_struct(frame, &request, sizeof request) || request.service != GB_SERVICE_PORT)
         return false;
-    self->pids_max = launch.start.pids_max;
-    self->oom_kills = gb_machine_oom_kills(&self->machine);
-    self->phase = RUNNING;
-    self->leader = -1;
-    int stdio[3] = {-1, -1, -1};
-    rlim_t mark = gb_mark_of(++self->commands);
-    if (gb_pipes_open(&self->pipes, launch.start.has_stdin, stdio) &&
-        gb_services_open(&self->services, &launch)) {
-        gb_variables_complete(&self->manifest, self->services.proxy_port, &launch.environment);
-        launch.search_path = gb_variables_search_path(&self->manifest);
-        self->leader = gb_launch_process(&launch, stdio, mark, &self->machine);
-    }
-    if (self->leader < 0) {
-        GB_AUTO_FREE char *line = gb_format("cannot start a command: %s\n", strerrordesc_np(errno));
-        gb_link_put(&self->channel, GB_CHANNEL_STDERR, 0, line, strlen(line));
-        self->leader = 0;
-        self->exit_code = 126;
-    }
-    for (size_t i = 0; i < GB_COUNT(stdio); i++)
-        gb_close(&stdio[i]);
+    gb_ports_connect(&self->ports, &self->jobs.streams.relay, frame->stream,
+                     (uint16_t)request.argument);
     return true;
 }
 
 static bool obey(guest *self, const gb_frame *frame)
 {
+    gb_jobs *jobs = &self->jobs;
+    uint32_t number = 0;
+    uint64_t serial = 0;
+    bool was_idle = self->idle;
+    gb_frame_number(frame, &number);
+    if (frame->kind == GB_CHANNEL_SPAWN || frame->kind == GB_CHANNEL_OPEN) {
+        self->requests++;
+        self->idle = false;
+        self->next_review = 0;
+    }
     switch (frame->kind) {
     case GB_CHANNEL_FILL:
         gb_link_put_number(&self->channel, GB_CHANNEL_FILLED, 0,
-                           (uint32_t)gb_image_fill_workspace(&self->manifest, self->user));
+                           (uint32_t)gb_image_fill_workspace(&jobs->manifest, jobs->user));
         return true;
-    case GB_CHANNEL_START:
-        return start(self, frame);
-    case GB_CHANNEL_STDIN:
-    case GB_CHANNEL_STDIN_END:
-        gb_pipes_take(&self->pipes, frame);
+    case GB_CHANNEL_SPAWN:
+        return gb_jobs_spawn(jobs, frame, was_idle ? 0 : count_tasks(self));
+    case GB_CHANNEL_SIGNAL:
+        gb_jobs_signal(jobs, frame->stream, (int)number);
+        return true;
+    case GB_CHANNEL_RESIZE:
+        gb_jobs_resize(jobs, frame->stream, number);
         return true;
     case GB_CHANNEL_KILL:
-        if (self->leader) /* One stroke for the whole group, which no fork can outrun. */
-            kill(-self->leader, SIGKILL);
-        self->doomed = gb_mark_of(self->commands);
-        self->phase = KILLING;
+        gb_frame_struct(frame, &serial, sizeof serial);
+        gb_jobs_kill(jobs, frame->stream, serial);
+        self->next_review = 0;
         return true;
+    case GB_CHANNEL_MEASURE:
+        gb_jobs_measure(jobs);
+        return true;
+    case GB_CHANNEL_OPEN:
+        return open_stream(self, frame);
     default:
-        return gb_relay_take(&self->services.relay, frame);
+        return gb_relay_take(&jobs->streams.relay, frame);
     }
 }
 
-static void reap(guest *self)
+static int64_t review_interval(const guest *self)
 {
-    struct signalfd_siginfo signalled;
-    TEMP_FAILURE_RETRY(read(self->children, &signalled, sizeof signalled));
-    int status;
-    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG | __WALL)) > 0;)
-        if (pid == self->leader && !WIFSTOPPED(status)) {
-            self->leader = 0;
-            self->exit_code =
-                (uint32_t)(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
-        }
+    int64_t interval = BACKGROUND_MS;
+    for (const gb_job *job = self->jobs.newest; job; job = job->next)
+        interval = GB_MIN(interval, job->killing      ? KILLING_MS
+                                    : job->is_command ? COMMAND_MS
+                                                      : BACKGROUND_MS);
+    return interval;
 }
 
-static uint32_t count_tasks(const guest *self)
+/* Processes also go if they leave room for no command, since no command could then stop them. */
+static void enforce_pids(guest *self, uint32_t tasks)
 {
-    return self->machine.is_virtual ? gb_machine_tasks(&self->machine)
-                                    : gb_count_tasks(self->task_counter);
+    for (const gb_job *job = self->jobs.newest; job; job = job->next)
+        if (job->blamed || job->killing)
+            return;
+    bool again = self->making_room;
+    self->making_room = self->jobs.pids_max && tasks >= self->jobs.pids_max + !again;
+    if (self->making_room)
+        gb_blame_for_tasks(&self->jobs, tasks, again);
 }
 
-/* False once nothing is left to kill. Background processes go too if they leave room for no
- * command, since no command could then stop them. */
-static bool kill_command(guest *self)
-{
-    if (gb_kill_marked(self->doomed))
-        return true;
-    if (count_tasks(self) < self->pids_max)
-        return false;
-    self->doomed = gb_mark_of(0); /* every command's, and no kernel thread's */
-    return true;
-}
-
-/* Moves to whichever phase the processes now call for. */
 static void review(guest *self)
 {
+    gb_jobs *jobs = &self->jobs;
+    gb_jobs_pursue_kills(jobs);
     uint32_t tasks = count_tasks(self);
-    if (self->phase == KILLING && !kill_command(self)) {
-        let_go(self);
-        gb_link_put(&self->channel, GB_CHANNEL_KILLED, 0, NULL, 0);
-    } else if (self->phase == RUNNING && gb_machine_oom_kills(&self->machine) > self->oom_kills) {
-        self->phase = CONDEMNED;
+    if (!self->out_of_memory && gb_machine_oom_kills(&jobs->machine) > 0) {
+        self->out_of_memory = true;
         gb_link_put(&self->channel, GB_CHANNEL_OVER_MEMORY, 0, NULL, 0);
-    } else if (self->phase == RUNNING && tasks > self->pids_max) {
-        self->phase = CONDEMNED;
-        gb_link_put(&self->channel, GB_CHANNEL_OVER_PIDS, 0, NULL, 0);
-    } else if (self->phase == RUNNING && !self->leader) {
-        let_go(self);
-        gb_link_put_number(&self->channel, GB_CHANNEL_EXITED, 0, self->exit_code);
-    } else if (self->phase == LINGERING && tasks > self->pids_max) {
-        kill(-1, SIGKILL);
     }
-    if (self->phase == LINGERING && tasks == 0) {
-        self->phase = IDLE;
-        gb_link_put(&self->channel, GB_CHANNEL_IDLE, 0, NULL, 0);
+    enforce_pids(self, tasks);
+    gb_jobs_report_exits(jobs);
+    if (!self->idle && !tasks && !jobs->newest) {
+        self->idle = true;
+        gb_link_put_number(&self->channel, GB_CHANNEL_IDLE, 0, self->requests);
     }
-    self->next_review = patience[self->phase] < 0 ? GB_NEVER : gb_now_ms() + patience[self->phase];
+    self->next_review =
+        self->idle && !jobs->newest ? GB_NEVER : gb_now_ms() + review_interval(self);
 }
 
-static bool step(guest *self)
+static bool step(guest *self, gb_watches *watches)
 {
-    struct pollfd watches[2 + GB_PIPE_WATCHES + GB_SERVICE_WATCHES_MAX];
-    struct pollfd *pipes = watches + 2;
-    struct pollfd *services = pipes + GB_PIPE_WATCHES;
     gb_link_flush(&self->channel);
-    watches[0] = gb_link_watch(&self->channel, true);
-    watches[1] = (struct pollfd){.fd = self->children, .events = POLLIN};
-    gb_pipes_watch(&self->pipes, pipes);
-    size_t count = 2 + GB_PIPE_WATCHES + gb_services_watch(&self->services, services);
-    if (poll(watches, count, gb_poll_timeout(self->next_review)) < 0)
-        return errno == EINTR;
+    gb_watches_reset(watches);
+    size_t channel = gb_link_watch_in(&self->channel, true, watches);
+    size_t children = gb_watch(watches, self->children, POLLIN);
+    gb_jobs_watch(&self->jobs, watches);
+    gb_ports_watch(&self->ports, watches);
+    gb_watch_until(watches, self->next_review);
+    gb_watches_wait(watches);
 
-    phase before = self->phase;
-    gb_pipes_serve(&self->pipes, pipes);
-    gb_services_serve(&self->services, services);
-    if (watches[1].revents)
-        reap(self);
-    if (watches[0].revents & ~POLLOUT)
+    gb_jobs_serve(&self->jobs, watches);
+    gb_ports_serve(&self->ports, &self->jobs.streams.relay, watches);
+    if (gb_watched(watches, children)) {
+        struct signalfd_siginfo signalled;
+        TEMP_FAILURE_RETRY(read(self->children, &signalled, sizeof signalled));
+        gb_jobs_reap(&self->jobs);
+        self->next_review = 0;
+    }
+    if (gb_watched(watches, channel) & ~POLLOUT)
         gb_link_fill(&self->channel);
     for (gb_frame frame; gb_link_next(&self->channel, &frame);)
         if (!obey(self, &frame))
             return false;
-    if (watches[1].revents || self->phase != before || gb_now_ms() >= self->next_review)
+    if (gb_now_ms() >= self->next_review)
         review(self);
     return !self->channel.ended;
 }
 
 static bool prepare(guest *self, gb_error *err)
 {
-    self->channel = gb_link_over(STDIN_FILENO, GB_START_FRAME_MAX);
+    self->channel = gb_link_over(STDIN_FILENO, GB_SPAWN_FRAME_MAX);
     self->channel.read_size = 2 * GB_WIDE_FRAME_SIZE;
-    self->channel.is_device = self->machine.is_virtual;
-    self->services = gb_services_over(&self->channel);
-    self->next_review = GB_NEVER;
+    self->channel.is_device = self->jobs.machine.is_virtual;
+    self->jobs.channel = &self->channel;
     sigset_t children;
     sigemptyset(&children);
     sigaddset(&children, SIGCHLD);
@@ -215,26 +178,28 @@ static bool prepare(guest *self, gb_error *err)
     signal(SIGPIPE, SIG_IGN);
     umask(022);
     self->children = signalfd(-1, &children, SFD_CLOEXEC | SFD_NONBLOCK);
-    if (self->children < 0 || !gb_pipes_init(&self->pipes, &self->channel, self->user) ||
+    if (self->children < 0 || !gb_streams_init(&self->jobs.streams, &self->channel) ||
         chdir("/workspace") != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare");
-    return gb_guest_lock_down(err) && gb_manifest_load(GB_MANIFEST_PATH, &self->manifest, err);
+    return gb_guest_lock_down(err) && gb_membership_lock(err) &&
+           gb_manifest_load(GB_MANIFEST_PATH, &self->jobs.manifest, err);
 }
 
 int main(int argc, char **argv)
 {
-    guest self = {.user = GB_SANDBOX_UID, .task_counter = -1};
+    guest self = {
+        .task_counter = -1, .jobs.user = GB_SANDBOX_UID, .idle = true, .next_review = GB_NEVER};
     bool in_container = argc == 2 && strcmp(argv[1], GB_HANDOVER_OPTION) == 0;
     bool in_machine = strcmp(argv[argc - 1], GB_MACHINE_ARGUMENT) == 0;
     gb_error err = {.message = "this program runs only as process 1 of a sandbox"};
     if (getpid() != 1 ||
-        (in_container && !gb_guest_await_handover(&self.user, &self.task_counter, &err)) ||
-        (in_machine && !gb_guest_boot(&self.machine, &err)) || !prepare(&self, &err)) {
+        (in_container && !gb_guest_await_handover(&self.jobs.user, &self.task_counter, &err)) ||
+        (in_machine && !gb_guest_boot(&self.jobs.machine, &err)) || !prepare(&self, &err)) {
         fprintf(stderr, "glovebox-guest: %s\n", err.message);
         return 1;
     }
     gb_link_put(&self.channel, GB_CHANNEL_READY, 0, NULL, 0);
-    while (step(&self))
+    for (gb_watches watches = {0}; step(&self, &watches);)
         continue;
     return 0;
 }

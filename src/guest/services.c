@@ -9,18 +9,11 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* The same port each time, for background processes and tools that remember it. */
+/* Every command has the same port, for background processes and tools that remember it. */
 #define USUAL_PROXY_PORT 13128
-#define WIDE_STREAMS 4 /* few, since their buffers count against the memory limit */
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 
 static const int on = 1;
-
-gb_services gb_services_over(gb_link *channel)
-{
-    return (gb_services){.listeners = {-1, -1},
-                         .relay = {.channel = channel, .wide_places = WIDE_STREAMS}};
-}
 
 static int listen_on_loopback(uint16_t port)
 {
@@ -33,9 +26,9 @@ static int listen_on_loopback(uint16_t port)
     return listening ? gb_take_fd(&fd) : -1;
 }
 
-static bool open_proxy(gb_services *services)
+static bool open_proxy(gb_services *services, bool is_command)
 {
-    int fd = listen_on_loopback(USUAL_PROXY_PORT);
+    int fd = is_command ? listen_on_loopback(USUAL_PROXY_PORT) : -1;
     if (fd < 0)
         fd = listen_on_loopback(0);
     services->listeners[GB_SERVICE_PROXY] = fd;
@@ -58,51 +51,57 @@ static bool open_bridge(gb_services *services, const char *path, uid_t user)
     return chmod(path, 0600) == 0 && lchown(path, user, user) == 0 && listen(fd, SOMAXCONN) == 0;
 }
 
-bool gb_services_open(gb_services *services, gb_launch *launch)
+bool gb_services_open(gb_services *services, const gb_launch *launch)
 {
-    return (!launch->start.has_proxy || open_proxy(services)) &&
+    return (!launch->head.has_proxy || open_proxy(services, launch->head.is_command)) &&
            (!*launch->bridge_socket || open_bridge(services, launch->bridge_socket, launch->user));
 }
 
 void gb_services_close(gb_services *services)
 {
-    for (size_t i = 0; i < GB_SERVICE_COUNT; i++)
+    for (size_t i = 0; i < GB_KEEPER_SERVICES; i++)
         gb_close(&services->listeners[i]);
     services->proxy_port = 0;
     if (services->bridge_socket)
         unlink(services->bridge_socket);
     free(GB_TAKE(services->bridge_socket));
-    gb_relay_clear(&services->relay);
 }
 
-size_t gb_services_watch(const gb_services *services, struct pollfd *watches)
+void gb_services_watch(gb_services *services, const gb_relay *relay, gb_watches *watches)
 {
     /* When the relay is full, further connections wait in the listener's queue. */
-    bool has_room = services->relay.count < GB_STREAMS_MAX;
-    for (size_t i = 0; i < GB_SERVICE_COUNT; i++)
-        watches[i] =
-            (struct pollfd){.fd = has_room ? services->listeners[i] : -1, .events = POLLIN};
-    return GB_SERVICE_COUNT + gb_relay_watch(&services->relay, watches + GB_SERVICE_COUNT);
+    int events = relay->opened_by_guest < GB_STREAMS_MAX ? POLLIN : 0;
+    for (size_t i = 0; i < GB_KEEPER_SERVICES; i++)
+        services->slots[i] = gb_watch(watches, services->listeners[i], events);
 }
 
-static void accept_waiting(gb_services *services, gb_service service)
+static uint32_t new_stream_id(const gb_relay *relay)
 {
-    while (services->relay.count < GB_STREAMS_MAX) {
-        int fd = accept4(services->listeners[service], NULL, NULL, SOCKET_FLAGS);
+    static uint32_t last;
+    do
+        last = ((last + 1) & GB_STREAM_ID_MAX) | GB_GUEST_ID_BIT;
+    while (gb_relay_has(relay, last));
+    return last;
+}
+
+static void accept_waiting(int listener, gb_stream_request request, gb_relay *relay)
+{
+    while (relay->opened_by_guest < GB_STREAMS_MAX) {
+        int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
         if (fd < 0)
             return;
-        if (service == GB_SERVICE_PROXY)
+        if (request.service == GB_SERVICE_PROXY)
             setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-        services->last_id = (services->last_id + 1) & GB_STREAM_ID_MAX;
-        gb_link_put_number(services->relay.channel, GB_CHANNEL_OPEN, services->last_id, service);
-        gb_relay_add(&services->relay, services->last_id, fd);
+        uint32_t id = new_stream_id(relay);
+        gb_link_put(relay->channel, GB_CHANNEL_OPEN, id, &request, sizeof request);
+        gb_relay_add(relay, id, fd, GB_STREAM_SOCKET, request.argument);
     }
 }
 
-void gb_services_serve(gb_services *services, const struct pollfd *watches)
+void gb_services_serve(gb_services *services, uint32_t job, gb_relay *relay,
+                       const gb_watches *watches)
 {
-    gb_relay_serve(&services->relay, watches + GB_SERVICE_COUNT);
-    for (gb_service service = 0; service < GB_SERVICE_COUNT; service++)
-        if (watches[service].revents)
-            accept_waiting(services, service);
+    for (uint32_t service = 0; service < GB_KEEPER_SERVICES; service++)
+        if (gb_watched(watches, services->slots[service]))
+            accept_waiting(services->listeners[service], (gb_stream_request){service, job}, relay);
 }

@@ -1,29 +1,27 @@
-/* The sockets that the guest listens on while a command has been given the proxy or the bridge.
- * Their connections are relayed to the keeper. At other times nothing listens. */
+/* The sockets that the guest listens on while a job has been given the proxy or the bridge. Their
+ * connections are relayed to the keeper. At other times nothing listens. */
 #ifndef GB_GUEST_SERVICES_H
 #define GB_GUEST_SERVICES_H
 
 #include "guest/launch.h"
 #include "wire/relay.h"
 
-#define GB_SERVICE_WATCHES_MAX (GB_SERVICE_COUNT + GB_STREAMS_MAX)
-
+/* One job's. */
 typedef struct gb_services {
-    int listeners[GB_SERVICE_COUNT];
+    int listeners[GB_KEEPER_SERVICES];
+    size_t slots[GB_KEEPER_SERVICES];
     int proxy_port; /* 0 while it does not listen */
     char *bridge_socket;
-    gb_relay relay;
-    uint32_t last_id;
 } gb_services;
 
-gb_services gb_services_over(gb_link *channel);
+#define GB_NO_SERVICES ((gb_services){.listeners = {-1, -1}})
 
 /* Sets errno. */
-bool gb_services_open(gb_services *services, gb_launch *launch);
+bool gb_services_open(gb_services *services, const gb_launch *launch);
 void gb_services_close(gb_services *services);
 
-/* As gb_relay_watch and gb_relay_serve. */
-size_t gb_services_watch(const gb_services *services, struct pollfd *watches);
-void gb_services_serve(gb_services *services, const struct pollfd *watches);
+void gb_services_watch(gb_services *services, const gb_relay *relay, gb_watches *watches);
+void gb_services_serve(gb_services *services, uint32_t job, gb_relay *relay,
+                       const gb_watches *watches);
 
 #endif

@@ -9,9 +9,38 @@
 #include <string.h>
 #include <sys/socket.h>
 
+#define CALLERS_MAX 64
+
+typedef struct gb_bridge_caller {
+    int fd;
+    size_t slot;
+    gb_buffer in, out;
+    bool ended;
+    bool asking; /* its request is with the client */
+} gb_bridge_caller;
+
+struct gb_bridge {
+    gb_link *client;
+    gb_bridge_caller callers[CALLERS_MAX];
+    size_t count;
+    bool busy;
+};
+
+gb_bridge *gb_bridge_new(gb_link *client)
+{
+    gb_bridge *bridge = gb_alloc(sizeof *bridge);
+    bridge->client = client;
+    return bridge;
+}
+
+bool gb_bridge_is_busy(const gb_bridge *bridge)
+{
+    return bridge->busy;
+}
+
 bool gb_bridge_connect(gb_bridge *bridge, int *connection)
 {
-    if (bridge->count == GB_BRIDGE_CALLERS_MAX)
+    if (bridge->count == CALLERS_MAX)
         return false;
     bridge->callers[bridge->count++] = (gb_bridge_caller){.fd = gb_take_fd(connection)};
     return true;
@@ -22,15 +51,14 @@ static const char *line_end(const gb_bridge_caller *caller)
     return caller->in.length ? memchr(caller->in.data, '\n', caller->in.length) : NULL;
 }
 
-size_t gb_bridge_watch(const gb_bridge *bridge, struct pollfd *watches)
+void gb_bridge_watch(gb_bridge *bridge, gb_watches *watches)
 {
     for (size_t i = 0; i < bridge->count; i++) {
-        const gb_bridge_caller *caller = &bridge->callers[i];
+        gb_bridge_caller *caller = &bridge->callers[i];
         bool reading = !caller->ended && !line_end(caller);
         int events = caller->out.length ? POLLOUT : reading ? POLLIN : 0;
-        watches[i] = (struct pollfd){.fd = events ? caller->fd : -1, .events = (short)events};
+        caller->slot = gb_watch(watches, caller->fd, events);
     }
-    return bridge->count;
 }
 
 /* False if the connection is of no more use. */
@@ -74,11 +102,11 @@ static void ask_next(gb_bridge *bridge)
     }
 }
 
-void gb_bridge_serve(gb_bridge *bridge, const struct pollfd *watches)
+void gb_bridge_serve(gb_bridge *bridge, const gb_watches *watches)
 {
     for (size_t i = bridge->count; i-- > 0;) {
         gb_bridge_caller *caller = &bridge->callers[i];
-        if ((watches[i].revents && !transfer(caller)) ||
+        if ((gb_watched(watches, caller->slot) && !transfer(caller)) ||
             (caller->ended && !caller->asking && !caller->in.length && !caller->out.length))
             hang_up(bridge, caller);
     }
@@ -98,8 +126,9 @@ void gb_bridge_take_reply(gb_bridge *bridge, const gb_frame *reply)
     ask_next(bridge);
 }
 
-void gb_bridge_close(gb_bridge *bridge)
+void gb_bridge_free(gb_bridge *bridge)
 {
-    while (bridge->count)
+    while (bridge && bridge->count)
         hang_up(bridge, &bridge->callers[bridge->count - 1]);
+    free(bridge);
 }

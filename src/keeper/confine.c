@@ -1,10 +1,11 @@
-/* The keeper's last stage of giving up privileges. The executor has already put it in namespaces.
- */
+#include "keeper/confine.h"
+
 #include "base/error.h"
+#include "base/memory.h"
 #include "confine/filter.h"
 #include "confine/identity.h"
 #include "images/catalog.h"
-#include "keeper/keeper.h"
+#include "wire/monitor.h"
 
 #include <linux/capability.h>
 #include <sys/fsuid.h>
@@ -18,7 +19,7 @@ static const int allowed[] = {
     SCMP_SYS(readlinkat), SCMP_SYS(pread64), SCMP_SYS(pwrite64), SCMP_SYS(ftruncate),
     SCMP_SYS(mkdirat), SCMP_SYS(symlinkat), SCMP_SYS(linkat), SCMP_SYS(unlinkat),
     SCMP_SYS(renameat), SCMP_SYS(renameat2), SCMP_SYS(fchmod), SCMP_SYS(fchmodat),
-    SCMP_SYS(dup), SCMP_SYS(socketpair), SCMP_SYS(pipe2),
+    SCMP_SYS(dup), SCMP_SYS(socketpair), SCMP_SYS(pipe2), SCMP_SYS(sync_file_range),
     SCMP_SYS(epoll_create1), SCMP_SYS(epoll_ctl),
 };
 // clang-format on

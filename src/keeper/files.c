@@ -1,8 +1,8 @@
-/* The keeper's side of the workspace port. A client that stalls holds only its own thread. */
+#include "keeper/files.h"
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "keeper/keeper.h"
 #include "ports/adapter.h"
 #include "wire/protocol.h"
 
@@ -12,6 +12,7 @@
 
 typedef struct operation {
     gb_workspace *volume;
+    gb_supervisor *supervisor;
     gb_link client;
     json_t *request;
     char *path;
@@ -76,7 +77,7 @@ static bool read_file(operation *self, gb_error *err)
     }
 }
 
-static bool write_file(operation *self, gb_error *err)
+static bool take_file(operation *self, gb_error *err)
 {
     GB_AUTO(gb_file_writer) *writer = NULL;
     gb_write_options options = GB_INIT(
@@ -96,6 +97,14 @@ static bool write_file(operation *self, gb_error *err)
             return false;
     }
     return false;
+}
+
+static bool write_file(operation *self, gb_error *err)
+{
+    self->supervisor->uploads_begun++;
+    bool written = take_file(self, err);
+    self->supervisor->uploads_ended++;
+    return written;
 }
 
 static const struct {
@@ -118,9 +127,10 @@ static bool dispatch(operation *self, gb_error *err)
     return GB_FAIL(err, GB_EXECUTION_REJECTED, "there is no such file operation");
 }
 
-void gb_serve_files(gb_keeper *keeper, int connection)
+void gb_serve_files(gb_workspace *volume, gb_supervisor *supervisor, int connection)
 {
-    operation self = {keeper->volume, gb_link_over(connection, GB_PROTOCOL_FRAME_MAX), NULL, NULL};
+    operation self = {volume, supervisor, gb_link_over(connection, GB_PROTOCOL_FRAME_MAX), NULL,
+                      NULL};
     gb_error err;
     if (!dispatch(&self, &err))
         gb_wire_put_error(&self.client, &err);

@@ -1,36 +1,29 @@
 #include "keeper/gauge.h"
 
-#include "base/memory.h"
+#include "keeper/executor.h"
 
 #include <sys/statfs.h>
+#include <unistd.h>
 
 /* ext4 refuses a write while a few blocks are still free for its own records. */
 #define FULL_BELOW_BYTES (32 * 1024)
 
-static bool filled_the_volume(gb_gauge *gauge)
+gb_gauge_news gb_gauge_read(gb_gauge *gauge, const gb_monitor_message *setup)
 {
+    gb_gauge before = *gauge;
     struct statfs volume;
-    if (fstatfs(GB_KEEPER_VOLUME_FD, &volume) != 0)
-        return true;
-    bool has_bytes = volume.f_bavail * (uint64_t)volume.f_bsize >= FULL_BELOW_BYTES;
-    bool has_inodes = volume.f_ffree > 0;
-    gauge->had_bytes |= has_bytes;
-    gauge->had_inodes |= has_inodes;
-    return gauge->had_bytes != has_bytes || gauge->had_inodes != has_inodes;
-}
-
-gb_gauge gb_gauge_start(gb_usage usage)
-{
-    gb_gauge gauge = {.first = usage};
-    gb_gauge_read(&gauge, usage);
-    return gauge;
-}
-
-gb_kill_reason gb_gauge_read(gb_gauge *gauge, gb_usage usage)
-{
-    gauge->latest = usage;
-    gauge->memory_peak_bytes = GB_MAX(gauge->memory_peak_bytes, usage.memory_bytes);
-    if (usage.oom_kills > gauge->first.oom_kills)
-        return GB_KILL_MEMORY;
-    return filled_the_volume(gauge) ? GB_KILL_DISK : GB_NOT_KILLED;
+    bool was_read = fstatfs(GB_KEEPER_VOLUME_FD, &volume) == 0;
+    for (int i = 0; was_read && i < GB_COUNTERS; i++)
+        was_read =
+            gb_counter_read(GB_KEEPER_COUNTERS_FD + i, &setup->counters[i], &gauge->counters[i]);
+    if (!was_read) {
+        gb_tell_executor("stopping", "the cgroup or the volume cannot be read");
+        _exit(1);
+    }
+    gauge->out_of_bytes = volume.f_bavail * (uint64_t)volume.f_bsize < FULL_BELOW_BYTES;
+    gauge->out_of_inodes = volume.f_ffree == 0;
+    return (gb_gauge_news){
+        gauge->counters[GB_COUNTER_OOM_KILLS] > before.counters[GB_COUNTER_OOM_KILLS],
+        gauge->out_of_bytes > before.out_of_bytes || gauge->out_of_inodes > before.out_of_inodes,
+    };
 }

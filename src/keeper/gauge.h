@@ -1,19 +1,20 @@
-/* Watching a command's use of memory and disk from the host, where it cannot lie. */
+/* Watching the sandbox's use of memory and disk from the host, where it cannot lie. */
 #ifndef GB_KEEPER_GAUGE_H
 #define GB_KEEPER_GAUGE_H
 
 #include "wire/monitor.h"
 
 typedef struct gb_gauge {
-    gb_usage first, latest;
-    uint64_t memory_peak_bytes;
-    /* Whether the command has had room, so that having none is its own doing. */
-    bool had_bytes, had_inodes;
+    uint64_t counters[GB_COUNTERS];
+    bool out_of_bytes, out_of_inodes;
 } gb_gauge;
 
-gb_gauge gb_gauge_start(gb_usage usage);
+/* What has happened since the reading before. */
+typedef struct gb_gauge_news {
+    bool killed_for_memory, volume_filled;
+} gb_gauge_news;
 
-/* The limit that the command has run into, if any. */
-gb_kill_reason gb_gauge_read(gb_gauge *gauge, gb_usage usage);
+/* A sandbox that cannot be watched must not run, so the process exits if it cannot read. */
+gb_gauge_news gb_gauge_read(gb_gauge *gauge, const gb_monitor_message *setup);
 
 #endif

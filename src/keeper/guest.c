@@ -1,155 +1,128 @@
 #include "keeper/guest.h"
 
 #include "base/clock.h"
-#include "base/error.h"
-#include "base/log.h"
+#include "keeper/executor.h"
+#include "ports/values.h"
 #include "workspace/volume.h"
 
 #include <errno.h>
 #include <string.h>
-#include <unistd.h>
 
 /* Long enough that commands in quick succession never pay for a thaw. */
 #define QUIET_MS 500
-#define ABSORB_MS 250
 #define HURRY_MS 100
 
-gb_guest gb_guest_of(gb_keeper *keeper)
+gb_guest gb_guest_on(const gb_monitor_message *setup, gb_workspace *volume)
 {
     return (gb_guest){
-        .keeper = keeper, .channel = gb_link_over(-1, 0), .freeze_at = GB_NEVER, .proxy = -1};
+        .setup = setup, .volume = volume, .channel = gb_link_over(-1, 0), .idle = true};
 }
 
-gb_usage gb_guest_halt(gb_guest *guest)
+void gb_guest_halt(gb_guest *guest)
 {
-    gb_usage usage = gb_plead(GB_PLEA_HALT, NULL);
+    gb_ask_executor(GB_MONITOR_HALT, NULL);
     gb_link_release(&guest->channel);
-    guest->freeze_at = GB_NEVER;
-    guest->frozen = false;
-    return usage;
+    guest->channel = gb_link_over(-1, 0);
+    guest->failed_boots += guest->state < GB_GUEST_RUNNING;
+    guest->state = GB_GUEST_HALTED;
+    guest->idle = true;
+    guest->requests = 0;
 }
 
 void gb_guest_hurry(gb_guest *guest)
 {
     if (guest->yield_at == GB_NEVER)
-        gb_plead(GB_PLEA_HURRY, NULL);
+        gb_ask_executor(GB_MONITOR_HURRY, NULL);
     guest->yield_at = gb_now_ms() + HURRY_MS;
 }
 
-void gb_guest_yield_if_due(gb_guest *guest)
+bool gb_guest_wake(gb_guest *guest)
 {
-    if (gb_now_ms() < guest->yield_at)
-        return;
-    gb_plead(GB_PLEA_YIELD, NULL);
-    guest->yield_at = GB_NEVER;
+    if (guest->state == GB_GUEST_HALTED) {
+        int channel = -1;
+        gb_guest_hurry(guest);
+        gb_ask_executor(GB_MONITOR_BOOT, &channel);
+        guest->channel = gb_link_over(channel, GB_CHUNK_SIZE);
+        guest->state = GB_GUEST_BOOTING;
+        guest->boot_by = gb_now_ms() + (int64_t)guest->setup->start_budget_seconds * 1000;
+    } else if (guest->state == GB_GUEST_FROZEN) {
+        gb_ask_executor(GB_MONITOR_THAW, NULL);
+        guest->state = GB_GUEST_RUNNING;
+    }
+    guest->freeze_at = gb_now_ms() + QUIET_MS;
+    return guest->state == GB_GUEST_RUNNING;
 }
 
-static bool await_frame(gb_guest *guest, uint8_t kind, gb_frame *frame)
+void gb_guest_request(gb_guest *guest, uint8_t kind, uint32_t id, const void *data, size_t size)
 {
-    int64_t deadline = gb_now_ms() + (int64_t)guest->keeper->setup.start_budget_seconds * 1000;
-    while (!gb_link_next(&guest->channel, frame)) {
-        gb_link_flush(&guest->channel);
-        struct pollfd watches[] = {gb_link_watch(&guest->channel, true),
-                                   {.fd = gb_cancel_fd(guest->keeper->ending), .events = POLLIN}};
-        if (guest->channel.ended ||
-            poll(watches, GB_COUNT(watches), gb_poll_timeout(deadline)) == 0 || watches[1].revents)
-            return false;
-        gb_link_fill(&guest->channel);
-    }
-    return frame->kind == kind;
+    gb_link_put(&guest->channel, kind, id, data, size);
+    guest->requests++;
+    guest->idle = false;
 }
 
 /* The copy's changes are counted and thrown away, so that they are no command's. */
-static bool fill_workspace(gb_guest *guest, gb_error *err)
+static bool take_filled(gb_guest *guest, uint32_t cause)
 {
-    gb_frame frame;
-    uint32_t cause;
     GB_AUTO(gb_result) *nobodys = gb_alloc(sizeof *nobodys);
-    gb_link_put(&guest->channel, GB_CHANNEL_FILL, 0, NULL, 0);
-    if (!await_frame(guest, GB_CHANNEL_FILLED, &frame) || !gb_frame_number(&frame, &cause))
-        return false;
+    gb_error err;
     if (cause == ENOSPC)
-        gb_plead(GB_PLEA_UNFIT, NULL);
-    if (cause)
-        GB_LOG(GB_ERROR, "workspace.not_filled", GB_TEXT("message", strerrordesc_np((int)cause)));
-    guest->filled = !cause && gb_volume_changes(guest->keeper->volume, 0, nobodys, err);
+        gb_ask_executor(GB_MONITOR_UNFIT, NULL);
+    if (cause) {
+        const char *text = cause < INT16_MAX ? strerrordesc_np((int)cause) : NULL;
+        gb_tell_executor("cannot copy the image's project", text ? text : "no reason");
+    }
+    guest->filled = !cause && gb_volume_changes(guest->volume, 0, NULL, nobodys, &err);
     return guest->filled;
 }
 
-static bool boot(gb_guest *guest, gb_usage *usage, gb_error *err)
+bool gb_guest_take(gb_guest *guest, const gb_frame *frame)
 {
-    int channel = -1;
-    gb_frame ready;
-    gb_guest_hurry(guest);
-    gb_plead(GB_PLEA_BOOT, &channel);
-    guest->channel = gb_link_over(channel, GB_CHUNK_SIZE);
-    if (channel < 0 || !await_frame(guest, GB_CHANNEL_READY, &ready) ||
-        (!guest->filled && !fill_workspace(guest, err))) {
-        gb_guest_halt(guest);
-        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the sandbox did not start again: try again");
+    uint32_t number;
+    bool is_number = gb_frame_number(frame, &number);
+    if (guest->state == GB_GUEST_RUNNING) {
+        bool sound = frame->kind == GB_CHANNEL_IDLE && is_number && !guest->idle;
+        guest->idle |= sound && number == guest->requests;
+        return sound;
     }
-    *usage = gb_plead(GB_PLEA_BOOTED, NULL);
+    if (guest->state == GB_GUEST_BOOTING
+            ? frame->kind != GB_CHANNEL_READY
+            : guest->state != GB_GUEST_FILLING || frame->kind != GB_CHANNEL_FILLED || !is_number ||
+                  !take_filled(guest, number))
+        return false;
+    guest->state = guest->filled ? GB_GUEST_RUNNING : GB_GUEST_FILLING;
     guest->freeze_at = gb_now_ms() + QUIET_MS;
+    if (guest->filled)
+        gb_ask_executor(GB_MONITOR_BOOTED, NULL);
+    else
+        gb_link_put(&guest->channel, GB_CHANNEL_FILL, 0, NULL, 0);
     return true;
 }
 
-bool gb_guest_wake(gb_guest *guest, gb_usage *usage, gb_error *err)
+void gb_guest_keep_time(gb_guest *guest, bool needed, gb_watches *watches)
 {
-    if (guest->channel.fd < 0)
-        return boot(guest, usage, err);
-    *usage = gb_plead(guest->frozen ? GB_PLEA_THAW : GB_PLEA_USAGE, NULL);
-    if (guest->frozen)
-        guest->freeze_at = gb_now_ms() + QUIET_MS;
-    guest->frozen = false;
-    return true;
-}
-
-/* Between commands, all that a guest may say is that it is idle, once. */
-static void listen_to_guest(gb_guest *guest)
-{
-    bool sane = true;
-    for (gb_frame frame; sane && gb_link_next(&guest->channel, &frame);) {
-        sane = frame.kind == GB_CHANNEL_IDLE && guest->freeze_at == GB_NEVER && !guest->frozen;
-        guest->freeze_at = gb_now_ms() + QUIET_MS;
+    int64_t now = gb_now_ms();
+    if (guest->state == GB_GUEST_BOOTING || guest->state == GB_GUEST_FILLING) {
+        if (now >= guest->boot_by)
+            gb_guest_halt(guest);
+        gb_watch_until(watches, guest->boot_by);
     }
-    if (!sane || guest->channel.ended)
-        gb_guest_halt(guest);
-}
-
-int gb_guest_rest(gb_guest *guest)
-{
-    gb_keeper *keeper = guest->keeper;
-    for (bool asked = false;;) {
-        if (guest->channel.fd >= 0)
-            listen_to_guest(guest);
-        int connection;
-        if (asked && read(keeper->queue[0], &connection, sizeof connection) == sizeof connection) {
-            keeper->waiting--;
-            return connection;
-        }
-        if (keeper->end_reason && !keeper->waiting)
-            return -1;
-        if (gb_now_ms() >= guest->freeze_at) {
-            gb_plead(GB_PLEA_FREEZE, NULL);
-            guest->frozen = true;
-            guest->freeze_at = GB_NEVER;
-        }
-        /* Background processes go on changing files. */
-        bool busy = guest->channel.fd >= 0 && !guest->frozen && guest->freeze_at == GB_NEVER;
-        int64_t next = guest->freeze_at;
-        if (busy) {
-            gb_volume_absorb(keeper->volume);
-            gb_guest_yield_if_due(guest);
-            next = GB_MIN(guest->yield_at, gb_now_ms() + ABSORB_MS);
-        }
-        struct pollfd watches[] = {gb_link_watch(&guest->channel, true),
-                                   {.fd = keeper->queue[0], .events = POLLIN},
-                                   {.fd = gb_cancel_fd(keeper->ending), .events = POLLIN}};
-        poll(watches, GB_COUNT(watches), gb_poll_timeout(next));
-        asked = watches[1].revents;
-        if (watches[0].revents) {
-            gb_link_flush(&guest->channel);
-            gb_link_fill(&guest->channel);
-        }
+    if (guest->state != GB_GUEST_RUNNING)
+        return;
+    if (!guest->idle && now >= guest->yield_at) {
+        gb_ask_executor(GB_MONITOR_YIELD, NULL);
+        guest->yield_at = GB_NEVER;
+    }
+    if (!guest->idle)
+        gb_watch_until(watches, guest->yield_at);
+    if (needed || !guest->idle) {
+        guest->freeze_at = GB_NEVER;
+        return;
+    }
+    guest->freeze_at = GB_MIN(guest->freeze_at, now + QUIET_MS);
+    if (now >= guest->freeze_at) {
+        gb_ask_executor(GB_MONITOR_FREEZE, NULL);
+        guest->state = GB_GUEST_FROZEN;
+    } else {
+        gb_watch_until(watches, guest->freeze_at);
     }
 }

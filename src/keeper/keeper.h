@@ -1,46 +1,56 @@
-/* glovebox-keeper: the one process on the host that reads what a sandbox wrote.
- *
- * There is one for each sandbox. It has a host user of its own, no network, no other process in
- * sight, the volume as its root directory and a system call filter. It trusts the executor, checks
- * what clients send, and treats the guest and the volume as hostile.
- *
- * The main thread takes the executor's notices. One thread owns the guest and runs commands in
- * turn, and each file operation has a thread of its own. */
+/* The state of glovebox-keeper, which its loop's thread alone may touch. */
 #ifndef GB_KEEPER_KEEPER_H
 #define GB_KEEPER_KEEPER_H
 
-#include "wire/codec.h"
-#include "wire/monitor.h"
+#include "keeper/scanner.h"
+#include "keeper/supervisor.h"
+#include "wire/pump.h"
 
-#include <stdatomic.h>
+typedef struct gb_keeper gb_keeper;
+typedef struct gb_session gb_session;
 
-typedef struct gb_keeper {
-    gb_notice setup;
-    gb_workspace *volume;
+/* What a session does on each pass of the loop. It moves on by setting another step. After a
+ * failure the client is told, and the session closes. */
+typedef bool gb_step(gb_keeper *keeper, gb_session *session, gb_error *err);
+
+/* One client's connection for a command, a process or a port. */
+struct gb_session {
+    gb_session *next;
+    gb_link link;
+    size_t slot;
+    gb_step *step;         /* NULL once it is only sending the rest */
+    bool listening;        /* its step takes frames */
+    int64_t deadline;      /* when its step wants to run, even if nothing happens */
+    bool wants_turn;       /* it is a command's, and that command is not over */
+    uint64_t failed_boots; /* of the guest, when it began to wait for it */
+    gb_process_request request;
+    gb_order order;
+    gb_process *process;
+
+    bool attached; /* output from `cursor` on is kept for it */
+    uint64_t cursor, dropped_bytes;
+    size_t credit;   /* for its input */
+    gb_buffer input; /* that the guest has had no room for */
+    bool input_ended, input_complete;
+    uint64_t fed;
+    bool cancelled, abandoned;
+
+    gb_result *result; /* from its scan until it is delivered */
+
+    gb_opening opening;
+    gb_pump pump;
+    size_t unconfirmed; /* decisions of `process` that the client is storing */
+};
+
+struct gb_keeper {
+    gb_monitor_message setup;
     gb_owned_spec bound; /* set before any client is let in */
-
-    int queue[2]; /* a pipe of the connections that wait for their turn */
-    atomic_int waiting;
-    atomic_int file_operations;
-
-    gb_cancel *ending;
-    _Atomic gb_kill_reason end_reason;
-    atomic_bool evicted;
-} gb_keeper;
-
-/* Asks the executor. `fd`, if not NULL, gets the descriptor that comes with the answer. If the
- * executor has gone there is nothing left to keep, and the process exits. */
-gb_usage gb_plead(gb_plea plea, int *fd);
-
-/* Answers a client that will not be served, and closes its connection. */
-void gb_turn_away(int connection, gb_status status, const char *message);
-
-/* Serves one file operation, and closes the connection. */
-void gb_serve_files(gb_keeper *keeper, int connection);
-
-/* Boots the guest and runs commands, until the sandbox ends. */
-void gb_run_commands(gb_keeper *keeper);
-
-bool gb_keeper_confine(gb_error *err);
+    gb_supervisor supervisor;
+    gb_scanner scanner;
+    gb_session *sessions; /* in order of arrival */
+    const gb_session *scanning_for;
+    gb_watches watches;
+    bool evicted;
+};
 
 #endif

@@ -1,30 +1,49 @@
+/* glovebox-keeper: the one process on the host that reads what a sandbox wrote.
+ *
+ * There is one for each sandbox. It has a host user of its own, no network, no other process in
+ * sight, the volume as its root directory and a system call filter. It trusts the executor, checks
+ * what clients send, and treats the guest and the volume as hostile.
+ *
+ *   loop.c                               one loop, over all that follows but the last line
+ *   commands.c, requests.c, attach.c     a session: what one client's connection is doing
+ *   results.c                            what a session ends with, until it is delivered
+ *   supervisor.c, table.c, process.c     the processes, which outlive any connection
+ *   guest.c, gauge.c, grants.c           the guest, its use of the host, and its proxy
+ *   scanner.c, files.c                   threads: for hashing, and for each file operation */
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/json.h"
-#include "base/log.h"
 #include "base/unix.h"
-#include "keeper/keeper.h"
+#include "keeper/confine.h"
+#include "keeper/executor.h"
+#include "keeper/files.h"
+#include "keeper/loop.h"
+#include "keeper/session.h"
 #include "workspace/volume.h"
 
 #include <fcntl.h>
-#include <pthread.h>
 #include <signal.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define WAITING_MAX 256
 #define FILE_OPERATIONS_MAX 256
+
+/* For kills, and for slow clients to take their results. The executor allows a little more. */
+#define ENDING_MS 3000
 
 typedef struct file_job {
     gb_keeper *keeper;
     int connection;
 } file_job;
 
+static atomic_int file_operations;
+
 static void *run_file_job(void *argument)
 {
     GB_AUTO_FREE file_job *job = argument;
-    gb_serve_files(job->keeper, job->connection);
-    job->keeper->file_operations--;
+    gb_serve_files(job->keeper->scanner.volume, &job->keeper->supervisor, job->connection);
+    file_operations--;
     return NULL;
 }
 
@@ -33,25 +52,15 @@ static void admit_file_operation(gb_keeper *keeper, int connection)
     file_job *job = gb_alloc(sizeof *job);
     *job = (file_job){keeper, connection};
     pthread_t thread;
-    if (keeper->file_operations++ < FILE_OPERATIONS_MAX &&
+    if (file_operations++ < FILE_OPERATIONS_MAX &&
         pthread_create(&thread, NULL, run_file_job, job) == 0) {
         pthread_detach(thread);
         return;
     }
-    keeper->file_operations--;
+    file_operations--;
     free(job);
     gb_turn_away(connection, GB_EXECUTION_UNAVAILABLE,
                  "too many files of this workspace are open: try again");
-}
-
-static void admit_command(gb_keeper *keeper, int connection)
-{
-    if (keeper->waiting++ < WAITING_MAX &&
-        gb_write_all(keeper->queue[1], &connection, sizeof connection))
-        return;
-    keeper->waiting--;
-    gb_turn_away(connection, GB_EXECUTION_UNAVAILABLE,
-                 "too many commands wait for this sandbox: try again");
 }
 
 static bool bind_to_run(gb_keeper *keeper, int file, gb_error *err)
@@ -66,37 +75,51 @@ static bool bind_to_run(gb_keeper *keeper, int file, gb_error *err)
            gb_spec_decode(message, &keeper->bound, err);
 }
 
-/* Returns once the executor has ended the sandbox. */
-static bool take_notices(gb_keeper *keeper, gb_error *err)
+static bool take_message(gb_keeper *keeper, gb_error *err)
 {
-    for (;;) {
-        gb_notice notice;
-        GB_AUTO_CLOSE int fd = -1;
-        if (gb_receive_message(GB_KEEPER_NOTICES_FD, &notice, sizeof notice, &fd) != sizeof notice)
-            return GB_FAIL(err, GB_INTERNAL, "the executor has gone");
-        if (notice.kind == GB_NOTICE_BIND && !bind_to_run(keeper, fd, err))
-            return false;
-        if (notice.kind == GB_NOTICE_EXECUTE && fd >= 0)
-            admit_command(keeper, gb_take_fd(&fd));
-        if (notice.kind == GB_NOTICE_FILES && fd >= 0)
-            admit_file_operation(keeper, gb_take_fd(&fd));
-        if (notice.kind == GB_NOTICE_END) {
-            keeper->evicted = notice.evicted;
-            keeper->end_reason = notice.reason;
-            gb_cancel_fire(keeper->ending);
-            return true;
-        }
+    gb_monitor_message message;
+    GB_AUTO_CLOSE int fd = -1;
+    if (gb_receive_message(GB_KEEPER_MESSAGES_FD, &message, sizeof message, &fd) != sizeof message)
+        return GB_FAIL(err, GB_INTERNAL, "the executor has gone");
+    if (message.kind == GB_MESSAGE_BIND)
+        return bind_to_run(keeper, fd, err);
+    if (message.kind == GB_MESSAGE_END) {
+        keeper->evicted = message.evicted;
+        gb_supervisor_end(&keeper->supervisor, message.reason);
+    } else if (fd >= 0 && message.kind == GB_MESSAGE_FILES) {
+        admit_file_operation(keeper, gb_take_fd(&fd));
+    } else if (fd >= 0) {
+        gb_loop_admit(keeper, message.kind, gb_take_fd(&fd));
     }
+    return true;
+}
+
+static bool serve(gb_keeper *keeper, gb_error *err)
+{
+    const gb_guest *guest = &keeper->supervisor.guest;
+    gb_supervisor_prepare(&keeper->supervisor);
+    /* After a message, its session runs before anything is waited for. */
+    for (bool has_message = false; !keeper->supervisor.ended_by;) {
+        has_message = gb_loop_pass(keeper, GB_KEEPER_MESSAGES_FD, has_message ? 0 : GB_NEVER);
+        if (has_message && !take_message(keeper, err))
+            return false;
+        if (guest->failed_boots && !guest->filled)
+            return GB_FAIL(err, GB_INTERNAL, "the guest did not boot");
+    }
+    int64_t deadline = gb_now_ms() + ENDING_MS;
+    for (int64_t until = 0; keeper->sessions && gb_now_ms() < deadline; until = deadline)
+        gb_loop_pass(keeper, -1, until);
+    return true;
 }
 
 static bool prepare(gb_keeper *keeper, gb_error *err)
 {
     signal(SIGPIPE, SIG_IGN);
     signal(SIGIO, SIG_IGN);
-    if (gb_receive_message(GB_KEEPER_NOTICES_FD, &keeper->setup, sizeof keeper->setup, NULL) !=
+    if (gb_receive_message(GB_KEEPER_MESSAGES_FD, &keeper->setup, sizeof keeper->setup, NULL) !=
         sizeof keeper->setup)
         return GB_FAIL(err, GB_INTERNAL, "only glovebox-execd starts this program");
-    if (!gb_keeper_confine(err) || !gb_cancel_new(&keeper->ending, err))
+    if (!gb_keeper_confine(err))
         return false;
     gb_volume_setup volume = {
         .root = open(GB_VOLUME_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC),
@@ -105,28 +128,21 @@ static bool prepare(gb_keeper *keeper, gb_error *err)
         .workspace_bytes = keeper->setup.limits.workspace_bytes,
         .inodes_max = keeper->setup.limits.inodes_max,
     };
-    if (volume.root < 0 || volume.staging < 0 || pipe2(keeper->queue, O_CLOEXEC | O_NONBLOCK) != 0)
+    if (volume.root < 0 || volume.staging < 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot open the workspace");
-    keeper->volume = gb_volume_open(&volume);
-    return true;
-}
-
-static void *run_commands(void *keeper)
-{
-    gb_run_commands(keeper);
-    _exit(0);
+    gb_workspace *workspace = gb_volume_open(&volume);
+    gb_supervisor_init(&keeper->supervisor, &keeper->setup, &keeper->bound.spec, workspace);
+    return gb_scanner_init(&keeper->scanner, workspace, keeper->setup.files_changed_max) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make an eventfd");
 }
 
 /* It leaves by _exit, since other threads may be in the middle of a file. */
 int main(void)
 {
-    gb_keeper keeper = {0};
-    gb_error err = {.message = "cannot start a thread"};
-    pthread_t commands;
-    if (prepare(&keeper, &err) && pthread_create(&commands, NULL, run_commands, &keeper) == 0 &&
-        take_notices(&keeper, &err))
-        pthread_join(commands, NULL);
-    GB_LOG(GB_ERROR, "keeper.failed", GB_TEXT("tenant", keeper.bound.spec.tenant_id),
-           GB_TEXT("run", keeper.bound.spec.run_id), GB_TEXT("message", err.message));
-    _exit(1);
+    static gb_keeper keeper;
+    gb_error err;
+    bool served = prepare(&keeper, &err) && serve(&keeper, &err);
+    if (!served)
+        gb_tell_executor("stopping", err.message);
+    _exit(!served);
 }

@@ -20,6 +20,11 @@ typedef struct gb_call {
 /* Hands output to the caller, or collects it for the result. False asks for cancellation. */
 bool gb_call_output(gb_call *call, gb_stream stream, const void *data, size_t size);
 
+/* These call the caller's callbacks, where it has them. */
+bool gb_call_take_turn(gb_call *call, gb_error *err);
+void gb_call_started(const gb_call *call);
+bool gb_call_is_awaited(const gb_call *call);
+
 /* "" for each way of naming the root, else the path itself. */
 const char *gb_path_from_root(const char *path);
 

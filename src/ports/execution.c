@@ -23,6 +23,24 @@ bool gb_call_output(gb_call *call, gb_stream stream, const void *data, size_t si
     return true;
 }
 
+bool gb_call_take_turn(gb_call *call, gb_error *err)
+{
+    const gb_execute_options *options = &call->options;
+    return !options->on_turn ||
+           options->on_turn(options->context, &call->command.timeout_seconds, err);
+}
+
+void gb_call_started(const gb_call *call)
+{
+    if (call->options.on_start)
+        call->options.on_start(call->options.context);
+}
+
+bool gb_call_is_awaited(const gb_call *call)
+{
+    return !call->options.is_awaited || call->options.is_awaited(call->options.context);
+}
+
 static void take_output(gb_buffer *collected, gb_output *output)
 {
     output->length = collected->length;

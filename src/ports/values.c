@@ -150,6 +150,12 @@ bool gb_command_check(const gb_command *command, gb_error *err)
         return GB_FAIL(err, GB_EXECUTION_REJECTED, "argv[0] must be absolute or a bare name");
     if (command->maximum_output_bytes == 0 || command->maximum_output_bytes > INT64_MAX)
         return GB_FAIL(err, GB_EXECUTION_REJECTED, "maximum_output_bytes must be set");
+    if (vector_bytes(command->environment) > GB_ENVIRONMENT_BYTES_MAX)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "the command's variables are over %d bytes",
+                       GB_ENVIRONMENT_BYTES_MAX);
+    for (const char *const *entry = command->environment; entry && *entry; entry++)
+        if (**entry == '=' || !strchr(*entry, '='))
+            return GB_FAIL(err, GB_EXECUTION_REJECTED, "write each variable as NAME=value");
     const char *directory = command->working_directory;
     return !directory || gb_path_check(directory, strlen(directory), err);
 }
@@ -166,6 +172,12 @@ const char *gb_kill_reason_name(gb_kill_reason reason)
 const char *gb_change_kind_name(gb_change_kind kind)
 {
     static const char *const names[] = {"CREATED", "MODIFIED", "DELETED"};
+    return NAME_OF(names, kind);
+}
+
+const char *gb_sandbox_event_name(gb_sandbox_event_kind kind)
+{
+    static const char *const names[] = {"MEMORY", "PIDS", "DISK", "RESTARTED"};
     return NAME_OF(names, kind);
 }
 
@@ -190,6 +202,8 @@ void gb_result_free(gb_result *result)
     free(result->files_changed);
     free(result->standard_output.data);
     free(result->standard_error.data);
+    free(result->standard_output_tail.data);
+    free(result->standard_error_tail.data);
     free(result);
 }
 

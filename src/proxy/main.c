@@ -1,16 +1,17 @@
 /* glovebox-proxy UID: one sandbox's way out. The executor starts it; see egress/control.h. */
 #include "base/error.h"
-#include "base/log.h"
 #include "base/memory.h"
 #include "confine/filter.h"
 #include "confine/identity.h"
 #include "egress/control.h"
+#include "proxy/jail.h"
 #include "proxy/orders.h"
 
+#include <stdio.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-/* Sockets, and what the system's resolver needs to load its modules and read its files. */
+/* Sockets, and what the system's resolver needs to read its files. */
 // clang-format off
 static const int calls[] = {
     SCMP_SYS(socket), SCMP_SYS(connect), SCMP_SYS(setsockopt), SCMP_SYS(getsockopt),
@@ -37,20 +38,24 @@ static bool confine(uid_t uid, gb_error *err)
 {
     struct rlimit files;
     if (getrlimit(RLIMIT_NOFILE, &files) != 0 ||
-        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) != 0 ||
-        chdir("/") != 0)
+        setrlimit(RLIMIT_NOFILE, &(struct rlimit){files.rlim_max, files.rlim_max}) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare the process");
-    return gb_become(uid, uid, err) && gb_filter_allow_only(calls, GB_COUNT(calls), err);
+    return gb_proxy_enter_jail(err) && gb_become(uid, uid, err) &&
+           gb_filter_allow_only(calls, GB_COUNT(calls), err);
 }
 
 int main(int argc, char **argv)
 {
-    gb_error err;
+    static gb_proxy_lists lists;
+    gb_egress_policy policy;
+    gb_error err = {.message = "the executor gave no lists"};
     uid_t uid;
-    bool ok = read_uid(argc, argv, &uid, &err) && confine(uid, &err) &&
-              gb_proxy_follow_orders(GB_PROXY_CONTROL_FD, &err);
+    bool ok = read_uid(argc, argv, &uid, &err) &&
+              gb_proxy_lists_load(GB_PROXY_LISTS_FD, &lists, &policy) &&
+              close(GB_PROXY_LISTS_FD) == 0 && confine(uid, &err) &&
+              gb_proxy_follow_orders(GB_PROXY_CONTROL_FD, &policy, &err);
     if (!ok)
-        GB_LOG(GB_ERROR, "proxy.failed", GB_TEXT("message", err.message));
+        fprintf(stderr, "%s\n", err.message);
     /* Lookups may still be running, and exit handlers would pull libc from under them. */
     _exit(!ok);
 }

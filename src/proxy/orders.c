@@ -6,7 +6,6 @@
 #include "base/unix.h"
 #include "egress/control.h"
 #include "egress/gateway.h"
-#include "egress/policy.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -14,78 +13,94 @@
 
 #define ATTEMPTS_PER_GRANT_MAX 50000
 
+typedef struct grant {
+    int control;
+    uint32_t number;
+    gb_destination_list destinations;
+    gb_gateway *gateway; /* NULL in a free place */
+} grant;
+
 typedef struct proxy {
     int control;
+    const gb_egress_policy *policy;
     gb_crew *crew;
     gb_resolver *resolver;
-    gb_destination_list destinations;
-    gb_gateway *gateway; /* while a grant is open */
+    grant grants[GB_PROXY_GRANTS_MAX];
 } proxy;
 
 /* What cannot be reported must not happen, so a failure ends the process and all its tunnels. */
-static void send_report(const proxy *p, const gb_proxy_report *report)
+static void send_report(int control, const gb_proxy_report *report)
 {
-    while (!gb_send_message(p->control, report, sizeof *report, -1, 0))
-        if (errno != EAGAIN || !gb_wait_fd(p->control, POLLOUT, GB_NEVER))
+    while (!gb_send_message(control, report, sizeof *report, -1, 0))
+        if (errno != EAGAIN || !gb_wait_fd(control, POLLOUT, GB_NEVER))
             _exit(errno != EPIPE && errno != ECONNRESET);
 }
 
 static void report_decision(void *context, const gb_egress_decision *decision)
 {
-    send_report(context, &(gb_proxy_report){GB_PROXY_DECISION, *decision});
+    const grant *under = context;
+    send_report(under->control, &(gb_proxy_report){GB_PROXY_DECISION, under->number, *decision});
 }
 
-static void close_grant(proxy *p)
+static void close_grant(grant *open)
 {
-    gb_gateway_free(GB_TAKE(p->gateway));
-    gb_destination_list_release(&p->destinations);
+    gb_gateway_free(GB_TAKE(open->gateway));
+    gb_destination_list_release(&open->destinations);
 }
 
 static void proxy_release(proxy *p)
 {
-    close_grant(p);
+    for (size_t i = 0; i < GB_COUNT(p->grants); i++)
+        close_grant(&p->grants[i]);
     gb_resolver_free(p->resolver);
 }
 
-static bool open_grant(proxy *p, gb_error *err)
+/* The open grant of that number, or else a free place, or NULL. */
+static grant *find_grant(proxy *p, uint32_t number)
 {
-    gb_session_terms terms = {.rule.allowed = p->destinations,
+    grant *vacant = NULL;
+    for (grant *each = p->grants; each < p->grants + GB_COUNT(p->grants); each++)
+        if (!each->gateway)
+            vacant = each;
+        else if (each->number == number)
+            return each;
+    return vacant;
+}
+
+static bool open_grant(proxy *p, const gb_proxy_order *order, grant *place, gb_error *err)
+{
+    *place = (grant){p->control, order->grant, gb_egress_granted(p->policy, order->lists), NULL};
+    gb_session_terms terms = {.rule.allowed = place->destinations,
                               .resolver = p->resolver,
                               .report = report_decision,
-                              .context = p,
+                              .context = place,
                               .crew = p->crew};
-    return gb_gateway_new(terms, ATTEMPTS_PER_GRANT_MAX, &p->gateway, err);
+    return gb_gateway_new(terms, ATTEMPTS_PER_GRANT_MAX, &place->gateway, err);
 }
 
 static bool follow(proxy *p, const gb_proxy_order *order, int *client, gb_error *err)
 {
-    switch (order->kind) {
-    case GB_PROXY_DESTINATION:
-        if (p->gateway || p->destinations.count == 2 * GB_DESTINATIONS_MAX)
-            break;
-        gb_destination_list_add(&p->destinations, &order->destination);
-        return true;
-    case GB_PROXY_OPEN:
-        if (p->gateway)
-            break;
-        return open_grant(p, err);
-    case GB_PROXY_CONNECTION:
-        if (p->gateway && *client >= 0)
-            gb_gateway_accept(p->gateway, gb_take_fd(client));
-        return true;
-    case GB_PROXY_CLOSE:
-        close_grant(p);
-        send_report(p, &(gb_proxy_report){.kind = GB_PROXY_CLOSED});
+    grant *place = find_grant(p, order->grant);
+    if (order->kind == GB_PROXY_CLOSE) {
+        if (place)
+            close_grant(place);
+        send_report(p->control, &(gb_proxy_report){.kind = GB_PROXY_CLOSED, .grant = order->grant});
         return true;
     }
-    return GB_FAIL(err, GB_INTERNAL, "the keeper sent order %u out of turn", order->kind);
+    if (order->kind != GB_PROXY_CONNECTION || !place)
+        return GB_FAIL(err, GB_INTERNAL, "the keeper sent order %u out of turn", order->kind);
+    if (!place->gateway && !open_grant(p, order, place, err))
+        return false;
+    if (*client >= 0)
+        gb_gateway_accept(place->gateway, gb_take_fd(client));
+    return true;
 }
 
-bool gb_proxy_follow_orders(int control, gb_error *err)
+bool gb_proxy_follow_orders(int control, const gb_egress_policy *policy, gb_error *err)
 {
     static gb_crew crew = {.mutex = PTHREAD_MUTEX_INITIALIZER};
     GB_CLEANUP(proxy_release)
-    proxy p = {.control = control, .crew = &crew, .resolver = gb_resolver_new_in(&crew)};
+    proxy p = {control, policy, &crew, .resolver = gb_resolver_new_in(&crew)};
     for (;;) {
         gb_proxy_order order;
         GB_AUTO_CLOSE int client = -1;

@@ -3,9 +3,9 @@
 #ifndef GB_PROXY_ORDERS_H
 #define GB_PROXY_ORDERS_H
 
-#include <glovebox/error.h>
+#include <glovebox/egress.h>
 
 /* Returns true when the keeper has gone. */
-bool gb_proxy_follow_orders(int control, gb_error *err);
+bool gb_proxy_follow_orders(int control, const gb_egress_policy *policy, gb_error *err);
 
 #endif

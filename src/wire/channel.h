@@ -1,61 +1,97 @@
 /* The guest channel, between a keeper and the guest in its sandbox. The guest trusts the keeper.
- * The keeper believes only the guest's output, exit status and reports of a limit reached, and any
- * frame out of turn costs the guest its sandbox.
+ * The keeper believes only what the guest says of its own processes, and a frame out of turn costs
+ * the guest its kernel.
  *
- *   guest:   READY         STDOUT STDERR CREDIT...  EXITED or OVER_*          KILLED  IDLE
- *   keeper:         START  STDIN... STDIN_END                            KILL
+ * The guest starts with READY. After a sandbox's first READY only, the keeper sends FILL and waits
+ * for FILLED. From then on any number of jobs run side by side. A job is a process that the keeper
+ * asked for, with all that it starts, and its frames carry its id as their stream.
  *
- * After a sandbox's first READY only, the keeper sends FILL and waits for FILLED.
- * KILL may come at any time after START, and is always answered. The streams of relay.h pass in
- * both directions while a command runs. */
+ *   keeper:  SPAWN            SIGNAL RESIZE...           KILL
+ *   guest:          STARTED                     EXITED         KILLED
+ *
+ * KILL may come at any time after SPAWN, even after EXITED, and is always answered. A job's
+ * standard streams are those of relay.h, with the ids that follow its own. Its first EXITED or
+ * KILLED closes every stream that it owns, at both ends and without another word. */
 #ifndef GB_WIRE_CHANNEL_H
 #define GB_WIRE_CHANNEL_H
 
 #include "wire/link.h"
 
-#define GB_START_FRAME_MAX (2 * 1024 * 1024)
-#define GB_STDIN_WINDOW (4 * GB_CHUNK_SIZE)
+#define GB_SPAWN_FRAME_MAX (2 * 1024 * 1024)
 
 /* RLIMIT_NPROC lies this far above pids_max. At exactly the limit, a command whose fork failed
  * would often be gone before the guest looked. */
 #define GB_PIDS_SLACK 64
 
+/* What a job leaves in each pipe is sent when it ends, whatever the window, up to this much. */
+#define GB_LAST_OUTPUT_MAX (1024 * 1024)
+
+/* The keeper takes ids in blocks. A job has the first for itself and its stdin, and the next two
+ * for stdout and stderr. The ids of streams that the guest opens have a bit of their own. */
+#define GB_IDS_PER_BLOCK 4
+#define GB_GUEST_ID_BIT 0x800000
+
+/* Stands for processes that outlived their job, in OVER_PIDS and the KILLED that follows it. */
+#define GB_LEFTOVERS_ID 0
+
 enum {
     GB_CHANNEL_READY = 1,
-    GB_CHANNEL_START,
-    GB_CHANNEL_STDIN,
-    GB_CHANNEL_STDIN_END,
-    GB_CHANNEL_CREDIT, /* a number of bytes of stdin */
-    GB_CHANNEL_STDOUT,
-    GB_CHANNEL_STDERR,
-    GB_CHANNEL_EXITED, /* a number; follows all output written until the exit */
-    GB_CHANNEL_OVER_PIDS,
-    GB_CHANNEL_KILL,
-    GB_CHANNEL_KILLED, /* every process of the command is gone, and its output is sent */
-    GB_CHANNEL_IDLE,   /* no user process is left */
-    GB_CHANNEL_OPEN,   /* a new stream, to the service with this number */
+    GB_CHANNEL_FILL,        /* copy the image's project into the workspace */
+    GB_CHANNEL_FILLED,      /* a number: 0 or an errno */
+    GB_CHANNEL_SPAWN,       /* gb_spawn_head and its strings */
+    GB_CHANNEL_STARTED,     /* a number: the pid, or 0; only if it was asked for */
+    GB_CHANNEL_SIGNAL,      /* a number, for the job's process group */
+    GB_CHANNEL_RESIZE,      /* a number: GB_TERMINAL_SIZE */
+    GB_CHANNEL_EXITED,      /* gb_job_report; follows all output written until the exit */
+    GB_CHANNEL_KILL,        /* the job's serial */
+    GB_CHANNEL_KILLED,      /* every process of the job is gone, and its output is sent */
+    GB_CHANNEL_OVER_PIDS,   /* this job is to blame; the guest kills only leftovers unasked */
+    GB_CHANNEL_OVER_MEMORY, /* a kernel that the host cannot see into has killed for memory */
+    GB_CHANNEL_IDLE,        /* no user process is left, after this number of SPAWNs and OPENs */
+    GB_CHANNEL_MEASURE,     /* answered by USAGE for each job, and then MEASURED */
+    GB_CHANNEL_USAGE,       /* gb_job_report */
+    GB_CHANNEL_MEASURED,
+    GB_CHANNEL_OPEN,   /* gb_stream_request, from either side */
+    GB_CHANNEL_OPENED, /* a number: 0 or an errno; the guest's answer to OPEN */
     GB_CHANNEL_STREAM_DATA,
     GB_CHANNEL_STREAM_END,
     GB_CHANNEL_STREAM_CREDIT,
     GB_CHANNEL_STREAM_CLOSE,
-    GB_CHANNEL_FILL,        /* copy the image's project into the workspace */
-    GB_CHANNEL_FILLED,      /* a number: 0 or an errno */
-    GB_CHANNEL_OVER_MEMORY, /* a kernel that the host cannot see into has killed for memory */
 };
 
 typedef enum gb_service {
+    /* The keeper's, for the job that the argument names. */
     GB_SERVICE_PROXY,
     GB_SERVICE_BRIDGE,
+    /* The guest's. */
+    GB_SERVICE_PORT, /* the argument is a TCP port on loopback */
     GB_SERVICE_COUNT,
 } gb_service;
 
-/* START holds this, then strings that each end in a NUL: the working directory, the bridge's
- * socket (empty for none), the arguments and the variables. */
-typedef struct gb_start {
+#define GB_KEEPER_SERVICES (GB_SERVICE_BRIDGE + 1)
+
+typedef struct gb_stream_request {
+    uint32_t service, argument;
+} gb_stream_request;
+
+#define GB_TERMINAL_SIZE(columns, rows) ((uint32_t)(columns) << 16 | (uint32_t)(rows))
+
+/* Strings follow, each ending in a NUL: the working directory, the bridge's socket (empty for
+ * none), the arguments, the caller's variables and the keeper's. */
+typedef struct gb_spawn_head {
+    uint64_t serial; /* from 1, and never used again in this sandbox */
     uint32_t pids_max;
-    uint32_t argument_count;
-    uint32_t has_stdin;
-    uint32_t has_proxy;
-} gb_start;
+    uint32_t argument_count, caller_variable_count;
+    uint32_t terminal_size; /* 0 for pipes */
+    uint8_t has_stdin, has_proxy;
+    uint8_t is_command; /* it needs no STARTED, and has the usual port for its proxy */
+    uint8_t unused[5];
+} gb_spawn_head;
+
+typedef struct gb_job_report {
+    uint32_t exit_code; /* EXITED */
+    uint32_t tasks;     /* USAGE */
+    uint64_t cpu_ms, memory_bytes;
+} gb_job_report;
 
 #endif

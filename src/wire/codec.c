@@ -2,11 +2,14 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/id.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "wire/protocol.h"
 
 #include <string.h>
+
+#define WALL_MS_MAX 253402300799999 /* the end of the year 9999 */
 
 /* Reads fields one after another, and remembers whether any was wrong. */
 typedef struct reader {
@@ -191,13 +194,22 @@ json_t *gb_order_encode(const gb_command *command, const gb_execute_options *opt
 {
     const gb_bridge_endpoint *bridge = options->bridge;
     const char *socket = bridge ? bridge->sandbox_socket : "";
-    return json_pack("{s:o, s:o, s:o, s:o, s:b, s:i, s:o, s:o}", "argv", vector(command->argv),
-                     "path", gb_json_name(command->working_directory), "timeout_seconds",
-                     number(command->timeout_seconds), "maximum_output_bytes",
-                     number(command->maximum_output_bytes), "has_stdin",
-                     command->stdin_data || options->stream_stdin, "grant", options->grant,
-                     "bridge_socket", gb_json_name(socket ? socket : GB_DEFAULT_BRIDGE_SOCKET),
-                     "bridge_token", gb_json_name(bridge ? bridge->token : ""));
+    // clang-format off
+    return json_pack(
+        "{s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:i, s:o, s:o}",
+        "argv", vector(command->argv),
+        "environment", vector(command->environment),
+        "path", gb_json_name(command->working_directory),
+        "timeout_seconds", number(command->timeout_seconds),
+        "maximum_output_bytes", number(command->maximum_output_bytes),
+        "has_stdin", command->stdin_data || options->stream_stdin || options->shared_stdin,
+        "shared_stdin", options->shared_stdin,
+        "truncate_output", command->truncate_output,
+        "confirms", true,
+        "grant", options->grant,
+        "bridge_socket", gb_json_name(socket ? socket : GB_DEFAULT_BRIDGE_SOCKET),
+        "bridge_token", gb_json_name(bridge ? bridge->token : ""));
+    // clang-format on
 }
 
 bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
@@ -207,11 +219,16 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
     order->timeout_seconds = read_number(&from, "timeout_seconds", INT64_MAX);
     order->maximum_output_bytes = read_number(&from, "maximum_output_bytes", INT64_MAX);
     order->has_stdin = read_flag(&from, "has_stdin");
+    order->shared_stdin = read_flag(&from, "shared_stdin");
+    order->truncate_output = read_flag(&from, "truncate_output");
+    order->confirms = read_flag(&from, "confirms");
+    read_vector(&from, "environment", &order->environment);
     order->grant = (unsigned)read_number(&from, "grant", GB_GRANT_NETWORK | GB_GRANT_PACKAGES);
     read_bytes(&from, "bridge_socket", order->bridge_socket, sizeof order->bridge_socket);
     read_bytes(&from, "bridge_token", order->bridge_token, sizeof order->bridge_token);
     gb_command command = {.argv = gb_strings_vector(&order->argv),
-                          .maximum_output_bytes = order->maximum_output_bytes};
+                          .maximum_output_bytes = order->maximum_output_bytes,
+                          .environment = gb_strings_vector(&order->environment)};
     return finish(&from, err) && gb_path_decode(message, &order->working_directory, err) &&
            gb_command_check(&command, err);
 }
@@ -219,7 +236,89 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
 void gb_order_release(gb_order *order)
 {
     gb_strings_release(&order->argv);
+    gb_strings_release(&order->environment);
     free(GB_TAKE(order->working_directory));
+}
+
+json_t *gb_process_info_encode(const gb_process_info *info)
+{
+    // clang-format off
+    return json_pack(
+        "{s:s, s:s, s:o, s:b, s:b, s:b, s:o, s:i, s:i, s:o, s:o, s:o, s:o, s:o}",
+        "id", info->id, "label", info->label, "argv", vector(gb_strings_vector(&info->argv)),
+        "has_terminal", info->has_terminal, "has_grant", info->has_grant, "ended", info->ended,
+        "pid", number(info->pid), "exit_code", info->exit_code, "killed_by", info->killed_by,
+        "started_at_ms", number((uint64_t)info->started_at_ms),
+        "ended_at_ms", number((uint64_t)info->ended_at_ms),
+        "cpu_ms", number(info->cpu_ms), "memory_bytes", number(info->memory_bytes),
+        "output_bytes", number(info->output_bytes));
+    // clang-format on
+}
+
+bool gb_process_info_decode(json_t *message, gb_process_info *info, gb_error *err)
+{
+    reader from = {message, NULL};
+    gb_process_info_release(info);
+    read_field(&from, "id", info->id, sizeof info->id);
+    read_field(&from, "label", info->label, sizeof info->label);
+    read_vector(&from, "argv", &info->argv);
+    size_t shown = 0;
+    for (size_t i = 0; i < info->argv.count; i++)
+        shown += strlen(info->argv.items[i]) + 1;
+    if (shown > GB_PROCESS_ARGV_SHOWN_MAX)
+        from.fault = "argv";
+    if (*info->id && !gb_is_id(info->id))
+        from.fault = "id";
+    info->has_terminal = read_flag(&from, "has_terminal");
+    info->has_grant = read_flag(&from, "has_grant");
+    info->ended = read_flag(&from, "ended");
+    info->pid = (uint32_t)read_number(&from, "pid", UINT32_MAX);
+    info->exit_code = (int)read_number(&from, "exit_code", UINT8_MAX);
+    info->killed_by = (gb_kill_reason)read_number(&from, "killed_by", GB_KILL_SERVICE_SHUTDOWN);
+    info->started_at_ms = (int64_t)read_number(&from, "started_at_ms", WALL_MS_MAX);
+    info->ended_at_ms = (int64_t)read_number(&from, "ended_at_ms", WALL_MS_MAX);
+    info->cpu_ms = read_number(&from, "cpu_ms", INT64_MAX);
+    info->memory_bytes = read_number(&from, "memory_bytes", INT64_MAX);
+    info->output_bytes = read_number(&from, "output_bytes", INT64_MAX);
+    return finish(&from, err);
+}
+
+void gb_process_info_release(gb_process_info *info)
+{
+    gb_strings_release(&info->argv);
+}
+
+json_t *gb_process_request_encode(const gb_process_request *request)
+{
+    // clang-format off
+    return json_pack(
+        "{s:s, s:o, s:o, s:o, s:b, s:b, s:o, s:o, s:o, s:b, s:i}",
+        "op", request->op, "id", gb_json_text(request->id, strlen(request->id)),
+        "label", gb_json_text(request->label, strlen(request->label)),
+        "terminal_size", number(request->terminal_size), "attach", request->attach,
+        "kill_on_detach", request->kill_on_detach, "cursor", number(request->cursor),
+        "wait_ms", number(request->wait_ms), "max_bytes", number(request->max_bytes),
+        "whole_characters", request->whole_characters, "port", request->port);
+    // clang-format on
+}
+
+bool gb_process_request_decode(json_t *message, gb_process_request *request, gb_error *err)
+{
+    reader from = {message, NULL};
+    read_field(&from, "op", request->op, sizeof request->op);
+    read_field(&from, "id", request->id, sizeof request->id);
+    read_field(&from, "label", request->label, sizeof request->label);
+    if (*request->id && !gb_is_id(request->id))
+        from.fault = "id";
+    request->terminal_size = (uint32_t)read_number(&from, "terminal_size", UINT32_MAX);
+    request->attach = read_flag(&from, "attach");
+    request->kill_on_detach = read_flag(&from, "kill_on_detach");
+    request->cursor = read_number(&from, "cursor", INT64_MAX);
+    request->wait_ms = read_number(&from, "wait_ms", INT32_MAX);
+    request->max_bytes = read_number(&from, "max_bytes", GB_PROCESS_OUTPUT_BYTES);
+    request->whole_characters = read_flag(&from, "whole_characters");
+    request->port = (uint16_t)read_number(&from, "port", UINT16_MAX);
+    return finish(&from, err);
 }
 
 json_t *gb_handle_encode(const gb_handle *handle)
@@ -245,12 +344,36 @@ bool gb_handle_decode(json_t *message, gb_handle *handle, gb_error *err)
 
 json_t *gb_result_encode(const gb_result *result)
 {
+    json_t *events = json_array();
+    for (size_t i = 0; i < result->event_count; i++)
+        json_array_append_new(events, json_pack("{s:i, s:s}", "kind", result->events[i].kind,
+                                                "message", result->events[i].message));
+    // clang-format off
     return json_pack(
-        "{s:i, s:i, s:b, s:b, s:b, s:o, s:o, s:o}", "exit_code", result->exit_code, "killed_by",
-        result->killed_by, "stdout_truncated", result->standard_output.truncated,
-        "stderr_truncated", result->standard_error.truncated, "files_changed_truncated",
-        result->files_changed_truncated, "duration_ms", number(result->duration_ms), "cpu_ms",
-        number(result->cpu_ms), "memory_peak_bytes", number(result->memory_peak_bytes));
+        "{s:i, s:i, s:b, s:b, s:b, s:b, s:b, s:o, s:o, s:o, s:o}",
+        "exit_code", result->exit_code, "killed_by", result->killed_by,
+        "stdout_truncated", result->standard_output.truncated,
+        "stderr_truncated", result->standard_error.truncated,
+        "stdout_tail_truncated", result->standard_output_tail.truncated,
+        "stderr_tail_truncated", result->standard_error_tail.truncated,
+        "files_changed_truncated", result->files_changed_truncated,
+        "duration_ms", number(result->duration_ms), "cpu_ms", number(result->cpu_ms),
+        "memory_peak_bytes", number(result->memory_peak_bytes), "events", events);
+    // clang-format on
+}
+
+static void read_events(reader *from, gb_result *result)
+{
+    json_t *events = read_list(from, "events");
+    result->event_count = GB_MIN(json_array_size(events), GB_SANDBOX_EVENTS_MAX);
+    for (size_t i = 0; i < result->event_count; i++) {
+        reader item = {json_array_get(events, i), NULL};
+        gb_sandbox_event *event = &result->events[i];
+        event->kind = (gb_sandbox_event_kind)read_number(&item, "kind", GB_EVENT_RESTARTED);
+        read_field(&item, "message", event->message, sizeof event->message);
+        if (item.fault)
+            from->fault = "events";
+    }
 }
 
 bool gb_result_decode(json_t *message, gb_result *result, gb_error *err)
@@ -260,6 +383,9 @@ bool gb_result_decode(json_t *message, gb_result *result, gb_error *err)
     result->killed_by = (gb_kill_reason)read_number(&from, "killed_by", GB_KILL_SERVICE_SHUTDOWN);
     result->standard_output.truncated = read_flag(&from, "stdout_truncated");
     result->standard_error.truncated = read_flag(&from, "stderr_truncated");
+    result->standard_output_tail.truncated = read_flag(&from, "stdout_tail_truncated");
+    result->standard_error_tail.truncated = read_flag(&from, "stderr_tail_truncated");
+    read_events(&from, result);
     result->files_changed_truncated = read_flag(&from, "files_changed_truncated");
     result->duration_ms = read_number(&from, "duration_ms", INT64_MAX);
     result->cpu_ms = read_number(&from, "cpu_ms", INT64_MAX);

@@ -135,6 +135,12 @@ struct pollfd gb_link_watch(const gb_link *link, bool reading)
                                (short)((reading ? POLLIN : 0) | (link->out.length ? POLLOUT : 0))};
 }
 
+size_t gb_link_watch_in(const gb_link *link, bool reading, gb_watches *watches)
+{
+    return gb_watch(watches, link->fd,
+                    (reading && !link->ended ? POLLIN : 0) | (link->out.length ? POLLOUT : 0));
+}
+
 bool gb_link_drain(gb_link *link, int64_t deadline)
 {
     for (gb_link_flush(link); link->out.length; gb_link_flush(link))
@@ -159,4 +165,11 @@ bool gb_frame_number(const gb_frame *frame, uint32_t *number)
         return false;
     *number = load(frame->data);
     return true;
+}
+
+bool gb_frame_struct(const gb_frame *frame, void *value, size_t size)
+{
+    if (frame->size == size)
+        memcpy(value, frame->data, size);
+    return frame->size == size;
 }

@@ -4,10 +4,7 @@
 #ifndef GB_WIRE_LINK_H
 #define GB_WIRE_LINK_H
 
-#include "base/buffer.h"
-
-#include <poll.h>
-#include <stdint.h>
+#include "base/watches.h"
 
 #define GB_CHUNK_SIZE (64 * 1024) /* of bulk data in one frame */
 #define GB_STREAM_ID_MAX 0xffffff
@@ -57,6 +54,9 @@ bool gb_link_next(gb_link *link, gb_frame *frame);
 /* What to poll for. A hang-up is reported even when not `reading`. */
 struct pollfd gb_link_watch(const gb_link *link, bool reading);
 
+/* The same as a slot, which is 0 if there is nothing to read or to write. */
+size_t gb_link_watch_in(const gb_link *link, bool reading, gb_watches *watches);
+
 /* Flushes everything. False at the deadline, or if the peer is deaf. */
 bool gb_link_drain(gb_link *link, int64_t deadline);
 
@@ -65,5 +65,8 @@ bool gb_link_await(gb_link *link, gb_frame *frame, int64_t deadline);
 
 /* False if the frame is not one number. */
 bool gb_frame_number(const gb_frame *frame, uint32_t *number);
+
+/* False unless the frame is exactly one struct of that size. */
+bool gb_frame_struct(const gb_frame *frame, void *value, size_t size);
 
 #endif

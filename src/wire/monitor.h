@@ -1,20 +1,24 @@
 /* What passes between the executor and a keeper: one struct to a SOCK_SEQPACKET message.
  *
- * The keeper reads what its sandbox wrote, so root trusts it with nothing. All that it can send is
- * one number from gb_plea, and each plea acts on its own sandbox alone. */
+ * The keeper reads what its sandbox wrote, so root trusts it with nothing. All that it can ask is
+ * one number from gb_monitor_request, and each request acts on its own sandbox alone. What it
+ * writes to its standard error goes into the log as one marked string, unread. */
 #ifndef GB_WIRE_MONITOR_H
 #define GB_WIRE_MONITOR_H
+
+#include "wire/usage.h"
 
 #include <glovebox/execution.h>
 
 /* The keeper starts as id 0 of a user namespace that also maps the sandbox's user, as process 1,
  * with no network, and with these descriptors. */
 enum {
-    GB_KEEPER_PLEAS_FD = 3,
-    GB_KEEPER_NOTICES_FD,
+    GB_KEEPER_REQUESTS_FD = 3,
+    GB_KEEPER_MESSAGES_FD,
     GB_KEEPER_VOLUME_FD,
     GB_KEEPER_EVENTS_FD,
-    GB_KEEPER_FD_COUNT,
+    GB_KEEPER_COUNTERS_FD, /* the first of one for each gb_counter */
+    GB_KEEPER_FD_COUNT = GB_KEEPER_COUNTERS_FD + GB_COUNTERS,
 };
 
 /* The directories at the top of a volume. */
@@ -22,41 +26,38 @@ enum {
 #define GB_VOLUME_TMP "tmp"
 #define GB_VOLUME_STAGING "staging"
 
-typedef enum gb_notice_kind {
-    GB_NOTICE_SETUP = 1, /* always the first */
-    GB_NOTICE_BIND,      /* carries a file that holds the spec; before any of those below */
-    GB_NOTICE_EXECUTE,   /* carries a client's connection */
-    GB_NOTICE_FILES,     /* likewise */
-    GB_NOTICE_END,       /* answer whoever waits, and exit */
-} gb_notice_kind;
+typedef enum gb_message_kind {
+    GB_MESSAGE_SETUP = 1, /* always the first */
+    GB_MESSAGE_BIND,      /* carries a file that holds the spec; before any of those below */
+    GB_MESSAGE_EXECUTE,   /* carries a client's connection */
+    GB_MESSAGE_FILES,     /* likewise */
+    GB_MESSAGE_PROCESSES, /* likewise */
+    GB_MESSAGE_END,       /* answer whoever waits, and exit */
+} gb_message_kind;
 
-typedef struct gb_notice {
-    gb_notice_kind kind;
+typedef struct gb_monitor_message {
+    gb_message_kind kind;
     gb_kill_reason reason; /* END */
     uint64_t evicted;      /* END: the host is short of memory or disk */
-    gb_limits limits;      /* SETUP, with the two below */
+    gb_limits limits;      /* SETUP, with all below */
     uint64_t files_changed_max;
     uint64_t start_budget_seconds;
-} gb_notice;
+    gb_counter_format counters[GB_COUNTERS];
+} gb_monitor_message;
 
-typedef enum gb_plea {
-    GB_PLEA_BOOT = 1, /* starts the guest; the answer carries its channel */
-    GB_PLEA_BOOTED,   /* the guest has spoken */
-    GB_PLEA_HALT,     /* kills the guest and all in it, and keeps the volume */
-    GB_PLEA_FREEZE,
-    GB_PLEA_THAW,
-    GB_PLEA_USAGE,
-    GB_PLEA_PROXY, /* starts a proxy in place of any before; the answer carries its socket */
-    GB_PLEA_UNFIT, /* the image's project does not fit in the workspace; never granted */
-    GB_PLEA_YIELD, /* lowers its weight against other sandboxes */
-    GB_PLEA_HURRY, /* gives it the usual weight again */
-} gb_plea;
-
-/* The answer to every plea. One that cannot be granted ends the sandbox instead. */
-typedef struct gb_usage {
-    uint64_t oom_kills; /* since the sandbox was made, as is the time */
-    uint64_t cpu_us;
-    uint64_t memory_bytes;
-} gb_usage;
+/* The answer repeats the request. One that cannot be granted ends the sandbox instead. */
+typedef enum gb_monitor_request {
+    GB_MONITOR_BOOT = 1, /* starts the guest; the answer carries its channel */
+    GB_MONITOR_BOOTED,   /* the guest has spoken */
+    GB_MONITOR_HALT,     /* kills the guest and all in it, and keeps the volume */
+    GB_MONITOR_FREEZE,
+    GB_MONITOR_THAW,
+    /* Starts a proxy with the lists of the run's spec, in place of any before; the answer carries
+     * its socket. Never granted if the spec allows no host. */
+    GB_MONITOR_PROXY,
+    GB_MONITOR_UNFIT, /* the image's project does not fit in the workspace; never granted */
+    GB_MONITOR_YIELD, /* lowers its weight against other sandboxes */
+    GB_MONITOR_HURRY, /* gives it the usual weight again */
+} gb_monitor_request;
 
 #endif

@@ -51,3 +51,18 @@ bool gb_wire_expect(gb_link *link, uint8_t kind, int64_t deadline, json_t **mess
     gb_frame frame;
     return gb_wire_await(link, deadline, &frame, err) && gb_wire_open(&frame, kind, message, err);
 }
+
+json_t *gb_wire_features(void)
+{
+    return json_pack("[s]", GB_FEATURE_PROCESSES);
+}
+
+bool gb_wire_has_feature(const json_t *features, const char *name)
+{
+    for (size_t i = 0; i < json_array_size(features); i++) {
+        const char *feature = gb_json_string(json_array_get(features, i));
+        if (feature && strcmp(feature, name) == 0)
+            return true;
+    }
+    return false;
+}

@@ -1,23 +1,36 @@
 /* The internal protocol, between a client of the executor and the executor or one of its keepers.
  *
  * A connection carries one operation. Its first frame is a REQUEST, {"protocol", "op", ...}, and
- * that is all that root reads. For `execute` and `files` the executor checks the handle and passes
- * the socket to the sandbox's keeper. An ERROR frame can end any operation at any point.
+ * that is all that root reads. For `execute`, `files` and `processes` the executor checks the
+ * handle and passes the socket to the sandbox's keeper. An ERROR frame can end any operation at any
+ * point. What a release adds is a feature, which a peer names before the other relies on it.
  *
  *   provision {spec}            REPLY {handle, vouch_ms}
  *   destroy   {handle}          REPLY {}
  *   vouch     {current, stale}  REPLY {gone}, all lists of environment ids
  *   image     {name}            REPLY {digest}
  *   status    {}                REPLY, as status.h describes
- *   execute   {handle}          TURN. Only then does the client send the command, as a REQUEST, so
- *                               it knows whether the command can have started. STDOUT, STDERR and
- *                               CREDIT for DATA, DECISION and BRIDGE; then an ITEM for each change,
- *                               and REPLY {result}. The keeper then shuts its side.
+ *   execute   {handle}          TURN {features}, in order of arrival. Only then does the client
+ *                               send the command, as a REQUEST, so it knows whether the command can
+ *                               have started. STARTED; it is attached, with DECISION and BRIDGE.
  *   files     {handle}          The client goes on with a REQUEST {"op", "path", ...}:
  *       resolve, describe       REPLY
  *       list                    an ITEM for each entry, REPLY
  *       read                    REPLY, DATA..., REPLY
- *       write                   REPLY; the client's DATA... and END; REPLY */
+ *       write                   REPLY; the client's DATA... and END; REPLY
+ *   processes {handle}          The client goes on with a REQUEST {"op", ...}:
+ *       start                   REPLY {process}; with "attach", it is then attached
+ *       attach                  REPLY {process, cursor, dropped_bytes}; it is attached
+ *       write                   REPLY {process}; input; the client's ACK; REPLY {byte_count}
+ *       read                    STDOUT and STDERR; a result, with {process, cursor, dropped_bytes}
+ *       list                    an ITEM for each process, REPLY
+ *       connect                 REPLY; DATA and END in both directions, as pump.h describes
+ *       decisions               REPLY; batches of DECISION and END, each answered by ACK; REPLY
+ *
+ * Input is DATA within the keeper's CREDIT, END, RESIZE, SIGNAL and CANCEL. An attached client may
+ * send input, and gets STDOUT and STDERR until the process ends, and then a result. A result is an
+ * ITEM for each change, any TAIL, and a REPLY. If that says "confirm", the keeper counts it as
+ * delivered only at the client's ACK, and otherwise reports its changes and events again. */
 #ifndef GB_WIRE_PROTOCOL_H
 #define GB_WIRE_PROTOCOL_H
 
@@ -46,7 +59,20 @@ enum {
     GB_WIRE_DECISION, /* of the proxy */
     GB_WIRE_BRIDGE,   /* a request's line from the keeper, and its reply from the client */
     GB_WIRE_HOLD,
+    GB_WIRE_STARTED,
+    GB_WIRE_ACK,
+    GB_WIRE_ABANDON, /* CANCEL, from a client that will deliver no result */
+    GB_WIRE_RESIZE,  /* a number: GB_TERMINAL_SIZE */
+    GB_WIRE_SIGNAL,  /* a number */
+    GB_WIRE_TAIL,    /* its stream is a gb_stream */
 };
+
+/* The operation `processes`, confirmed results, and the newer fields of a command. */
+#define GB_FEATURE_PROCESSES "processes"
+
+/* This release's, as a list of names. */
+json_t *gb_wire_features(void);
+bool gb_wire_has_feature(const json_t *features, const char *name);
 
 /* Queues a JSON frame, and takes the reference. */
 void gb_wire_put(gb_link *link, uint8_t kind, json_t *message);

@@ -4,13 +4,15 @@
 
 #include <errno.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
-#define WINDOW (4 * GB_CHUNK_SIZE)
 #define WIDE_WINDOW (4 * GB_WIDE_FRAME_SIZE)
 
 typedef struct gb_relayed {
-    uint32_t id;
+    uint32_t id, owner;
     int fd;
+    gb_stream_shape shape;
+    size_t slot;
     gb_buffer pending; /* from the other end, for the socket */
     uint32_t credit;   /* how much may still go to the other end */
     uint32_t owed;     /* credit that the other end has earned */
@@ -22,11 +24,34 @@ typedef struct gb_relayed {
     bool deaf; /* the socket takes no more */
 } relayed;
 
-void gb_relay_add(gb_relay *relay, uint32_t id, int fd)
+void gb_relay_add(gb_relay *relay, uint32_t id, int fd, gb_stream_shape shape, uint32_t owner)
 {
+    relay->opened_by_guest += (id & GB_GUEST_ID_BIT) != 0;
     relay->streams = gb_resize(relay->streams, relay->count + 1, sizeof *relay->streams);
-    relay->streams[relay->count++] =
-        (relayed){.id = id, .fd = fd, .credit = WINDOW, .window = WINDOW};
+    relay->streams[relay->count++] = (relayed){
+        .id = id,
+        .owner = owner,
+        .fd = fd,
+        .shape = shape,
+        .credit = GB_STREAM_WINDOW,
+        .window = GB_STREAM_WINDOW,
+        .read_all = shape == GB_STREAM_SINK,
+        .peer_ended = shape == GB_STREAM_SOURCE,
+        .wrote_all = shape == GB_STREAM_SOURCE,
+    };
+}
+
+static relayed *find(const gb_relay *relay, uint32_t id)
+{
+    for (size_t i = 0; i < relay->count; i++)
+        if (relay->streams[i].id == id)
+            return &relay->streams[i];
+    return NULL;
+}
+
+bool gb_relay_has(const gb_relay *relay, uint32_t id)
+{
+    return find(relay, id);
 }
 
 static bool may_read(const gb_relay *relay, const relayed *stream)
@@ -34,20 +59,19 @@ static bool may_read(const gb_relay *relay, const relayed *stream)
     return !stream->read_all && stream->credit && relay->channel->out.length < GB_BACKLOG_MAX;
 }
 
-size_t gb_relay_watch(const gb_relay *relay, struct pollfd *watches)
+void gb_relay_watch(gb_relay *relay, gb_watches *watches)
 {
     for (size_t i = 0; i < relay->count; i++) {
-        const relayed *stream = &relay->streams[i];
+        relayed *stream = &relay->streams[i];
         int events =
             (may_read(relay, stream) ? POLLIN : 0) | (stream->pending.length ? POLLOUT : 0);
-        watches[i] = (struct pollfd){.fd = events ? stream->fd : -1, .events = (short)events};
+        stream->slot = gb_watch(watches, stream->fd, events);
     }
-    return relay->count;
 }
 
 static void read_socket(gb_relay *relay, relayed *stream)
 {
-    size_t size = stream->credit > WINDOW ? GB_WIDE_FRAME_SIZE : GB_CHUNK_SIZE;
+    size_t size = stream->credit > GB_STREAM_WINDOW ? GB_WIDE_FRAME_SIZE : GB_CHUNK_SIZE;
     ssize_t got = gb_link_put_from(relay->channel, GB_CHANNEL_STREAM_DATA, stream->id, stream->fd,
                                    GB_MIN(stream->credit, size));
     if (got > 0) {
@@ -62,10 +86,11 @@ static void give_credit(gb_relay *relay, relayed *stream, size_t earned)
 {
     stream->owed += (uint32_t)earned;
     stream->written += earned;
-    if (stream->window == WINDOW && stream->written >= WIDE_WINDOW && relay->wide_places) {
+    if (stream->shape == GB_STREAM_SOCKET && stream->window == GB_STREAM_WINDOW &&
+        stream->written >= WIDE_WINDOW && relay->wide_places) {
         relay->wide_places--;
         stream->window = WIDE_WINDOW;
-        stream->owed += WIDE_WINDOW - WINDOW;
+        stream->owed += WIDE_WINDOW - GB_STREAM_WINDOW;
     }
     if (stream->owed >= stream->window / 4) {
         gb_link_put_number(relay->channel, GB_CHANNEL_STREAM_CREDIT, stream->id, stream->owed);
@@ -76,7 +101,10 @@ static void give_credit(gb_relay *relay, relayed *stream, size_t earned)
 /* Returns how much the socket took, or no longer wants. */
 static size_t write_socket(gb_relay *relay, relayed *stream, const char *data, size_t size)
 {
-    ssize_t sent = stream->deaf ? 0 : send(stream->fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
+    ssize_t sent = stream->deaf ? 0
+                   : stream->shape == GB_STREAM_SINK
+                       ? write(stream->fd, data, size)
+                       : send(stream->fd, data, size, MSG_DONTWAIT | MSG_NOSIGNAL);
     if (sent < 0 && errno != EAGAIN && errno != EINTR)
         stream->deaf = true;
     size_t taken = stream->deaf ? size : (size_t)GB_MAX(sent, 0);
@@ -87,6 +115,7 @@ static size_t write_socket(gb_relay *relay, relayed *stream, const char *data, s
 static void remove_stream(gb_relay *relay, relayed *stream)
 {
     relay->wide_places += stream->window == WIDE_WINDOW;
+    relay->opened_by_guest -= (stream->id & GB_GUEST_ID_BIT) != 0;
     gb_close(&stream->fd);
     gb_buffer_release(&stream->pending);
     *stream = relay->streams[--relay->count];
@@ -96,7 +125,8 @@ static void remove_stream(gb_relay *relay, relayed *stream)
 static void settle(gb_relay *relay, relayed *stream)
 {
     if (stream->peer_ended && !stream->pending.length && !stream->wrote_all) {
-        shutdown(stream->fd, SHUT_WR);
+        if (stream->shape == GB_STREAM_SOCKET)
+            shutdown(stream->fd, SHUT_WR);
         stream->wrote_all = true;
     }
     if (!stream->read_all || !(stream->wrote_all || stream->deaf))
@@ -106,17 +136,18 @@ static void settle(gb_relay *relay, relayed *stream)
     remove_stream(relay, stream);
 }
 
-void gb_relay_serve(gb_relay *relay, const struct pollfd *watches)
+void gb_relay_serve(gb_relay *relay, const gb_watches *watches)
 {
     /* Backwards, since a removal moves the last stream. */
     for (size_t i = relay->count; i-- > 0;) {
         relayed *stream = &relay->streams[i];
         gb_buffer *pending = &stream->pending;
-        if (!watches[i].revents)
+        int events = gb_watched(watches, stream->slot);
+        if (!events)
             continue;
         if (pending->length)
             gb_buffer_consume(pending, write_socket(relay, stream, pending->data, pending->length));
-        if ((watches[i].revents & ~POLLOUT) && may_read(relay, stream))
+        if ((events & ~POLLOUT) && may_read(relay, stream))
             read_socket(relay, stream);
         settle(relay, stream);
     }
@@ -147,10 +178,25 @@ bool gb_relay_take(gb_relay *relay, const gb_frame *frame)
 {
     if (frame->kind < GB_CHANNEL_STREAM_DATA || frame->kind > GB_CHANNEL_STREAM_CLOSE)
         return false;
-    for (size_t i = 0; i < relay->count; i++)
-        if (relay->streams[i].id == frame->stream)
-            return apply(relay, &relay->streams[i], frame);
-    return true;
+    relayed *stream = find(relay, frame->stream);
+    return !stream || apply(relay, stream, frame);
+}
+
+int gb_relay_withdraw(gb_relay *relay, uint32_t id)
+{
+    relayed *stream = find(relay, id);
+    if (!stream)
+        return -1;
+    int fd = gb_take_fd(&stream->fd);
+    remove_stream(relay, stream);
+    return fd;
+}
+
+void gb_relay_close_owned(gb_relay *relay, uint32_t owner)
+{
+    for (size_t i = relay->count; i-- > 0;)
+        if (relay->streams[i].owner == owner)
+            remove_stream(relay, &relay->streams[i]);
 }
 
 void gb_relay_clear(gb_relay *relay)

@@ -8,8 +8,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/vfs.h>
+#include <unistd.h>
 
 #define SETTLING_SECONDS 2 /* longer than the coarsest tick of a ctime */
+#define GUARD_MS 50        /* longer than a tick of the volume's own */
+#define BLOCK_SIZE (256 * 1024)
+
+/* A file above this size is not hashed while it is being written, nor for a caller in a hurry. */
+#define LARGE_BYTES (16 * 1024 * 1024)
 
 bool gb_tracker_budget(gb_tracker *tracker)
 {
@@ -39,30 +45,85 @@ static bool may_have_writer(int fd)
     return false;
 }
 
-static bool hash(gb_tracker *tracker, int fd, gb_inode *inode, const struct stat *status)
+static bool is_hurried(const gb_tracker *tracker)
+{
+    return tracker->hash_until && gb_now_ms() >= *tracker->hash_until;
+}
+
+/* Leaves the digest empty if it was cut short. Needs no mutex. */
+static bool read_content(const gb_tracker *tracker, int fd, gb_content *content)
+{
+    GB_AUTO(gb_digest) *digest = gb_digest_new();
+    GB_AUTO_FREE char *block = gb_resize(NULL, GB_MIN(content->size, BLOCK_SIZE), 1);
+    uint64_t done = 0;
+    for (ssize_t got = 1; got && done < content->size; done += (uint64_t)got) {
+        if (content->size > BLOCK_SIZE && is_hurried(tracker))
+            return true;
+        got = TEMP_FAILURE_RETRY(
+            pread(fd, block, GB_MIN(content->size - done, BLOCK_SIZE), (off_t)done));
+        if (got < 0)
+            return false;
+        gb_digest_update(digest, block, (size_t)got);
+    }
+    content->size = done;
+    gb_digest_finish(digest, content->sha256);
+    return true;
+}
+
+static bool fits_budget(gb_tracker *tracker, const struct stat *status)
 {
     uint64_t size = (uint64_t)status->st_size;
     uint64_t data = GB_MIN(size, (uint64_t)status->st_blocks * 512), holes = size - data;
-    gb_content content = {.size = size};
-    bool settled = gb_wall_ms() / 1000 - status->st_ctim.tv_sec >= SETTLING_SECONDS;
-    if (data > tracker->data_left || holes > tracker->holes_left) {
-        content.unhashed = tracker->round;
-    } else {
-        tracker->data_left -= data;
-        tracker->holes_left -= holes;
-        if (!gb_sha256_fd(fd, size, content.sha256, &content.size))
+    if (data > tracker->data_left || holes > tracker->holes_left)
+        return false;
+    tracker->data_left -= data;
+    tracker->holes_left -= holes;
+    return true;
+}
+
+/* A page that has been written back is protected again, so the next write through any mapping
+ * faults, and moves the ctime. */
+static bool protect_mappings(int fd)
+{
+    return sync_file_range(fd, 0, 0,
+                           SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE |
+                               SYNC_FILE_RANGE_WAIT_AFTER) == 0;
+}
+
+/* `changed` says that it is known to differ, and `has_writer` that it is open for writing. */
+static bool hash(gb_tracker *tracker, int fd, gb_inode *inode, const struct stat *status,
+                 bool changed, bool has_writer)
+{
+    gb_content content = {.size = (uint64_t)status->st_size};
+    int64_t age_ms =
+        gb_wall_ms() - status->st_ctim.tv_sec * 1000 - status->st_ctim.tv_nsec / 1000000;
+    bool put_off = has_writer && changed && content.size > LARGE_BYTES, guarded = false;
+    if (!put_off && fits_budget(tracker, status)) {
+        tracker->hashing = inode;
+        pthread_mutex_unlock(tracker->mutex);
+        guarded = age_ms >= GUARD_MS && (!has_writer || protect_mappings(fd));
+        bool was_read = read_content(tracker, fd, &content);
+        pthread_mutex_lock(tracker->mutex);
+        tracker->hashing = NULL;
+        if (!was_read)
             return false;
+        put_off = !*content.sha256;
     }
+    if (!*content.sha256)
+        content.unhashed =
+            inode->put_off && put_off && !changed ? inode->content.unhashed : tracker->round;
     inode->content = content;
     inode->changed_at = status->st_ctim;
-    inode->settled = settled;
+    inode->settled = age_ms >= SETTLING_SECONDS * 1000;
+    inode->guarded = guarded;
+    inode->put_off = put_off;
     return true;
 }
 
 /* Checks the file that `fd` has open, and hashes it if its bytes may have changed. */
 static bool check(gb_tracker *tracker, int fd, gb_inode *inode)
 {
-    bool written = inode->doubt == GB_WRITTEN;
+    gb_doubt doubt = inode->doubt;
     uint32_t losses = tracker->losses;
     inode->doubt = GB_CERTAIN;
     /* In this order. A writer that the lease does not see has either queued its closing event
@@ -76,16 +137,17 @@ static bool check(gb_tracker *tracker, int fd, gb_inode *inode)
         errno = ENOENT;
         return false;
     }
-    bool stale = written || has_writer || inode->doubt == GB_WRITTEN ||
-                 !looks_unchanged(inode, &status) ||
-                 (inode->losses != tracker->losses && !inode->settled);
-    if (stale && !hash(tracker, fd, inode, &status))
+    doubt = GB_MAX(doubt, inode->doubt);
+    inode->doubt = GB_MIN(inode->doubt, GB_OPENED);
+    bool changed = doubt == GB_WRITTEN || !looks_unchanged(inode, &status);
+    bool unsure = has_writer ? !inode->guarded && !inode->put_off : doubt == GB_WRITABLE;
+    bool stale = changed || unsure || (inode->losses != tracker->losses && !inode->settled);
+    if (stale && !hash(tracker, fd, inode, &status, changed, has_writer))
         return false;
     inode->round = tracker->round;
     inode->losses = losses;
-    inode->doubt = GB_MIN(inode->doubt, GB_OPENED);
-    if (has_writer)
-        gb_inode_doubt(inode, GB_WRITTEN);
+    if (has_writer || inode->put_off)
+        gb_inode_doubt(inode, GB_WRITABLE);
     return true;
 }
 
@@ -112,7 +174,8 @@ const gb_content *gb_tracker_recall(gb_tracker *tracker, int fd)
     struct stat status;
     const gb_inode *inode =
         fstat(fd, &status) == 0 ? gb_inode_find(&tracker->names, (uint32_t)status.st_ino) : NULL;
-    bool certain = inode && inode->doubt != GB_WRITTEN && inode->losses == tracker->losses &&
-                   looks_unchanged(inode, &status) && !inode->content.unhashed;
+    bool certain = inode && inode != tracker->hashing && inode->doubt < GB_WRITABLE &&
+                   inode->losses == tracker->losses && looks_unchanged(inode, &status) &&
+                   !inode->content.unhashed;
     return certain ? &inode->content : NULL;
 }

@@ -65,7 +65,9 @@ static void take_subject(gb_tracker *tracker, uint64_t mask,
             mark_entry(tracker, name, text);
     } else if (subject->hdr.info_type == FAN_EVENT_INFO_TYPE_FID && !(mask & FAN_ONDIR) &&
                mask & (WRITE_EVENTS | FAN_OPEN)) {
-        gb_inode_doubt(inode, mask & WRITE_EVENTS ? GB_WRITTEN : GB_OPENED);
+        gb_inode_doubt(inode, mask & FAN_MODIFY        ? GB_WRITTEN
+                              : mask & FAN_CLOSE_WRITE ? GB_WRITABLE
+                                                       : GB_OPENED);
     }
 }
 

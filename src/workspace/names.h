@@ -19,8 +19,9 @@ typedef struct gb_content {
 /* How far an inode's content is in doubt. */
 typedef enum gb_doubt {
     GB_CERTAIN,
-    GB_OPENED,  /* perhaps for writing, and writes through a mapping raise no event */
-    GB_WRITTEN, /* or still open for writing */
+    GB_OPENED,   /* perhaps for writing, and writes through a mapping raise no event */
+    GB_WRITABLE, /* it has been open for writing, or its digest was put off */
+    GB_WRITTEN,
 } gb_doubt;
 
 typedef struct gb_inode {
@@ -31,6 +32,8 @@ typedef struct gb_inode {
     struct timespec changed_at; /* the ctime of `content` */
     gb_content content;
     bool settled; /* that ctime was old by then, so any later write has moved it */
+    bool guarded; /* the same, to the tick, and even for a mapping that was live by then */
+    bool put_off; /* it has no digest yet, but could have */
     bool orphaned;
     struct gb_inode *next_orphan;
     LIST_HEAD(, gb_name) names;

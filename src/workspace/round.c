@@ -95,7 +95,9 @@ static void examine(folder *f, gb_name *name)
             inode->content = (gb_content){0}; /* a file may have had the number */
         report(f->walk, name, &(gb_content){0});
     } else if (gb_tracker_refresh(tracker, f->fd, name, &status)) {
-        report(f->walk, name, &inode->content);
+        /* A write through the port may have taken the name while the file was hashed. */
+        if (name->inode == inode)
+            report(f->walk, name, &inode->content);
         if (inode->doubt)
             gb_name_mark(name, GB_MARK_NAME);
     } else {
@@ -169,7 +171,7 @@ static void hand_over(walk *w, gb_result *result)
     gb_buffer_release(&w->changes[1]);
     size_t count = w->changes[0].length / sizeof(gb_file_change);
     gb_file_change *changes = (void *)gb_buffer_take(&w->changes[0]);
-    result->files_changed_truncated = w->truncated || count > w->limit;
+    result->files_changed_truncated |= w->truncated || count > w->limit;
     while (count > w->limit)
         free(changes[--count].path);
     qsort(changes, count, sizeof *changes, by_path);
@@ -181,6 +183,8 @@ bool gb_tracker_collect(gb_tracker *tracker, size_t limit, gb_result *result, gb
 {
     gb_names *names = &tracker->names;
     gb_tracker_absorb(tracker);
+    result->files_changed_truncated = tracker->cut_listing_returned;
+    tracker->cut_listing_returned = false;
     if (!names->root.mark)
         return true;
     struct stat status;

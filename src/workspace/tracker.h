@@ -11,6 +11,7 @@
 #include "workspace/provenance.h"
 #include "workspace/volume.h"
 
+#include <pthread.h>
 #include <sys/stat.h>
 
 #define GB_EVENTS_BLOCK (32 * 1024)
@@ -20,7 +21,11 @@ typedef struct gb_tracker {
     int events;
     pid_t self;
     uint64_t workspace_bytes;
-    gb_record *record; /* borrowed */
+    gb_record *record;      /* borrowed */
+    pthread_mutex_t *mutex; /* borrowed; a round lets go of it while it hashes a file */
+    const gb_inode *hashing;
+    const _Atomic int64_t *hash_until; /* this round's, or NULL */
+    bool cut_listing_returned;
     gb_names names;
     size_t announced; /* names that events have added since the last round */
     uint32_t round;
@@ -29,7 +34,7 @@ typedef struct gb_tracker {
     _Alignas(uint64_t) char block[GB_EVENTS_BLOCK];
 } gb_tracker;
 
-gb_tracker *gb_tracker_new(const gb_volume_setup *setup, gb_record *record);
+gb_tracker *gb_tracker_new(const gb_volume_setup *setup, gb_record *record, pthread_mutex_t *mutex);
 void gb_tracker_free(gb_tracker *tracker);
 
 /* Turns the queued events into marks. Safe at any point of a round. */
@@ -39,7 +44,10 @@ void gb_tracker_absorb(gb_tracker *tracker);
 void gb_tracker_accept(gb_tracker *tracker, const char *path, const gb_file_info *file,
                        const struct stat *status);
 
-/* One round. */
+/* Takes a round's changes as never reported, but for those that later news has overtaken. */
+void gb_tracker_take_back(gb_tracker *tracker, const gb_result *result);
+
+/* One round. Two never overlap. */
 bool gb_tracker_collect(gb_tracker *tracker, size_t limit, gb_result *result, gb_error *err);
 
 /* Sets what a round may hash. Sets errno. */

@@ -10,22 +10,36 @@ gb_workspace *gb_volume_open(const gb_volume_setup *setup)
     uint64_t size_max = 2 * setup->workspace_bytes;
     gb_files *files =
         gb_files_new(setup->root, setup->staging, size_max, GB_PROVENANCE_SANDBOX_WRITTEN);
-    files->tracker = gb_tracker_new(setup, &files->record);
+    files->tracker = gb_tracker_new(setup, &files->record, &files->mutex);
     return &files->port;
 }
 
-void gb_volume_absorb(gb_workspace *volume)
+bool gb_volume_absorb(gb_workspace *volume)
 {
     gb_files *files = (gb_files *)volume;
-    GB_LOCKED(&files->mutex);
-    gb_tracker_absorb(files->tracker);
+    gb_tracker *tracker = files->tracker;
+    if (pthread_mutex_trylock(&files->mutex) != 0)
+        return false;
+    gb_tracker_absorb(tracker);
+    bool unchanged = !tracker->names.root.mark && !tracker->cut_listing_returned;
+    pthread_mutex_unlock(&files->mutex);
+    return unchanged;
 }
 
-bool gb_volume_changes(gb_workspace *volume, size_t limit, gb_result *result, gb_error *err)
+bool gb_volume_changes(gb_workspace *volume, size_t limit, const _Atomic int64_t *hash_until,
+                       gb_result *result, gb_error *err)
 {
     gb_files *files = (gb_files *)volume;
     GB_LOCKED(&files->mutex);
+    files->tracker->hash_until = hash_until;
     return gb_tracker_collect(files->tracker, limit, result, err);
+}
+
+void gb_volume_take_back(gb_workspace *volume, const gb_result *result)
+{
+    gb_files *files = (gb_files *)volume;
+    GB_LOCKED(&files->mutex);
+    gb_tracker_take_back(files->tracker, result);
 }
 
 bool gb_volume_find_directory(gb_workspace *volume, const char *path, char resolved[GB_PATH_SIZE],

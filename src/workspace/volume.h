@@ -22,12 +22,19 @@ bool gb_volume_watch(int directory, int *events, gb_error *err);
  * process with its pid in the events. */
 gb_workspace *gb_volume_open(const gb_volume_setup *setup);
 
-/* Takes in the events so far. Cheap; calling it often keeps the kernel's queue from overflowing,
- * which would cost a full scan. */
-void gb_volume_absorb(gb_workspace *volume);
+/* Takes in the events so far, unless that would mean waiting. Cheap; calling it often keeps the
+ * kernel's queue from overflowing, which would cost a full scan. Returns true if it is certain that
+ * nothing has changed. */
+bool gb_volume_absorb(gb_workspace *volume);
 
-/* Fills the result's files_changed fields with at most `limit` changes since the last call. */
-bool gb_volume_changes(gb_workspace *volume, size_t limit, gb_result *result, gb_error *err);
+/* Fills the result's files_changed fields with at most `limit` changes since the last call. Calls
+ * must not overlap. Another thread may set `hash_until`, which can be NULL, to a deadline. Large
+ * files are then listed with no digest, and again with one by a later call. */
+bool gb_volume_changes(gb_workspace *volume, size_t limit, const _Atomic int64_t *hash_until,
+                       gb_result *result, gb_error *err);
+
+/* Has the next call list these changes again, since nobody saw them. */
+void gb_volume_take_back(gb_workspace *volume, const gb_result *result);
 
 /* Resolves a checked path that must be a directory, to one that is relative to the root.
  * GB_TOOL_VALIDATION, with its name, if it is not one. */

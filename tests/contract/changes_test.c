@@ -33,7 +33,7 @@ static int close_volume(void **state)
 static gb_result *collect(size_t limit)
 {
     gb_result *result = gb_alloc(sizeof *result);
-    ASSERT_OK(gb_volume_changes(volume, limit, result, &err));
+    ASSERT_OK(gb_volume_changes(volume, limit, NULL, result, &err));
     return result;
 }
 

@@ -162,7 +162,7 @@ static void model_set(const char *path, const char *sha256)
 static size_t apply_changes(gb_workspace *volume)
 {
     GB_AUTO(gb_result) *result = gb_alloc(sizeof *result);
-    ASSERT_OK(gb_volume_changes(volume, FILES_MAX, result, &err));
+    ASSERT_OK(gb_volume_changes(volume, FILES_MAX, NULL, result, &err));
     assert_false(result->files_changed_truncated);
     for (size_t i = 0; i < result->files_changed_count; i++) {
         const gb_file_change *change = &result->files_changed[i];

@@ -14,7 +14,8 @@ from harness.executor import Executor, read_or_empty
 from harness.waiting import wait_for
 
 PIDFD_GETFD = 438
-READY, START, CREDIT, STDOUT, EXITED, KILLED, OPEN = 1, 2, 5, 6, 8, 11, 13
+READY, SPAWN, EXITED, KILLED, OPEN, DATA, CREDIT = 1, 4, 8, 10, 17, 19, 21
+JOB, STDOUT = 4, 5  # of a sandbox's first command; each later one adds 4
 
 
 def frame(kind, body=b"", stream=0):
@@ -22,18 +23,20 @@ def frame(kind, body=b"", stream=0):
     return struct.pack("<II", len(body), kind << 24 | stream) + body
 
 
-NONSENSE = {
-    "noise": random.Random(1).randbytes(4096),
-    "a frame of 4 GiB": struct.pack("<II", 2**32 - 1, STDOUT << 24),
-    "an unknown kind": frame(200),
-    "the keeper's own word": frame(START, b"true\0"),
-    "a second boot": frame(READY),
-    "an exit status of 256": frame(EXITED, 256),
-    "half a number": frame(EXITED, b"\0\0"),
-    "a kill that nobody ordered": frame(KILLED),
-    "credit beyond the window": frame(CREDIT, 2**31),
-    "an unknown service": frame(OPEN, 99, stream=1),
-}
+def nonsense_about(job):
+    return {
+        "noise": random.Random(1).randbytes(4096),
+        "a frame of 4 GiB": struct.pack("<II", 2**32 - 1, DATA << 24 | job + 1),
+        "an unknown kind": frame(200, stream=job),
+        "the keeper's own word": frame(SPAWN, b"true\0", job),
+        "a second boot": frame(READY),
+        "an exit status of 256": frame(EXITED, struct.pack("<IIQQ", 256, 0, 0, 0), job),
+        "half a report": frame(EXITED, b"\0\0", job),
+        "another job's exit": frame(EXITED, bytes(24), job + 4),
+        "a kill that nobody ordered": frame(KILLED, stream=job),
+        "credit beyond the window": frame(CREDIT, 2**31, job),
+        "an unknown service": frame(OPEN, struct.pack("<II", 99, job), 0x800001),
+    }
 
 
 @contextlib.contextmanager
@@ -89,7 +92,7 @@ def neighbour(server):
 
 def test_the_keeper_takes_the_test_for_the_guest(server, run):
     stream = start_waiting(run)
-    kernel = speak_for_the_guest(server, run, frame(STDOUT, b"sense"))
+    kernel = speak_for_the_guest(server, run, frame(DATA, b"sense", STDOUT))
     assert next(stream) == ("stdout", b"sense")
     run.put("go", b"").ok()
     assert stream.result()["exit_code"] == 0 and not is_gone(kernel)
@@ -97,7 +100,8 @@ def test_the_keeper_takes_the_test_for_the_guest(server, run):
 
 def test_nonsense_during_a_command_ends_its_kernel_and_no_other(server, run, neighbour):
     run.put("kept", b"kept").ok()
-    for name, nonsense in NONSENSE.items():
+    for number, name in enumerate(nonsense_about(JOB), 1):
+        nonsense = nonsense_about(number * JOB)[name]
         stream = start_waiting(run)
         kernel = speak_for_the_guest(server, run, nonsense)
         ((event, data),) = stream
@@ -112,7 +116,7 @@ def test_nonsense_during_a_command_ends_its_kernel_and_no_other(server, run, nei
 def test_a_word_between_commands_ends_the_background_processes(server, run, neighbour):
     run.sh("echo kept >kept; sleep 600 & echo $! >pid")
     assert run.sh("kill -0 $(cat pid)")["exit_code"] == 0
-    kernel = speak_for_the_guest(server, run, frame(STDOUT, b"out of turn"))
+    kernel = speak_for_the_guest(server, run, frame(KILLED, stream=JOB))
     wait_for(lambda: is_gone(kernel), "the kernel to end")
     result = run.sh("cat kept; cat /proc/[0-9]*/comm")
     assert result["stdout"].startswith("kept\n") and "sleep" not in result["stdout"]

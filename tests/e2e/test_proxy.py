@@ -14,7 +14,7 @@ from harness import sealed
 from harness.build import BUILD
 from harness.sealed import API, ECHO_PORT, SLOW_PORT, allowlist
 from harness.sealed_hosts import SLOW_REPLY
-from harness.sealed_proxy import DESTINATION, UID, Decision, Keeper, read_all
+from harness.sealed_proxy import PACKAGES, UID, Decision, Keeper, read_all
 from harness.waiting import wait_for
 
 pytest_plugins = ["harness.sealed_fixture"]
@@ -27,8 +27,7 @@ ECHO = f"api.example.com:{ECHO_PORT}"
 def keeper(network):
     network.site.requests.clear()
     network.dns.questions.clear()
-    started = Keeper(network)
-    started.open(GRANTED)
+    started = Keeper(network, GRANTED, allowlist("packages.example.org"))
     yield started
     assert started.close() == 0
     assert network.decoy.visitors == []
@@ -175,10 +174,9 @@ def test_tunnels_are_served_up_to_the_limit_and_end_with_the_grant(keeper):
 
 
 def test_a_closed_grant_is_forgotten(keeper):
+    assert keeper.curl("https://api.example.com/hello").stdout == "hello\n"
     keeper.close_grant()
-    with keeper.connect() as client:
-        assert read_all(client) == b""
-    keeper.open(allowlist("packages.example.org"))
+    keeper.lists = PACKAGES
     assert "403" in keeper.curl("https://api.example.com/hello").stderr
     assert keeper.curl("https://packages.example.org/hello").stdout == "hello\n"
 
@@ -229,11 +227,10 @@ def test_malformed_requests_are_refused(keeper, network):
 
 
 def test_an_order_out_of_turn_ends_the_proxy_and_its_tunnels(network):
-    keeper = Keeper(network)
-    keeper.open(GRANTED)
+    keeper = Keeper(network, GRANTED)
     with keeper.tunnel(ECHO) as client:
         assert client.recv(100) == b"ready\n"
-        keeper.order(DESTINATION, "unlisted.example.net", 443)
+        keeper.order(99)
         assert read_all(client) == b""
     assert keeper.close() == 1
 

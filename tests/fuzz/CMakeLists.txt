@@ -8,7 +8,8 @@ pkg_check_modules(fuzz_ssl REQUIRED QUIET IMPORTED_TARGET libssl)
 target_link_libraries(gb_fuzz_support PUBLIC ${modules} PkgConfig::fuzz_ssl)
 
 # The functions that a target stands in for, since they need another process or give up root.
-set(channel_replaces gb_plead)
+set(channel_replaces gb_ask_executor gb_tell_executor gb_gauge_read)
+set(session_replaces ${channel_replaces})
 set(client_replaces gb_unix_connect)
 set(mcp_replaces gb_become gb_filter_refuse)
 set(bridge_replaces ${mcp_replaces} gb_execute gb_bridge_abandoned_fd)

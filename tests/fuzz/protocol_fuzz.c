@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "fuzz/support/frames.h"
 #include "fuzz/support/target.h"
-#include "keeper/keeper.h"
+#include "keeper/files.h"
 #include "wire/protocol.h"
 
 #include <glovebox/fake.h>
@@ -27,10 +27,13 @@ static json_t *recode_order(json_t *message, gb_error *err)
     gb_command command = GB_INIT(gb_command, .argv = gb_strings_vector(&order.argv),
                                  .working_directory = order.working_directory,
                                  .timeout_seconds = order.timeout_seconds,
-                                 .maximum_output_bytes = order.maximum_output_bytes);
+                                 .maximum_output_bytes = order.maximum_output_bytes,
+                                 .environment = gb_strings_vector(&order.environment),
+                                 .truncate_output = order.truncate_output);
     gb_bridge_endpoint bridge = {.sandbox_socket = order.bridge_socket,
                                  .token = order.bridge_token};
     return gb_order_encode(&command, &GB_INIT(gb_execute_options, .stream_stdin = order.has_stdin,
+                                              .shared_stdin = order.shared_stdin,
                                               .grant = order.grant, .bridge = &bridge));
 }
 
@@ -38,6 +41,13 @@ static json_t *recode_handle(json_t *message, gb_error *err)
 {
     gb_handle handle = {0};
     return gb_handle_decode(message, &handle, err) ? gb_handle_encode(&handle) : NULL;
+}
+
+static json_t *recode_request(json_t *message, gb_error *err)
+{
+    gb_process_request request = {0};
+    return gb_process_request_decode(message, &request, err) ? gb_process_request_encode(&request)
+                                                             : NULL;
 }
 
 static void check_round_trip(recoder *recode, json_t *message)
@@ -77,6 +87,7 @@ static void decode_frames(bytes input)
         check_round_trip(recode_spec, json_object_get(message, "spec"));
         check_round_trip(recode_handle, json_object_get(message, "handle"));
         check_round_trip(recode_order, message);
+        check_round_trip(recode_request, message);
     }
     REQUIRE(!take_frame(&input, &expected));
 }
@@ -105,7 +116,7 @@ static void serve_files(bytes input)
     GB_AUTO(gb_workspace) *workspace = open_workspace(port);
     GB_AUTO_CLOSE int peer = -1;
     GB_AUTO_BUFFER received = {0};
-    gb_serve_files(&(gb_keeper){.volume = workspace}, socket_saying(input, SOCK_STREAM, &peer));
+    gb_serve_files(workspace, &(gb_supervisor){0}, socket_saying(input, SOCK_STREAM, &peer));
     receive_all(peer, &received);
     bytes answer = {(const uint8_t *)received.data, received.length};
     gb_frame frame = {0};

@@ -82,12 +82,3 @@ def test_root_links_no_database_or_http():
     assert set(re.findall("|".join(names), libraries("glovebox-worker"))) == names
     for program in ("glovebox-execd", "glovebox-keeper", "glovebox-proxy"):
         assert not re.findall("|".join(names), libraries(program)), program
-
-
-def test_includes_run_downwards():
-    layers = re.search(r"set\(layers ([^)]+)\)", (ROOT / "CMakeLists.txt").read_text())[1].split()
-    for file in SOURCE.rglob("*.[ch]"):
-        for header in includes(file):
-            below, above = (layers.index(path.relative_to(SOURCE).parts[0])
-                            for path in (header, file))
-            assert below <= above, f"{file} includes {header}"

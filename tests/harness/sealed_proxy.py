@@ -1,6 +1,7 @@
-"""Stands in for the keeper of one glovebox-proxy, inside the sealed network."""
+"""Stands in for the executor and the keeper of one glovebox-proxy, inside the sealed network."""
 
 import contextlib
+import os
 import queue
 import socket
 import struct
@@ -11,8 +12,9 @@ from .build import BUILD
 from .sealed_hosts import in_background
 
 UID = 1879000000
-DESTINATION, OPEN, CONNECTION, CLOSE = range(1, 5)
-ORDER = struct.Struct("I256sH2x")
+CONNECTION, CLOSE = 1, 2
+NETWORK, PACKAGES = 1, 2
+ORDER = struct.Struct("III")
 REPORT = struct.Struct("I4x256sH46s?32sq")
 Decision = namedtuple("Decision", "host port address allowed reason")
 
@@ -22,14 +24,25 @@ def read_all(client):
         return stream.read()
 
 
+def lists_file(*lists):
+    entries = [[struct.pack("256sH", entry["host"].encode(), port)
+                for entry in each for port in entry["ports"]] for each in lists]
+    file = open(os.memfd_create("lists"), "w+b", buffering=0)
+    file.write(struct.pack("II", *map(len, entries)) + b"".join(sum(entries, [])))
+    return file
+
+
 class Keeper:
-    def __init__(self, network):
+    """Its orders are for the grant `grant`, which opens the lists `lists`."""
+
+    def __init__(self, network, destinations, packages=()):
         self.network, self.reports = network, queue.Queue()
+        self.grant, self.lists = 1, NETWORK
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
-        with theirs:
+        with theirs, lists_file(destinations, packages) as lists:
             self.process = subprocess.Popen(
-                [*network.prefix, "sh", "-c", 'exec "$@" 3<&0 </dev/null', "sh",
-                 BUILD / "bin" / "glovebox-proxy", str(UID)], stdin=theirs)
+                [*network.prefix, "sh", "-c", 'exec "$@" 3<&0 4<&1 </dev/null >&2', "sh",
+                 BUILD / "bin" / "glovebox-proxy", str(UID)], stdin=theirs, stdout=lists)
         self.reader = in_background(self.read_reports)
 
     def read_reports(self):
@@ -39,14 +52,8 @@ class Keeper:
                       for field in fields]
             self.reports.put(Decision(*values) if kind == 1 else None)
 
-    def order(self, kind, host="", port=0, descriptors=()):
-        socket.send_fds(self.control, [ORDER.pack(kind, host.encode(), port)], descriptors)
-
-    def open(self, destinations):
-        for entry in destinations:
-            for port in entry["ports"]:
-                self.order(DESTINATION, entry["host"], port)
-        self.order(OPEN)
+    def order(self, kind, descriptors=()):
+        socket.send_fds(self.control, [ORDER.pack(kind, self.grant, self.lists)], descriptors)
 
     def close_grant(self):
         """Returns the decisions that came before the acknowledgement."""

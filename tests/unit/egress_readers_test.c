@@ -119,7 +119,8 @@ static void a_damaged_head_is_refused_or_forwarded_with_one_host(void **state)
 static void a_report_must_be_printable_text(void **state)
 {
     (void)state;
-    gb_proxy_report report = {GB_PROXY_DECISION, {.host = "example.com", .reason = "allowlisted"}};
+    gb_proxy_report report = {
+        GB_PROXY_DECISION, 1, {.host = "example.com", .reason = "allowlisted"}};
     assert_true(gb_proxy_report_is_valid(&report, sizeof report));
     assert_false(gb_proxy_report_is_valid(&report, sizeof report - 1));
     report.decision.host[0] = '\n';

@@ -50,32 +50,13 @@ char *gb_cgroup_of_self(const char *controller)
     return NULL;
 }
 
-static bool read_number(const gb_cgroup *cgroup, gb_cgroup_file file, uint64_t *number,
-                        gb_error *err)
+int gb_cgroup_open_counter(const gb_cgroup *cgroup, gb_counter counter, gb_counter_format *format)
 {
+    const gb_cgroup_counter *file = &cgroup->version->counters[counter];
     GB_AUTO_FREE char *path =
-        gb_format("%s/%s", cgroup->directories.items[file.hierarchy], file.name);
-    GB_AUTO_BUFFER text = {0};
-    if (!gb_read_file(AT_FDCWD, path, FILE_MAX, &text))
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot read the cgroup's %s", file.name);
-    const char *key = file.key ? file.key : "";
-    for (char *lines = text.data, *line; (line = strsep(&lines, "\n"));)
-        if (gb_starts_with(line, key)) {
-            *number = strtoull(line + strlen(key), NULL, 10);
-            return true;
-        }
-    return GB_FAIL(err, GB_INTERNAL, "the cgroup's %s has no %s", file.name, key);
-}
-
-bool gb_cgroup_usage(const gb_cgroup *cgroup, gb_usage *usage, gb_error *err)
-{
-    const gb_cgroup_version *version = cgroup->version;
-    if (!read_number(cgroup, version->oom_kills, &usage->oom_kills, err) ||
-        !read_number(cgroup, version->memory_bytes, &usage->memory_bytes, err) ||
-        !read_number(cgroup, version->cpu_time, &usage->cpu_us, err))
-        return false;
-    usage->cpu_us /= version->cpu_units_per_us;
-    return true;
+        gb_format("%s/%s", cgroup->directories.items[file->hierarchy], file->name);
+    *format = file->format;
+    return open(path, O_RDONLY | O_CLOEXEC);
 }
 
 bool gb_cgroup_freeze(const gb_cgroup *cgroup, bool frozen, gb_error *err)

@@ -27,7 +27,9 @@ bool gb_cgroup_create(const gb_cgroup *root, const char *name, const gb_limits *
 int gb_cgroup_open_entrance(const gb_cgroup *cgroup, size_t hierarchy);
 
 bool gb_cgroup_freeze(const gb_cgroup *cgroup, bool frozen, gb_error *err);
-bool gb_cgroup_usage(const gb_cgroup *cgroup, gb_usage *usage, gb_error *err);
+
+/* Opens a file for gb_counter_read. Sets errno. */
+int gb_cgroup_open_counter(const gb_cgroup *cgroup, gb_counter counter, gb_counter_format *format);
 
 /* While it yields, it has an eighth of another sandbox's weight when both want a processor. */
 bool gb_cgroup_yield(const gb_cgroup *cgroup, bool yielding, gb_error *err);

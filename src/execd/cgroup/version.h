@@ -10,8 +10,13 @@
 typedef struct gb_cgroup_file {
     size_t hierarchy;
     const char *name;
-    const char *key; /* of the line to read, or NULL for the whole file */
 } gb_cgroup_file;
+
+typedef struct gb_cgroup_counter {
+    size_t hierarchy;
+    const char *name;
+    gb_counter_format format;
+} gb_cgroup_counter;
 
 typedef struct gb_cgroup_version {
     /* Adds, for each hierarchy, the directory in which the executor may make its own. */
@@ -24,8 +29,7 @@ typedef struct gb_cgroup_version {
     const char *frozen, *thawed;
     gb_cgroup_file weight;
     int usual_weight;
-    gb_cgroup_file oom_kills, memory_bytes, cpu_time;
-    uint64_t cpu_units_per_us;
+    gb_cgroup_counter counters[GB_COUNTERS];
 } gb_cgroup_version;
 
 extern const gb_cgroup_version gb_cgroup_v1, gb_cgroup_v2;

@@ -62,9 +62,11 @@ static bool emit(play *p, gb_stream stream, const char *data, size_t size)
         part = GB_MIN(GB_MIN(size - done, CHUNK_SIZE), p->output_left);
         p->output_left -= part;
         if (part == 0) {
-            result->killed_by = GB_KILL_OUTPUT_LIMIT;
             (stream == GB_STDOUT ? &result->standard_output : &result->standard_error)->truncated =
                 true;
+            if (p->call->command.truncate_output)
+                return true;
+            result->killed_by = GB_KILL_OUTPUT_LIMIT;
         } else if (!gb_call_output(p->call, stream, data + done, part)) {
             result->killed_by = GB_KILL_CANCELLED;
         }
@@ -182,8 +184,9 @@ static bool start(play *p, const gb_handle *handle, gb_error *err)
 static bool run(play *p, const gb_handle *handle, gb_error *err)
 {
     int64_t started = gb_now_ms();
-    if (!start(p, handle, err))
+    if (!gb_call_take_turn(p->call, err) || !start(p, handle, err))
         return false;
+    gb_call_started(p->call);
     const gb_fake_script *script = p->script;
     if (emit(p, GB_STDOUT, script->stdout_data, script->stdout_size) &&
         emit(p, GB_STDERR, script->stderr_data, script->stderr_size) &&

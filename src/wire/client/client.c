@@ -86,6 +86,23 @@ static void free_client(gb_execution *port)
     free(client);
 }
 
+static const struct gb_execution_methods methods = {
+    provision, gb_client_execute, destroy, gb_client_workspace, free_client,
+};
+
+bool gb_is_client(const gb_execution *port)
+{
+    return port->methods == &methods;
+}
+
+bool gb_client_lacks(const char *feature, gb_error *err)
+{
+    return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                   "this run's executor is of an earlier release, which lacks the feature \"%s\": "
+                   "upgrade it, or start a new run once it is",
+                   feature);
+}
+
 static bool open_directory(gb_client *client, const char *socket, gb_error *err)
 {
     const char *name;
@@ -99,9 +116,6 @@ static bool open_directory(gb_client *client, const char *socket, gb_error *err)
 
 bool gb_executor_open(const gb_executor_options *options, gb_execution **port, gb_error *err)
 {
-    static const struct gb_execution_methods methods = {
-        provision, gb_client_execute, destroy, gb_client_workspace, free_client,
-    };
     gb_executor_options current;
     if (!gb_read_sized(&current, sizeof current, options, err))
         return false;

@@ -16,6 +16,11 @@ typedef struct gb_client {
     struct gb_voucher *voucher; /* NULL if the caller vouches */
 } gb_client;
 
+bool gb_is_client(const gb_execution *port);
+
+/* Fails with GB_EXECUTION_REJECTED, for an executor that lacks a feature. */
+bool gb_client_lacks(const char *feature, gb_error *err);
+
 /* Connects and queues the first frame. Takes the reference to `request`. */
 bool gb_client_connect(const gb_client *client, const char *op, json_t *request, gb_link *link,
                        gb_error *err);

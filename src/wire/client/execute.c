@@ -2,6 +2,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "wire/client/client.h"
+#include "wire/client/results.h"
 #include "wire/codec.h"
 
 #include <errno.h>
@@ -18,6 +19,8 @@ typedef struct exchange {
     gb_link link;
     gb_call *call;
     gb_result *result;
+    json_t *reply;
+    bool current;    /* the keeper has GB_FEATURE_PROCESSES */
     bool sent;       /* the command is on its way, and may have started */
     bool active;     /* it has shown that it started */
     bool cancelled;  /* by the caller */
@@ -35,7 +38,8 @@ static void cancel(exchange *self)
         return;
     self->cancelled = true;
     if (self->sent) {
-        gb_link_put(&self->link, GB_WIRE_CANCEL, 0, NULL, 0);
+        bool abandoned = self->current && !gb_call_is_awaited(self->call);
+        gb_link_put(&self->link, abandoned ? GB_WIRE_ABANDON : GB_WIRE_CANCEL, 0, NULL, 0);
     } else {
         self->result->killed_by = GB_KILL_CANCELLED;
         self->done = true;
@@ -72,12 +76,30 @@ static void feed_from_descriptor(exchange *self)
         end_stdin(self);
 }
 
-static void take_turn(exchange *self)
+static bool needs_features(const gb_call *call)
 {
-    const gb_call *call = self->call;
+    const gb_command *command = &call->command;
+    return (command->environment && *command->environment) || command->truncate_output ||
+           call->options.shared_stdin;
+}
+
+static bool take_turn(exchange *self, const gb_frame *frame, gb_error *err)
+{
+    gb_call *call = self->call;
+    json_auto_t *turn = NULL;
+    if (frame->size && !gb_wire_open(frame, GB_WIRE_TURN, &turn, err))
+        return false;
+    self->current = gb_wire_has_feature(json_object_get(turn, "features"), GB_FEATURE_PROCESSES);
+    if (!self->current && needs_features(call))
+        return gb_client_lacks(GB_FEATURE_PROCESSES, err);
+    if (!gb_call_take_turn(call, err))
+        return false;
     gb_wire_put(&self->link, GB_WIRE_REQUEST, gb_order_encode(&call->command, &call->options));
     self->sent = true;
     self->feeding = call->command.stdin_data || call->options.stream_stdin;
+    if (!self->current)
+        gb_call_started(call);
+    return true;
 }
 
 static bool take_output(exchange *self, const gb_frame *frame, gb_error *err)
@@ -88,21 +110,6 @@ static bool take_output(exchange *self, const gb_frame *frame, gb_error *err)
     gb_stream stream = frame->kind == GB_WIRE_STDOUT ? GB_STDOUT : GB_STDERR;
     if (!gb_call_output(self->call, stream, frame->data, frame->size))
         cancel(self);
-    return true;
-}
-
-static bool take_change(exchange *self, const gb_frame *frame, gb_error *err)
-{
-    gb_result *result = self->result;
-    json_auto_t *item = NULL;
-    gb_file_change change;
-    if (result->files_changed_count == GB_LISTING_MAX)
-        return GB_FAIL(err, GB_INTERNAL, "it listed too many changes");
-    if (!gb_wire_open(frame, GB_WIRE_ITEM, &item, err) || !gb_change_decode(item, &change, err))
-        return false;
-    result->files_changed =
-        gb_resize(result->files_changed, result->files_changed_count + 1, sizeof change);
-    result->files_changed[result->files_changed_count++] = change;
     return true;
 }
 
@@ -150,10 +157,13 @@ static bool take_bridge_request(exchange *self, const gb_frame *frame, gb_error 
 static bool take_frame(exchange *self, const gb_frame *frame, gb_error *err)
 {
     uint32_t credit;
+    bool was_active = self->active;
     self->active |= frame->kind != GB_WIRE_TURN && frame->kind != GB_WIRE_CREDIT &&
                     frame->kind != GB_WIRE_ERROR;
+    if (self->current && self->active && !was_active)
+        gb_call_started(self->call);
     if (frame->kind == GB_WIRE_TURN && !self->sent) {
-        take_turn(self);
+        return take_turn(self, frame, err);
     } else if (frame->kind == GB_WIRE_CREDIT && gb_frame_number(frame, &credit)) {
         self->credit += credit;
     } else if (frame->kind == GB_WIRE_STDOUT || frame->kind == GB_WIRE_STDERR) {
@@ -162,14 +172,11 @@ static bool take_frame(exchange *self, const gb_frame *frame, gb_error *err)
         return take_decision(self, frame, err);
     } else if (frame->kind == GB_WIRE_BRIDGE && self->call->options.bridge) {
         return take_bridge_request(self, frame, err);
-    } else if (frame->kind == GB_WIRE_ITEM) {
-        return take_change(self, frame, err);
-    } else {
-        json_auto_t *reply = NULL;
+    } else if (frame->kind != GB_WIRE_STARTED || was_active) {
         self->explained = frame->kind == GB_WIRE_ERROR;
-        self->done = gb_wire_open(frame, GB_WIRE_REPLY, &reply, err) &&
-                     gb_result_decode(reply, self->result, err);
-        return self->done;
+        if (!gb_result_take(frame, self->result, &self->reply, err))
+            return false;
+        self->done = self->reply;
     }
     return true;
 }
@@ -217,6 +224,9 @@ bool gb_client_execute(gb_execution *port, const gb_handle *handle, gb_call *cal
         gb_client_connect((gb_client *)port, "execute", gb_client_about(handle), &self.link, err);
     while (fine && !self.done)
         fine = step(&self, deadline, err);
+    if (fine && gb_call_is_awaited(call))
+        gb_result_confirm(&self.link, self.reply);
+    json_decref(self.reply);
     gb_link_release(&self.link);
     if (fine || !self.sent || (self.explained && !(self.active && denies_start(err->status))))
         return fine;

@@ -1,0 +1,200 @@
+#include "guest/jobs.h"
+
+#include "base/fd.h"
+#include "guest/membership.h"
+#include "guest/variables.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+static gb_job *find(const gb_jobs *jobs, uint32_t id)
+{
+    gb_job *job = jobs->newest;
+    while (job && job->id != id)
+        job = job->next;
+    return job;
+}
+
+static gb_job *add(gb_jobs *jobs, uint32_t id, uint64_t serial)
+{
+    gb_job *job = gb_alloc(sizeof *job);
+    *job = (gb_job){jobs->newest, id, serial, .terminal = -1, .services = GB_NO_SERVICES};
+    return jobs->newest = job;
+}
+
+static bool set_size(int terminal, uint32_t size)
+{
+    struct winsize window = {.ws_col = (uint16_t)(size >> 16), .ws_row = (uint16_t)size};
+    return ioctl(terminal, TIOCSWINSZ, &window) == 0;
+}
+
+static bool open_stdio(gb_jobs *jobs, gb_job *job, const gb_launch *launch, int stdio[3])
+{
+    if (!launch->head.terminal_size)
+        return gb_streams_open_pipes(&jobs->streams, job->id, launch->user, launch->head.has_stdin,
+                                     stdio);
+    return gb_streams_open_terminal(&jobs->streams, job->id, launch->user, stdio, &job->terminal) &&
+           set_size(job->terminal, launch->head.terminal_size);
+}
+
+static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int stdio[3])
+{
+    if (!open_stdio(jobs, job, launch, stdio) || !gb_services_open(&job->services, launch))
+        return -1;
+    gb_variables_complete(&jobs->manifest, job->services.proxy_port, &launch->environment);
+    if (launch->head.terminal_size)
+        gb_variables_set(&launch->environment, "TERM=xterm-256color");
+    for (size_t i = 0; i < launch->caller_variables.count; i++)
+        gb_variables_set(&launch->environment, launch->caller_variables.items[i]);
+    launch->search_path = gb_variables_search_path(&jobs->manifest);
+    return gb_launch_process(launch, stdio, &jobs->machine);
+}
+
+bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks)
+{
+    GB_CLEANUP(gb_launch_release) gb_launch launch = {.user = jobs->user};
+    if (!gb_launch_read(frame, &launch))
+        return false;
+    jobs->pids_max = launch.head.pids_max;
+    gb_job *job = add(jobs, frame->stream, launch.head.serial);
+    job->tasks_before = tasks;
+    job->is_command = launch.head.is_command;
+    int stdio[3] = {-1, -1, -1};
+    pid_t leader = launch_leader(jobs, job, &launch, stdio);
+    if (leader < 0) {
+        GB_AUTO_FREE char *line = gb_format("cannot start a command: %s\n", strerrordesc_np(errno));
+        gb_link_put(jobs->channel, GB_CHANNEL_STREAM_DATA, job->id + STDERR_FILENO, line,
+                    strlen(line));
+        job->end.exit_code = 126;
+    }
+    job->leader = job->session = GB_MAX(leader, 0);
+    if (!job->is_command)
+        gb_link_put_number(jobs->channel, GB_CHANNEL_STARTED, job->id, (uint32_t)job->leader);
+    for (size_t i = 0; i < GB_COUNT(stdio); i++)
+        gb_close(&stdio[i]);
+    return true;
+}
+
+void gb_jobs_signal(gb_jobs *jobs, uint32_t id, int signal)
+{
+    const gb_job *job = find(jobs, id);
+    if (job && job->leader)
+        kill(-job->leader, signal);
+}
+
+/* gVisor raises no signal for a terminal's new size, nor for its end. It does not tell which group
+ * is in the foreground either, so the whole session hears. */
+void gb_jobs_resize(gb_jobs *jobs, uint32_t id, uint32_t size)
+{
+    const gb_job *job = find(jobs, id);
+    if (job && job->session && job->terminal >= 0 && set_size(job->terminal, size))
+        gb_membership_signal(job->serial, job->session, SIGWINCH);
+}
+
+static void hang_up_if_closed(gb_jobs *jobs, gb_job *job)
+{
+    if (job->terminal < 0 || !job->leader || gb_relay_has(&jobs->streams.relay, job->id))
+        return;
+    gb_close(&job->terminal);
+    gb_membership_signal(job->serial, job->session, SIGHUP);
+    gb_membership_signal(job->serial, job->session, SIGCONT);
+}
+
+void gb_jobs_kill(gb_jobs *jobs, uint32_t id, uint64_t serial)
+{
+    gb_job *job = find(jobs, id);
+    if (!job)
+        job = add(jobs, id, serial);
+    if (job->leader) /* One stroke for the whole group, which no fork can outrun. */
+        kill(-job->leader, SIGKILL);
+    job->killing = true;
+}
+
+void gb_jobs_measure(gb_jobs *jobs)
+{
+    GB_AUTO_BUFFER list = {0};
+    gb_membership_list(&list);
+    const gb_member_process *members = (const void *)list.data;
+    for (const gb_job *job = jobs->newest; job; job = job->next) {
+        gb_job_report usage = {0};
+        for (size_t i = 0; i < list.length / sizeof *members; i++)
+            if (members[i].serial == job->serial)
+                gb_membership_measure(members[i].pid, &usage.tasks, &usage.cpu_ms,
+                                      &usage.memory_bytes);
+        if (job->leader)
+            gb_link_put(jobs->channel, GB_CHANNEL_USAGE, job->id, &usage, sizeof usage);
+    }
+    gb_link_put(jobs->channel, GB_CHANNEL_MEASURED, 0, NULL, 0);
+}
+
+static uint64_t milliseconds(struct timeval time)
+{
+    return (uint64_t)time.tv_sec * 1000 + (uint64_t)time.tv_usec / 1000;
+}
+
+void gb_jobs_reap(gb_jobs *jobs)
+{
+    int status;
+    struct rusage used;
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &used)) > 0;)
+        for (gb_job *job = jobs->newest; job; job = job->next)
+            if (pid == job->leader && !WIFSTOPPED(status)) {
+                job->leader = 0;
+                job->end.exit_code =
+                    (uint32_t)(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
+                job->end.cpu_ms = milliseconds(used.ru_utime) + milliseconds(used.ru_stime);
+            }
+}
+
+static void finish(gb_jobs *jobs, gb_job **link, uint8_t kind)
+{
+    gb_job *job = *link;
+    gb_machine_flush(&jobs->machine);
+    gb_close(&job->terminal);
+    gb_services_close(&job->services);
+    if (job->id != GB_LEFTOVERS_ID)
+        gb_streams_close(&jobs->streams, job->id);
+    gb_link_put(jobs->channel, kind, job->id, &job->end,
+                kind == GB_CHANNEL_EXITED ? sizeof job->end : 0);
+    *link = job->next;
+    free(job);
+}
+
+void gb_jobs_pursue_kills(gb_jobs *jobs)
+{
+    for (gb_job **link = &jobs->newest, *job; (job = *link);)
+        if (job->killing && !gb_membership_signal(job->serial, 0, SIGKILL) && !job->leader)
+            finish(jobs, link, GB_CHANNEL_KILLED);
+        else
+            link = &job->next;
+}
+
+void gb_jobs_report_exits(gb_jobs *jobs)
+{
+    for (gb_job **link = &jobs->newest, *job; (job = *link);)
+        if (!job->leader && !job->killing && !job->blamed)
+            finish(jobs, link, GB_CHANNEL_EXITED);
+        else
+            link = &job->next;
+}
+
+void gb_jobs_watch(gb_jobs *jobs, gb_watches *watches)
+{
+    gb_streams_watch(&jobs->streams, watches);
+    for (gb_job *job = jobs->newest; job; job = job->next) {
+        hang_up_if_closed(jobs, job);
+        gb_services_watch(&job->services, &jobs->streams.relay, watches);
+    }
+}
+
+void gb_jobs_serve(gb_jobs *jobs, const gb_watches *watches)
+{
+    gb_streams_serve(&jobs->streams, watches);
+    for (gb_job *job = jobs->newest; job; job = job->next)
+        gb_services_serve(&job->services, job->id, &jobs->streams.relay, watches);
+}

@@ -1,0 +1,32 @@
+/* A job's standard streams: pipes or a terminal, carried by the relay. What background processes
+ * write after their job has ended is read and discarded, so that they neither block nor die. */
+#ifndef GB_GUEST_STREAMS_H
+#define GB_GUEST_STREAMS_H
+
+#include "wire/relay.h"
+
+#include <sys/types.h>
+
+typedef struct gb_streams {
+    gb_relay relay;
+    int leftovers; /* an epoll set of ended jobs' output */
+    size_t slot;
+} gb_streams;
+
+/* Sets errno, as the next two do. */
+bool gb_streams_init(gb_streams *streams, gb_link *channel);
+
+/* The caller closes those of `stdio` that are not negative, even on failure. `terminal` gets a
+ * descriptor of the controlling side. */
+bool gb_streams_open_pipes(gb_streams *streams, uint32_t job, uid_t user, bool has_stdin,
+                           int stdio[3]);
+bool gb_streams_open_terminal(gb_streams *streams, uint32_t job, uid_t user, int stdio[3],
+                              int *terminal);
+
+/* Sends all that the job has written so far, and closes every stream that it owns. */
+void gb_streams_close(gb_streams *streams, uint32_t job);
+
+void gb_streams_watch(gb_streams *streams, gb_watches *watches);
+void gb_streams_serve(gb_streams *streams, const gb_watches *watches);
+
+#endif

@@ -1,0 +1,280 @@
+#include "keeper/requests.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+#include "keeper/attach.h"
+#include "keeper/results.h"
+#include "keeper/session.h"
+#include "wire/protocol.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#define MEASURE_TIMEOUT_MS 1000
+#define DECISIONS_PER_BATCH 256
+
+static bool find_process(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    gb_session_hold(session, gb_table_find(&keeper->supervisor.table, session->request.id));
+    return session->process ||
+           GB_FAIL(err, GB_NOT_FOUND,
+                   "this sandbox has no process %s: process.list shows those that it has",
+                   session->request.id);
+}
+
+static void reply_with_process(gb_session *session)
+{
+    gb_wire_put(&session->link, GB_WIRE_REPLY,
+                json_pack("{s:o, s:I, s:I}", "process",
+                          gb_process_info_encode(&session->process->info), "cursor",
+                          (json_int_t)session->cursor, "dropped_bytes",
+                          (json_int_t)session->dropped_bytes));
+}
+
+/* Moves the cursor up to the oldest output that is kept. */
+static void skip_dropped(gb_session *session)
+{
+    uint64_t start = GB_MAX(session->process->output.start, session->cursor);
+    session->dropped_bytes += start - session->cursor;
+    session->cursor = start;
+}
+
+static bool place_cursor(gb_session *session, gb_error *err)
+{
+    const gb_process *process = session->process;
+    uint64_t asked = session->request.cursor, end = gb_output_end(&process->output);
+    session->cursor = asked == GB_CURSOR_LAST_READ ? process->read_cursor
+                      : asked == GB_CURSOR_LATEST  ? end
+                                                   : asked;
+    if (session->cursor > end)
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "the cursor is %" PRIu64 ", past the %" PRIu64
+                       " bytes that the process has written",
+                       asked, end);
+    skip_dropped(session);
+    return true;
+}
+
+static bool await_pid(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)keeper, (void)err;
+    if (!session->process->started && !session->process->info.ended)
+        return true;
+    reply_with_process(session);
+    return session->request.attach ? gb_attach(session) : gb_session_close(session);
+}
+
+/* An id that is known already names the same start again. */
+static bool start(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    gb_process *process = gb_table_find(&keeper->supervisor.table, session->request.id);
+    bool ready = true;
+    if (!*session->request.id)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "a process needs an id");
+    if (!process && (!gb_session_await_guest(keeper, session, &ready, err) ||
+                     (ready && !gb_supervisor_spawn(&keeper->supervisor, &session->order,
+                                                    &session->request, NULL, &process, err))))
+        return false;
+    if (!ready)
+        return true;
+    gb_order_release(&session->order);
+    gb_session_hold(session, process);
+    session->request.kill_on_detach &= session->request.attach;
+    session->attached = session->request.attach;
+    skip_dropped(session);
+    return gb_session_go(session, await_pid, false);
+}
+
+static bool attach(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    if (!find_process(keeper, session, err) || !place_cursor(session, err))
+        return false;
+    reply_with_process(session);
+    return gb_attach(session);
+}
+
+static bool claim_shared_input(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    gb_process *command = gb_table_running_command(&keeper->supervisor.table);
+    if (!command || !command->input_shared || command->state != GB_PROCESS_RUNNING)
+        return GB_FAIL(err, GB_NOT_FOUND, "no command of this run is waiting for input");
+    command->input_shared = false;
+    gb_session_hold(session, command);
+    return true;
+}
+
+static bool write_input(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    if (!(*session->request.id ? find_process : claim_shared_input)(keeper, session, err))
+        return false;
+    reply_with_process(session);
+    return gb_attach_input(session);
+}
+
+static bool await_output(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)keeper, (void)err;
+    const gb_process *process = session->process;
+    const gb_output_log *log = &process->output;
+    for (gb_frame frame; gb_link_next(&session->link, &frame);) {
+        session->cancelled = true;
+        session->abandoned |= frame.kind == GB_WIRE_ABANDON;
+    }
+    skip_dropped(session);
+    uint64_t end = GB_MIN(gb_output_end(log), session->cursor + session->request.max_bytes);
+    bool is_last = process->info.ended && end == gb_output_end(log);
+    if (session->request.whole_characters && !is_last)
+        end = gb_output_whole_end(log, session->cursor, end);
+    if (end == session->cursor && !process->info.ended && !session->cancelled &&
+        !session->link.ended && gb_now_ms() < session->deadline)
+        return true;
+    gb_output_send(log, session->cursor, end, &session->link);
+    session->cursor = end;
+    return gb_session_go(session, gb_step_report, false);
+}
+
+static bool read_output(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    if (!find_process(keeper, session, err) || !place_cursor(session, err))
+        return false;
+    gb_session_go(session, await_output, true);
+    session->deadline = gb_now_ms() + (int64_t)session->request.wait_ms;
+    return true;
+}
+
+static bool await_usage(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)err;
+    if (keeper->supervisor.measuring && gb_now_ms() < session->deadline)
+        return true;
+    for (const gb_process *each = keeper->supervisor.table.oldest; each; each = each->next)
+        if (!gb_process_is_command(each))
+            gb_wire_put(&session->link, GB_WIRE_ITEM, gb_process_info_encode(&each->info));
+    gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
+    return gb_session_close(session);
+}
+
+static bool list(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)err;
+    gb_supervisor_measure(&keeper->supervisor);
+    gb_session_go(session, await_usage, false);
+    session->deadline = gb_now_ms() + MEASURE_TIMEOUT_MS;
+    return true;
+}
+
+static bool pump(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)err;
+    if (keeper->supervisor.ended_by ||
+        !gb_pump_serve(&session->pump, &session->link, &keeper->watches))
+        return gb_session_close(session);
+    session->listening = gb_pump_wants_frames(&session->pump);
+    return true;
+}
+
+static bool await_connection(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    gb_opening *opening = &session->opening;
+    if (opening->id)
+        return gb_session_check_open(keeper, err);
+    if (opening->socket < 0 && opening->cause == ECONNREFUSED)
+        return GB_FAIL(err, GB_NOT_FOUND, "nothing listens on port %u in the sandbox",
+                       session->request.port);
+    errno = opening->cause;
+    if (opening->socket < 0)
+        return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot connect inside the sandbox");
+    session->pump.socket = gb_take_fd(&opening->socket);
+    gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
+    return gb_session_go(session, pump, true);
+}
+
+static bool connect_to_port(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    gb_stream_request request = {GB_SERVICE_PORT, session->request.port};
+    bool ready;
+    return gb_session_await_guest(keeper, session, &ready, err) &&
+           (!ready || (gb_supervisor_open(&keeper->supervisor, request, &session->opening, err) &&
+                       gb_session_go(session, await_connection, false)));
+}
+
+static void send_batch(gb_session *session, gb_process *process)
+{
+    const gb_egress_decision *decisions = (const void *)process->grant.decisions.data;
+    gb_session_hold(session, process);
+    session->unconfirmed =
+        GB_MIN(process->grant.decisions.length / sizeof *decisions, DECISIONS_PER_BATCH);
+    for (size_t i = 0; i < session->unconfirmed; i++)
+        gb_wire_put(&session->link, GB_WIRE_DECISION, gb_decision_encode(&decisions[i]));
+    gb_wire_put(&session->link, GB_WIRE_END,
+                json_pack("{s:o}", "process", gb_process_info_encode(&process->info)));
+}
+
+static bool send_decisions(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)err;
+    for (gb_frame frame; gb_link_next(&session->link, &frame);)
+        if (frame.kind == GB_WIRE_ACK && session->process) {
+            gb_grants_consume(&keeper->supervisor.grants, &session->process->grant,
+                              session->unconfirmed);
+            gb_session_hold(session, NULL);
+        }
+    bool more_may_come = session->process;
+    for (gb_process *each = keeper->supervisor.table.oldest; each && !session->process;
+         each = each->next)
+        if (!gb_process_is_command(each) && each->info.has_grant) {
+            more_may_come |= !each->info.ended || each->grant.decisions.length;
+            if (each->grant.decisions.length)
+                send_batch(session, each);
+        }
+    if (more_may_come && !session->link.ended)
+        return true;
+    gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
+    return gb_session_close(session);
+}
+
+/* One client at a time stores them. Another is told that there is nothing to do. */
+static bool follow_decisions(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)err;
+    for (const gb_session *other = keeper->sessions; other; other = other->next)
+        if (other->step == send_decisions) {
+            gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
+            return gb_session_close(session);
+        }
+    return gb_session_go(session, send_decisions, true);
+}
+
+static const struct {
+    const char *name;
+    gb_step *step;
+} operations[] = {
+    {"start", start},
+    {"attach", attach},
+    {"write", write_input},
+    {"read", read_output},
+    {"list", list},
+    {"connect", connect_to_port},
+    {"decisions", follow_decisions},
+};
+
+bool gb_step_request(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    json_auto_t *message = NULL;
+    if (!gb_session_check_open(keeper, err) || !gb_session_take_request(session, &message, err))
+        return false;
+    if (!message)
+        return true;
+    json_t *order = json_object_get(message, "order");
+    if (!gb_process_request_decode(message, &session->request, err) ||
+        (strcmp(session->request.op, "start") == 0 &&
+         !gb_order_decode(order, &session->order, err)))
+        return false;
+    session->order.confirms = true;
+    for (size_t i = 0; i < GB_COUNT(operations); i++)
+        if (strcmp(operations[i].name, session->request.op) == 0)
+            return gb_session_go(session, operations[i].step, false);
+    return GB_FAIL(err, GB_EXECUTION_REJECTED, "there is no such operation on processes");
+}

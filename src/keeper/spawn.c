@@ -1,0 +1,42 @@
+#include "keeper/spawn.h"
+
+#include <string.h>
+
+static void add(gb_buffer *frame, const char *text)
+{
+    gb_buffer_append(frame, text, strlen(text) + 1);
+}
+
+static void add_all(gb_buffer *frame, const char *const *texts)
+{
+    for (; *texts; texts++)
+        add(frame, *texts);
+}
+
+static void add_variable(gb_buffer *frame, const char *name, const char *value)
+{
+    gb_buffer_printf(frame, "%s=", name);
+    add(frame, value);
+}
+
+void gb_spawn_encode(gb_spawn_head head, const gb_spec *spec, const gb_order *order,
+                     const char *directory, gb_buffer *frame)
+{
+    head.pids_max = (uint32_t)spec->limits.pids_max;
+    head.argument_count = (uint32_t)order->argv.count;
+    head.caller_variable_count = (uint32_t)order->environment.count;
+    head.has_stdin = order->has_stdin;
+    gb_buffer_append(frame, &head, sizeof head);
+    GB_AUTO_FREE char *absolute =
+        gb_format(GB_WORKSPACE_ROOT "%s%s", *directory ? "/" : "", directory);
+    add(frame, absolute);
+    add(frame, order->bridge_socket);
+    add_all(frame, gb_strings_vector(&order->argv));
+    add_all(frame, gb_strings_vector(&order->environment));
+    add_variable(frame, "PWD", absolute);
+    add_all(frame, spec->environment);
+    if (*order->bridge_socket) {
+        add_variable(frame, "GLOVEBOX_BRIDGE_SOCKET", order->bridge_socket);
+        add_variable(frame, "GLOVEBOX_BRIDGE_TOKEN", order->bridge_token);
+    }
+}
