@@ -13,6 +13,11 @@ bool gb_run_call_refresh(gb_run_call *call, gb_error *err)
     return true;
 }
 
+bool gb_run_call_is_awaited(const gb_run_call *call)
+{
+    return !gb_cancel_fired(call->caller.cancel) || call->cancelled_as;
+}
+
 bool gb_run_call_check(gb_run_call *call, gb_error *err)
 {
     if (!gb_cancel_fired(call->caller.cancel))

@@ -23,7 +23,8 @@ typedef struct gb_caller {
     gb_cancel *cancel;          /* required; the worker fires it too, to end the call */
     const gb_output_sink *sink; /* may be NULL */
     json_t *details; /* an object, in which a failing call may put fields for its error */
-    const char *script_call_id; /* of the script that calls over the bridge, else NULL */
+    const char *script_call_id;  /* of the script that calls over the bridge, else NULL */
+    const char *idempotency_key; /* as it was sent, or NULL; see common/idempotency.h */
 } gb_caller;
 
 /* What the calls of one lease do one at a time. A call may hold several. */
@@ -56,6 +57,9 @@ typedef struct gb_run_call {
 
 /* Reads the run again, and fails unless the call's lease still holds. */
 bool gb_run_call_refresh(gb_run_call *call, gb_error *err);
+
+/* False once the caller has hung up or withdrawn the call, so that no result will reach it. */
+bool gb_run_call_is_awaited(const gb_run_call *call);
 
 /* Fails, with the cause, once the call has been cancelled. */
 bool gb_run_call_check(gb_run_call *call, gb_error *err);

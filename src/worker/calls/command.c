@@ -8,6 +8,7 @@
 #include "ports/values.h"
 #include "worker/calls/excerpt.h"
 #include "worker/calls/overflow.h"
+#include "worker/calls/results.h"
 #include "worker/calls/sandbox.h"
 #include "worker/calls/stdin.h"
 #include "worker/calls/tool.h"
@@ -27,19 +28,6 @@
 static const gb_metric busy = {"glovebox_sandbox_busy_seconds_total", GB_COUNTER,
                                .help = "Time that sandboxes spent running commands."};
 
-static const char *const kill_reasons[] = {
-    "TIMEOUT",   "MEMORY",  "OUTPUT_LIMIT",     "PIDS", "DISK",
-    "CANCELLED", "EXPIRED", "SERVICE_SHUTDOWN", NULL};
-static const char *const change_kinds[] = {"CREATED", "MODIFIED", "DELETED", NULL};
-
-static const gb_field change_fields[] = {
-    {"path", .type = GB_STRING},
-    {"change", GB_STRING, .choices = change_kinds},
-    {"size_bytes", .type = GB_INTEGER},
-    {"sha256", GB_STRING, .about = "Null for a deletion or a huge sparse file.", .nullable = true},
-    {0},
-};
-
 static const gb_field usage_fields[] = {
     {"cpu_ms", .type = GB_INTEGER},
     {"memory_peak_bytes", .type = GB_INTEGER},
@@ -55,11 +43,9 @@ const gb_field gb_command_result_fields[] = {
     {"output_artifacts", GB_OBJECT, .about = "All of each stream that was cut to an excerpt.",
      .members = gb_overflow_fields},
     {"timed_out", .type = GB_BOOLEAN},
-    {"killed_by", GB_STRING, .nullable = true, .choices = kill_reasons},
+    {"killed_by", GB_STRING, .nullable = true, .choices = gb_kill_reason_choices},
     {"duration_ms", .type = GB_INTEGER},
-    {"files_changed", GB_ARRAY,
-     .element = &(const gb_field){.type = GB_OBJECT, .members = change_fields}},
-    {"files_changed_truncated", .type = GB_BOOLEAN},
+    GB_CHANGES_FIELDS,
     {"egress_refused", GB_ARRAY, .about = "Connections that the proxy refused, each once.",
      .element = &gb_refusal_field},
     {"workspace_fresh", GB_BOOLEAN, .about = "The sandbox is new, and earlier files are gone."},
@@ -210,20 +196,6 @@ static bool execute(gb_run_call *call, const gb_command_request *request, gb_jou
             attempt(call, request, &options, result, err));
 }
 
-static json_t *describe_changes(const gb_result *result)
-{
-    json_t *changes = json_array();
-    for (size_t i = 0; i < result->files_changed_count; i++) {
-        const gb_file_change *file = &result->files_changed[i];
-        json_array_append_new(changes,
-                              json_pack("{s:o, s:s, s:I, s:s?}", "path", gb_json_name(file->path),
-                                        "change", gb_change_kind_name(file->change), "size_bytes",
-                                        (json_int_t)file->size_bytes, "sha256",
-                                        *file->sha256 ? file->sha256 : NULL));
-    }
-    return changes;
-}
-
 static json_t *describe(gb_run_call *call, const gb_result *result, bool base64)
 {
     const gb_output *out = &result->standard_output, *errors = &result->standard_error;
@@ -235,7 +207,7 @@ static json_t *describe(gb_run_call *call, const gb_result *result, bool base64)
         gb_keep_overflow(call->worker, &call->run, "stderr", errors, errors_share);
     // clang-format off
     return json_pack(
-        "{s:o, s:o, s:o, s:b, s:b, s:{s:o, s:o}, s:b, s:s?, s:I, s:o, s:b, s:b, s:o, s:{s:I, s:I}}",
+        "{s:o, s:o, s:o, s:b, s:b, s:{s:o, s:o}, s:b, s:s?, s:I, s:b, s:o, s:{s:I, s:I}}",
         "exit_code", call->killed_by ? json_null() : json_integer(result->exit_code),
         "stdout", gb_excerpt(out, out_share, out_kept.note, base64),
         "stderr", gb_excerpt(errors, errors_share, errors_kept.note, base64),
@@ -245,8 +217,6 @@ static json_t *describe(gb_run_call *call, const gb_result *result, bool base64)
         "timed_out", call->killed_by == GB_KILL_TIMEOUT,
         "killed_by", gb_kill_reason_name(call->killed_by),
         "duration_ms", (json_int_t)result->duration_ms,
-        "files_changed", describe_changes(result),
-        "files_changed_truncated", result->files_changed_truncated,
         "workspace_fresh", gb_run_call_report_fresh(call),
         "expires_at", gb_json_time(call->run.sandbox.expires_at_ms),
         "usage", "cpu_ms", (json_int_t)result->cpu_ms,
@@ -266,6 +236,7 @@ bool gb_run_call_command(gb_run_call *call, const gb_command_request *request, j
     call->exit_code = ended->exit_code;
     gb_metric_add(call->worker->metrics, &busy, NULL, (double)ended->duration_ms / 1000);
     *result = describe(call, ended, request->base64);
+    gb_report_changes(call, ended, *result);
     json_object_set_new(*result, "egress_refused", gb_journal_refused(&journal));
     return true;
 }

@@ -125,7 +125,7 @@ bool gb_run_call_report_fresh(gb_run_call *call)
     if (!call->run.loss_unreported)
         return call->provisioned;
     /* A caller that has hung up will not see this result, so the news is kept for the next. */
-    if (gb_cancel_fired(call->caller.cancel) && !call->cancelled_as)
+    if (!gb_run_call_is_awaited(call))
         return true;
     /* A command that ran while this one waited for its turn may have reported it. */
     return gb_placement_claim_loss(call->worker->db, &call->run);

@@ -59,6 +59,13 @@ static json_t *audited_arguments(const gb_tool *tool, const json_t *arguments)
         if (field->audited && value)
             json_object_set(kept, field->name, value);
     }
+    /* An approver should see which variables a call sets, and nobody their values. */
+    json_t *env = json_object_get(arguments, "env");
+    json_auto_t *names = json_array();
+    for (void *at = json_object_iter(env); at; at = json_object_iter_next(env, at))
+        json_array_append_new(names, json_string(json_object_iter_key(at)));
+    if (env)
+        json_object_set(kept, "env_names", names);
     return kept;
 }
 

@@ -1,5 +1,5 @@
 #include "worker/calls/admission.h"
-#include "worker/calls/call.h"
+#include "worker/calls/results.h"
 #include "worker/collector.h"
 #include "worker/common/metrics.h"
 
@@ -18,6 +18,8 @@ static void collect(gb_worker *worker)
     /* A rate misses the first event of a series that did not start at zero. */
     for (gb_kill_reason reason = GB_KILL_TIMEOUT; gb_kill_reason_name(reason); reason++)
         gb_metric_add(worker->metrics, &gb_metric_kills, gb_kill_reason_name(reason), 0);
+    for (gb_sandbox_event_kind kind = GB_EVENT_MEMORY; gb_sandbox_event_name(kind); kind++)
+        gb_metric_add(worker->metrics, &gb_metric_sandbox_events, gb_sandbox_event_name(kind), 0);
 }
 
 const gb_collector gb_collector_runs = {collect};

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "config/grants.h"
 #include "ports/values.h"
+#include "worker/calls/launch.h"
 #include "worker/cluster/peers.h"
 #include "worker/egress/consent.h"
 #include "worker/executors/roster.h"
@@ -52,6 +53,10 @@ const gb_field gb_run_settings_fields[] = {
     {"labels", GB_OBJECT, .about = "For finding the run again.", .example = "{\"job\": \"42\"}",
      .optional = true, .maximum = 32,
      .element = &(const gb_field){.type = GB_STRING, .maximum = 256}, .check = check_label_names},
+    {"env", GB_OBJECT,
+     .about = "Variables for all that the run starts. They are never shown again.",
+     .example = "{\"CI\": \"1\"}", .optional = true, .element = &gb_text_element,
+     .check = gb_check_run_env},
     {"on_workspace_loss", GB_STRING, .about = "What a call does when the sandbox has gone.",
      .optional = true, .choices = loss_choices},
     {"approve", GB_ARRAY, .about = "Classes approved for the whole run. Needs the approve scope.",
@@ -71,8 +76,16 @@ static bool choose_limits(const gb_config *config, const json_t *asked, gb_limit
     return gb_limits_check(limits, &config->sandbox.ceilings, err);
 }
 
+static bool create(gb_worker *worker, const json_t *settings, const gb_idempotency *once,
+                   gb_run *run, gb_error *err)
+{
+    return choose_limits(worker->config, json_object_get(settings, "limits"), &run->limits, err) &&
+           gb_roster_resolve_image(worker->roster, run->image, run->image_digest, err) &&
+           gb_run_create(worker->db, &worker->self, run, settings, once, err);
+}
+
 bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t *settings,
-                  gb_run *run, gb_error *err)
+                  const char *idempotency_key, gb_run *run, gb_error *err)
 {
     const gb_config *config = worker->config;
     const char *image = gb_member_text(settings, "image");
@@ -88,13 +101,13 @@ bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t
     GB_SET_STRING(run->tenant_id, principal->tenant_id);
     GB_SET_STRING(run->image, image ? image : config->sandbox.image);
     unsigned approved;
+    gb_idempotency once;
     return gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err) &&
            gb_consent_read_classes(principal, json_object_get(settings, "approve"), &approved,
                                    err) &&
-           choose_limits(config, json_object_get(settings, "limits"), &run->limits, err) &&
-           gb_roster_resolve_image(worker->roster, run->image, run->image_digest, err) &&
-           gb_run_create(worker->db, &worker->self, run, json_object_get(settings, "labels"),
-                         err) &&
+           gb_idempotency_read(idempotency_key, run->tenant_id, settings, &once, err) &&
+           gb_run_find_by_key(worker->db, &once, run, err) &&
+           (*run->id || create(worker, settings, &once, run, err)) &&
            gb_consent_approve_run(worker->db, principal, run, approved, err);
 }
 

@@ -9,9 +9,10 @@
 
 extern const gb_field gb_run_settings_fields[];
 
-/* Starts a run of the principal's tenant. `settings` has the shape of gb_run_settings_fields. */
+/* Starts a run of the principal's tenant. `settings` has the shape of gb_run_settings_fields.
+ * `idempotency_key` may be NULL; with one that was used before, it gives that request's run. */
 bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t *settings,
-                  gb_run *run, gb_error *err);
+                  const char *idempotency_key, gb_run *run, gb_error *err);
 
 typedef enum gb_run_action {
     GB_ACTION_HEARTBEAT,

@@ -86,7 +86,8 @@ bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state
     GB_AUTO_FREE char *event = gb_format("run.%s", gb_run_state_names[state]);
     size_t count;
     if (!end_leases(leases,
-                    "UPDATE runs SET state = $3, state_changed_at = $4, lease_expires_at = NULL "
+                    "UPDATE runs SET state = $3, state_changed_at = $4, lease_expires_at = NULL, "
+                    "env = CASE WHEN $3 = 'suspended' THEN env END "
                     "WHERE run_id = $1 AND lease_epoch = $2 AND state <> $3 AND " OPEN RETURNING,
                     GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
                               GB_SQL_TEXT(gb_run_state_names[state]), GB_SQL_NUMBER(gb_wall_ms())),
@@ -131,7 +132,7 @@ bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, gb_error *er
 {
     const gb_value *values = GB_VALUES(GB_SQL_NUMBER(now_ms));
     return end_leases(leases,
-                      "UPDATE runs SET state = 'expired', state_changed_at = $1 "
+                      "UPDATE runs SET state = 'expired', state_changed_at = $1, env = NULL "
                       "WHERE " OPEN " AND deadline_at <= $1" RETURNING,
                       values, "run.expired", gb_sandboxes_queue_release, NULL, err) &&
            end_leases(leases,

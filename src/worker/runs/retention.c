@@ -10,7 +10,7 @@
 bool gb_runs_expire_suspended(gb_db *db, int64_t cutoff_ms, gb_error *err)
 {
     return gb_db_run(db,
-                     "UPDATE runs SET state = 'expired', state_changed_at = $1 "
+                     "UPDATE runs SET state = 'expired', state_changed_at = $1, env = NULL "
                      "WHERE state = 'suspended' AND state_changed_at < $2",
                      GB_VALUES(GB_SQL_NUMBER(gb_wall_ms()), GB_SQL_NUMBER(cutoff_ms)), NULL, err);
 }

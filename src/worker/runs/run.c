@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "ports/values.h"
 #include "worker/common/page.h"
+#include "worker/common/times.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -30,6 +31,7 @@ enum {
     SANDBOX_EXPIRES_AT,
     LOSS_UNREPORTED,
     EXECUTOR,
+    HAS_ENV,
     FIRST_LIMIT,
 };
 
@@ -70,6 +72,7 @@ static void read_row(const gb_rows *rows, size_t row, gb_run *run)
         .sandbox.created_at_ms = gb_rows_number(rows, row, SANDBOX_CREATED_AT),
         .sandbox.expires_at_ms = gb_rows_number(rows, row, SANDBOX_EXPIRES_AT),
         .loss_unreported = gb_rows_number(rows, row, LOSS_UNREPORTED) != 0,
+        .has_env = gb_rows_number(rows, row, HAS_ENV) != 0,
     };
     GB_SET_STRING(run->id, gb_rows_text(rows, row, RUN_ID));
     GB_SET_STRING(run->tenant_id, gb_rows_text(rows, row, TENANT_ID));
@@ -110,15 +113,43 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
         active && *run.sandbox.environment_id && run.sandbox.expires_at_ms > gb_wall_ms());
 }
 
+bool gb_run_find_by_key(gb_db *db, const gb_idempotency *once, gb_run *run, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!*once->key_sha256)
+        return true;
+    if (!gb_db_run(
+            db,
+            "SELECT " GB_RUN_COLUMNS ", request_sha256 FROM runs "
+            "WHERE key_sha256 = $1 AND created_at > $2",
+            GB_VALUES(GB_SQL_TEXT(once->key_sha256), GB_SQL_NUMBER(gb_wall_ms() - GB_DAY_MS)),
+            &rows, err))
+        return false;
+    if (gb_rows_count(rows) == 0)
+        return true;
+    read_row(rows, 0, run);
+    return gb_idempotency_match(once, gb_rows_text(rows, 0, FIRST_LIMIT + GB_LIMIT_COUNT), err);
+}
+
 typedef struct creation {
-    const gb_run *run;
-    json_t *labels;
+    gb_run *run;
+    const json_t *settings;
+    const gb_idempotency *once;
 } creation;
 
 static bool insert(gb_db *tx, void *context, gb_error *err)
 {
-    const gb_run *run = ((creation *)context)->run;
-    json_t *labels = ((creation *)context)->labels;
+    const creation *asked = context;
+    const gb_idempotency *once = asked->once;
+    gb_run *run = asked->run;
+    if (!gb_run_find_by_key(tx, once, run, err))
+        return false;
+    if (*run->id)
+        return true;
+    gb_new_id(run->id);
+    json_t *labels = json_object_get(asked->settings, "labels");
+    json_t *env = json_object_get(asked->settings, "env");
+    GB_AUTO_FREE char *env_text = json_object_size(env) ? json_dumps(env, JSON_COMPACT) : NULL;
     for (void *at = json_object_iter(labels); at; at = json_object_iter_next(labels, at)) {
         GB_AUTO_FREE char *label = gb_format("%s=%s", json_object_iter_key(at),
                                              json_string_value(json_object_iter_value(at)));
@@ -132,8 +163,9 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
         "INSERT INTO runs (run_id, tenant_id, state, image, image_digest, labels, "
         "on_workspace_loss, created_at, state_changed_at, deadline_at, lease_epoch, lease_seconds, "
         "lease_expires_at, worker_id, cpu_millicores, memory_bytes, pids_max, workspace_bytes, "
-        "inodes_max, wall_clock_seconds) VALUES ($1, $2, 'active', $3, $4, $5, $6, $7, $7, $8, 1, "
-        "$9, $10, $11, $12, $13, $14, $15, $16, $17)",
+        "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256) VALUES ($1, $2, "
+        "'active', $3, $4, $5, $6, $7, $7, $8, 1, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, "
+        "NULLIF($19, ''), NULLIF($20, ''))",
         GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->image),
                   GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(text),
                   GB_SQL_TEXT(run->fail_on_loss ? "fail" : "recreate"),
@@ -143,18 +175,22 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
                   GB_SQL_TEXT(run->worker_id), GB_SQL_NUMBER(run->limits.cpu_millicores),
                   GB_SQL_NUMBER(run->limits.memory_bytes), GB_SQL_NUMBER(run->limits.pids_max),
                   GB_SQL_NUMBER(run->limits.workspace_bytes), GB_SQL_NUMBER(run->limits.inodes_max),
-                  GB_SQL_NUMBER(run->limits.wall_clock_seconds)),
+                  GB_SQL_NUMBER(run->limits.wall_clock_seconds), GB_SQL_TEXT(env_text),
+                  GB_SQL_TEXT(once->key_sha256), GB_SQL_TEXT(once->request_sha256)),
         NULL, err);
 }
 
-bool gb_run_create(gb_db *db, const gb_instance *self, gb_run *run, json_t *labels, gb_error *err)
+bool gb_run_create(gb_db *db, const gb_instance *self, gb_run *run, const json_t *settings,
+                   const gb_idempotency *once, gb_error *err)
 {
-    gb_new_id(run->id);
+    char unshared[GB_ID_SIZE];
+    gb_new_id(unshared);
+    const char *lock = *once->key_sha256 ? once->key_sha256 : unshared;
     GB_SET_STRING(run->worker_id, self->id);
     run->lease_epoch = 1;
     run->lease_expires_at_ms = run->created_at_ms + run->lease_seconds * 1000;
     if (!gb_instance_admits(self, err) ||
-        !gb_db_transact(db, run->id, GB_DB_ORDINARY, insert, &(creation){run, labels}, err))
+        !gb_db_transact(db, lock, GB_DB_ORDINARY, insert, &(creation){run, settings, once}, err))
         return false;
     GB_LOG(GB_INFO, "run.created", GB_TEXT("tenant", run->tenant_id), GB_TEXT("run", run->id),
            GB_TEXT("digest", run->image_digest));
@@ -190,6 +226,30 @@ bool gb_run_describe(gb_db *db, const char *tenant_id, const char *run_id, json_
         return false;
     *description = describe_row(rows, 0);
     return true;
+}
+
+bool gb_run_describe_new(gb_db *db, const gb_run *run, json_t **description, gb_error *err)
+{
+    if (!gb_run_describe(db, NULL, run->id, description, err))
+        return false;
+    json_object_update_new(
+        *description, json_pack("{s:s, s:i, s:o, s:b}", "state", gb_run_state_names[GB_RUN_ACTIVE],
+                                "lease_epoch", 1, "lease_expires_at",
+                                gb_json_time(run->created_at_ms + run->lease_seconds * 1000),
+                                "has_sandbox", false));
+    return true;
+}
+
+bool gb_run_read_env(gb_db *db, const gb_run *run, json_t **env, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (run->has_env && !gb_db_run(db, "SELECT env FROM runs WHERE run_id = $1 AND env IS NOT NULL",
+                                   GB_VALUES(GB_SQL_TEXT(run->id)), &rows, err))
+        return false;
+    if (rows && gb_rows_count(rows) == 0)
+        return GB_FAIL(err, GB_RUN_NOT_ACTIVE, "the run has ended: start a new one");
+    *env = rows ? json_loads(gb_rows_text(rows, 0, 0), 0, NULL) : json_object();
+    return *env || GB_FAIL(err, GB_INTERNAL, "the run's stored env is damaged");
 }
 
 bool gb_run_check_epoch(const gb_run *run, uint64_t epoch, gb_error *err)

@@ -4,6 +4,7 @@
 
 #include "db/db.h"
 #include "images/catalog.h"
+#include "worker/common/idempotency.h"
 #include "worker/common/instance.h"
 #include "worker/common/schema.h"
 
@@ -14,8 +15,8 @@
     "run_id, tenant_id, state, image, image_digest, labels, on_workspace_loss, created_at, "       \
     "deadline_at, lease_epoch, lease_seconds, lease_expires_at, worker_id, "                       \
     "COALESCE(environment_id, ''), sandbox_created_at, sandbox_expires_at, loss_unreported, "      \
-    "executor, cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, "              \
-    "wall_clock_seconds"
+    "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, cpu_millicores, memory_bytes, pids_max, "  \
+    "workspace_bytes, inodes_max, wall_clock_seconds"
 
 typedef enum gb_run_state {
     GB_RUN_ACTIVE,
@@ -48,6 +49,7 @@ typedef struct gb_run {
     gb_handle sandbox; /* its environment_id is empty until there is one */
     char executor[GB_EXECUTOR_ADDRESS_SIZE];
     bool loss_unreported;
+    bool has_env;
 } gb_run;
 
 typedef struct gb_run_list {
@@ -62,8 +64,16 @@ void gb_run_list_release(gb_run_list *list);
 extern const gb_field gb_run_fields[];
 
 /* Stores a new run with its first lease. `run` brings the tenant, image, limits, deadline and
- * settings, and gets the rest. `labels` may be NULL. */
-bool gb_run_create(gb_db *db, const gb_instance *self, gb_run *run, json_t *labels, gb_error *err);
+ * settings, and gets the rest. "labels" and "env" come from `settings`. If an earlier request had
+ * the same key, `run` becomes that request's run, and nothing is stored. */
+bool gb_run_create(gb_db *db, const gb_instance *self, gb_run *run, const json_t *settings,
+                   const gb_idempotency *once, gb_error *err);
+
+/* Replaces `run` with the one that was made under this key, if there is one. */
+bool gb_run_find_by_key(gb_db *db, const gb_idempotency *once, gb_run *run, gb_error *err);
+
+/* The run's own variables, as a new object. */
+bool gb_run_read_env(gb_db *db, const gb_run *run, json_t **env, gb_error *err);
 
 /* GB_NOT_FOUND also for a run that is not `tenant_id`'s, unless that is NULL. */
 bool gb_run_find(gb_db *db, const char *tenant_id, const char *run_id, gb_run *run, gb_error *err);
@@ -71,6 +81,9 @@ bool gb_run_find(gb_db *db, const char *tenant_id, const char *run_id, gb_run *r
 /* The same, in the shape of gb_run_fields. */
 bool gb_run_describe(gb_db *db, const char *tenant_id, const char *run_id, json_t **description,
                      gb_error *err);
+
+/* The same, as the run was when it was made. */
+bool gb_run_describe_new(gb_db *db, const gb_run *run, json_t **description, gb_error *err);
 
 /* For the files of this directory: runs a statement that returns GB_RUN_COLUMNS. */
 bool gb_runs_query(gb_db *db, const char *sql, const gb_value *values, gb_run_list *runs,

@@ -50,7 +50,7 @@ static json_t *call_tool(const char *name, const char *arguments)
 static void start_run(void)
 {
     json_auto_t *settings = json_pack("{s:i}", "lease_seconds", 3600);
-    REQUIRE_OK(gb_run_start(current.worker, &principal, settings, &run, &err));
+    REQUIRE_OK(gb_run_start(current.worker, &principal, settings, NULL, &run, &err));
     json_decref(call_tool("workspace.write_text", "{\"path\":\"a.txt\",\"content\":\"a\\nb\\n\"}"));
     json_auto_t *exported = call_tool("artifact.export", "{\"path\":\"a.txt\"}");
     GB_SET_STRING(artifact_id, gb_member_text(exported, "artifact_id"));

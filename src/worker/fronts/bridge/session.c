@@ -46,7 +46,7 @@ static void session_release(session *s)
 
 static bool is_bridged(const gb_tool *tool)
 {
-    return !gb_starts_with(tool->name, "sandbox.");
+    return !(tool->scope & GB_SCOPE_SANDBOX_EXECUTE);
 }
 
 /* A model knows a tool by the name that MCP gives it, with an underscore for the dot. */

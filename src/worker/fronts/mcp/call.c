@@ -43,7 +43,7 @@ static bool start_run(call *c, gb_error *err)
     gb_run run;
     if (!gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err))
         return GB_WRAP(err, "a call without run_id starts a run");
-    if (!gb_run_start(worker, principal, settings, &run, err))
+    if (!gb_run_start(worker, principal, settings, NULL, &run, err))
         return false;
     c->run = run;
     c->started = true;

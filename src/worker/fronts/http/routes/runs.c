@@ -7,8 +7,9 @@ static bool create(gb_http_request *request, gb_error *err)
 {
     gb_run run;
     json_t *created = NULL;
-    return gb_run_start(request->worker, &request->principal, request->body, &run, err) &&
-           gb_run_describe(request->worker->db, NULL, run.id, &created, err) &&
+    return gb_run_start(request->worker, &request->principal, request->body,
+                        gb_http_header(request, GB_IDEMPOTENCY_HEADER), &run, err) &&
+           gb_run_describe_new(request->worker->db, &run, &created, err) &&
            gb_reply_json(request, created);
 }
 

@@ -23,6 +23,7 @@ static bool call_streamed(gb_http_request *request, const gb_caller *plain, gb_e
     gb_output_sink sink = {stream, start_output, send_output};
     gb_caller caller = *plain;
     caller.sink = &sink;
+    caller.idempotency_key = gb_http_header(request, GB_IDEMPOTENCY_HEADER);
     json_auto_t *result = NULL;
     if (!gb_tool_call(request->worker, &caller, request->parameters[1], request->body, &result,
                       err))
@@ -42,8 +43,10 @@ static bool call(gb_http_request *request, gb_error *err)
     }
     gb_caller caller;
     json_t *result = NULL;
-    return gb_http_caller(request, &caller, err) &&
-           gb_tool_call(request->worker, &caller, request->parameters[1], request->body, &result,
+    if (!gb_http_caller(request, &caller, err))
+        return false;
+    caller.idempotency_key = gb_http_header(request, GB_IDEMPOTENCY_HEADER);
+    return gb_tool_call(request->worker, &caller, request->parameters[1], request->body, &result,
                         err) &&
            gb_reply_json(request, result);
 }
