@@ -106,7 +106,8 @@ static bool admit(gb_exchange *exchange, gb_error *err)
     const gb_route *route = request->route;
     if (!gb_exchange_authenticate(exchange, route->open, err) || !check_scope(request, err) ||
         !gb_http_peer_claim(exchange->peer, &request->principal, err) ||
-        !gb_exchange_read_query(exchange, err))
+        !gb_exchange_read_query(exchange, err) ||
+        (route->upgrade && !gb_exchange_admit_upgrade(exchange, err)))
         return false;
     const char *coding = gb_http_header(request, "Content-Encoding");
     if (coding && strcasecmp(coding, "identity") != 0)

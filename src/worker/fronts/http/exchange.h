@@ -17,6 +17,7 @@ typedef struct gb_exchange {
     gb_error failure;
     struct MHD_Response *response;
     gb_reply_reader *read;
+    struct gb_upgrade *upgrade; /* once the connection has left HTTP */
 } gb_exchange;
 
 gb_exchange *gb_exchange_new(gb_worker *worker, gb_http_peer *peer, const char *method,
@@ -41,6 +42,10 @@ bool gb_exchange_check_size(const gb_exchange *exchange, uint64_t size, gb_error
 bool gb_exchange_collect(gb_exchange *exchange, const char *data, size_t size, gb_error *err);
 bool gb_exchange_parse(gb_exchange *exchange, gb_error *err);
 void gb_exchange_drop_body(gb_exchange *exchange);
+
+/* upgrade.c: checks a request to a route that upgrades, and closes the connection afterwards. */
+bool gb_exchange_admit_upgrade(gb_exchange *exchange, gb_error *err);
+void gb_exchange_end_upgrade(gb_exchange *exchange);
 
 /* reply.c: sends the handler's reply, or the failure. */
 bool gb_exchange_send(gb_exchange *exchange);

@@ -66,12 +66,30 @@ bool gb_http_peer_claim(gb_http_peer *peer, const gb_principal *principal, gb_er
     return GB_SET_STRING(peer->tenant_id, principal->tenant_id);
 }
 
+bool gb_http_peer_claim_upgrade(gb_http_peer *peer, gb_error *err)
+{
+    gb_http_peers *peers = peer->peers;
+    GB_LOCKED(&peers->lock);
+    uint64_t count = 0;
+    for (const gb_http_peer *one = LIST_FIRST(&peers->all); one; one = LIST_NEXT(one, link))
+        count += one->upgrades && one->listener == peer->listener &&
+                 strcmp(one->tenant_id, peer->tenant_id) == 0;
+    peer->upgrades =
+        2 * count < tenants_share(peers->config, peers->config->worker.max_connections);
+    return peer->upgrades || GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                                     "the tenant has %" PRIu64
+                                     " tunnels and attached processes, which is half of its "
+                                     "share of http.max_connections: close one",
+                                     count);
+}
+
 void gb_http_peer_release(gb_http_peer *peer)
 {
     GB_LOCKED(&peer->peers->lock);
     if (!*peer->tenant_id)
         return;
     *peer->tenant_id = '\0';
+    peer->upgrades = false;
     LIST_REMOVE(peer, link);
     LIST_INSERT_HEAD(&peer->peers->all, peer, link);
 }

@@ -27,6 +27,7 @@ typedef struct gb_http_peer {
     /* The rest belongs to peers.c, under its lock. */
     LIST_ENTRY(gb_http_peer) link;
     char tenant_id[GB_ID_SIZE]; /* whose request is in flight, or empty */
+    bool upgrades;              /* that request does */
     bool dropped;
 } gb_http_peer;
 
@@ -37,6 +38,10 @@ void gb_http_peer_remove(gb_http_peer *peer);
 /* Marks the connection as in use by a tenant, until it is released. */
 bool gb_http_peer_claim(gb_http_peer *peer, const gb_principal *principal, gb_error *err);
 void gb_http_peer_release(gb_http_peer *peer);
+
+/* Marks a claimed connection as upgraded. Those last long, so they get half of the tenant's share.
+ */
+bool gb_http_peer_claim_upgrade(gb_http_peer *peer, gb_error *err);
 
 /* Adds to large_bytes, and fails if all connections or the tenant's then hold too much. */
 bool gb_http_peer_charge(gb_http_peer *peer, size_t size, gb_error *err);

@@ -114,6 +114,12 @@ static void record_failure(const gb_exchange *exchange, unsigned status)
 
 bool gb_exchange_send(gb_exchange *exchange)
 {
+    if (exchange->upgrade) {
+        if (exchange->failure.status)
+            record_failure(exchange, MHD_HTTP_SWITCHING_PROTOCOLS);
+        gb_exchange_end_upgrade(exchange);
+        return false;
+    }
     unsigned status;
     if (exchange->failure.status) {
         status = reply_with_failure(exchange);

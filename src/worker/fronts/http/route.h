@@ -26,6 +26,7 @@ typedef struct gb_route {
     unsigned status;        /* of success, if not 200 */
     const gb_field *reply;  /* NULL for any object */
     const char *reply_type; /* if not JSON */
+    const char *upgrade;    /* the protocol that it switches to; see upgrade.h */
     /* A route with these two takes raw bytes. They run before `handle`: once, then per piece. */
     bool (*begin)(gb_http_request *request, gb_error *err);
     bool (*receive)(gb_http_request *request, const char *data, size_t size, gb_error *err);

@@ -26,6 +26,10 @@ static json_t *describe_parameters(const gb_route *route)
         json_array_append_new(all, json_pack("{s:s, s:s, s:b, s:o}", "name", field->name, "in",
                                              "query", "required", !field->optional, "schema",
                                              gb_schema_of_field(field, true)));
+    if (route->upgrade)
+        json_array_append_new(all, json_pack("{s:s, s:s, s:b, s:{s:s}}", "name", "Upgrade", "in",
+                                             "header", "required", true, "schema", "const",
+                                             route->upgrade));
     if (strstr(route->path, "{run}/"))
         json_array_append_new(all, json_pack("{s:s}", "$ref", "#/components/parameters/Epoch"));
     return all;
@@ -58,8 +62,11 @@ static json_t *describe_body(const gb_route *route)
 /* Returns the content of its reply, which stays the document's. */
 static json_t *add_operation(json_t *paths, const gb_route *route)
 {
-    GB_AUTO_FREE char *status = gb_format("%u", route->status ? route->status : 200);
-    json_t *reply = route->reply_type
+    GB_AUTO_FREE char *status = gb_format("%u", route->upgrade  ? 101
+                                                : route->status ? route->status
+                                                                : 200);
+    json_t *reply = route->upgrade ? json_object()
+                    : route->reply_type
                         ? content(route->reply_type, NULL)
                         : content(JSON_TYPE, gb_schema_of_object(route->reply, false));
     // clang-format off
