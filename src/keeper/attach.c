@@ -5,6 +5,8 @@
 #include "keeper/session.h"
 #include "wire/protocol.h"
 
+#include <inttypes.h>
+
 static void give_credit(gb_session *session, size_t size)
 {
     session->credit += size;
@@ -91,7 +93,12 @@ static bool follow(gb_keeper *keeper, gb_session *session, gb_error *err)
         return false;
     if (link->ended && !gb_process_is_command(process))
         return gb_session_close(session);
-    if (link->ended) /* It keeps its turn until it is gone. */
+    if (session->interrupted && !session->request.kill_on_detach && !process->info.ended)
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                       "the run was interrupted, and the process goes on: attach again with the "
+                       "cursor %" PRIu64,
+                       session->cursor);
+    if (link->ended || session->interrupted) /* A command keeps its turn until it is gone. */
         gb_process_kill(process, GB_KILL_CANCELLED);
     if (gb_process_is_command(process))
         send_decisions(keeper, session);
@@ -130,12 +137,18 @@ static bool write_only(gb_keeper *keeper, gb_session *session, gb_error *err)
     (void)keeper;
     if (!take_input(session, err))
         return false;
-    bool refused = !session->process->input_open && session->input.length;
+    const gb_process *process = session->process;
+    bool refused = !process->input_open && session->input.length;
     if (!refused && (!session->input_complete || session->input.length))
         return !session->link.ended || gb_session_close(session);
     session->request.kill_on_detach = false;
+    /* A kill is answered once it has worked. */
+    if (!gb_process_is_command(process) && process->state != GB_PROCESS_RUNNING &&
+        !process->info.ended)
+        return true;
     gb_wire_put(&session->link, GB_WIRE_REPLY,
-                json_pack("{s:I}", "byte_count", (json_int_t)session->fed));
+                json_pack("{s:I, s:b}", "byte_count", (json_int_t)session->fed, "ended",
+                          process->info.ended));
     return gb_session_close(session);
 }
 

@@ -33,9 +33,10 @@ struct gb_session {
     gb_buffer input; /* that the guest has had no room for */
     bool input_ended, input_complete;
     uint64_t fed;
-    bool cancelled, abandoned;
+    bool cancelled, abandoned, interrupted;
 
     gb_result *result; /* from its scan until it is delivered */
+    bool tells_end;    /* that result holds the end of the process and of its output */
 
     gb_opening opening;
     gb_pump pump;

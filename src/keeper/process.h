@@ -48,6 +48,7 @@ typedef struct gb_process {
     uint32_t owed[2];     /* bytes that the guest has had no credit for */
     uint64_t unread_from; /* by the slowest attached client, or UINT64_MAX */
     uint64_t read_cursor;
+    bool end_delivered; /* a result has told of its end */
 
     gb_open_grant grant;
     gb_bridge *bridge; /* or NULL */

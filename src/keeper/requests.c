@@ -14,6 +14,7 @@
 
 #define MEASURE_TIMEOUT_MS 1000
 #define DECISIONS_PER_BATCH 256
+#define TAKEOVER_TIMEOUT_MS 2000
 
 static bool find_process(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
@@ -128,7 +129,7 @@ static bool await_output(gb_keeper *keeper, gb_session *session, gb_error *err)
     if (session->request.whole_characters && !is_last)
         end = gb_output_whole_end(log, session->cursor, end);
     if (end == session->cursor && !process->info.ended && !session->cancelled &&
-        !session->link.ended && gb_now_ms() < session->deadline)
+        !session->interrupted && !session->link.ended && gb_now_ms() < session->deadline)
         return true;
     gb_output_send(log, session->cursor, end, &session->link);
     session->cursor = end;
@@ -142,6 +143,17 @@ static bool read_output(gb_keeper *keeper, gb_session *session, gb_error *err)
     gb_session_go(session, await_output, true);
     session->deadline = gb_now_ms() + (int64_t)session->request.wait_ms;
     return true;
+}
+
+/* Ends what readers of processes are waiting for. A command's client ends that itself. */
+static bool interrupt(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)err;
+    for (gb_session *other = keeper->sessions; other; other = other->next)
+        other->interrupted |= other->step == await_output ||
+                              (other->attached && !gb_process_is_command(other->process));
+    gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
+    return gb_session_close(session);
 }
 
 static bool await_usage(gb_keeper *keeper, gb_session *session, gb_error *err)
@@ -221,7 +233,9 @@ static bool send_decisions(gb_keeper *keeper, gb_session *session, gb_error *err
                               session->unconfirmed);
             gb_session_hold(session, NULL);
         }
-    bool more_may_come = session->process;
+    if (session->cancelled) /* Another client is about to take over. */
+        return !session->link.ended || gb_session_close(session);
+    bool more_may_come = session->process || !keeper->supervisor.ended_by;
     for (gb_process *each = keeper->supervisor.table.oldest; each && !session->process;
          each = each->next)
         if (!gb_process_is_command(each) && each->info.has_grant) {
@@ -235,15 +249,22 @@ static bool send_decisions(gb_keeper *keeper, gb_session *session, gb_error *err
     return gb_session_close(session);
 }
 
-/* One client at a time stores them. Another is told that there is nothing to do. */
+/* One client at a time stores them, and that is the latest, since an earlier one may have vanished.
+ * That one first gets time to confirm its batch, which would otherwise be stored twice. */
 static bool follow_decisions(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     (void)err;
-    for (const gb_session *other = keeper->sessions; other; other = other->next)
+    session->deadline = GB_MIN(session->deadline, gb_now_ms() + TAKEOVER_TIMEOUT_MS);
+    for (gb_session *other = keeper->sessions; other; other = other->next)
         if (other->step == send_decisions) {
-            gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
-            return gb_session_close(session);
+            other->cancelled = true;
+            if (other->process && gb_now_ms() < session->deadline)
+                return true;
+            gb_session_hold(other, NULL);
+            gb_wire_put(&other->link, GB_WIRE_REPLY, json_object());
+            gb_session_close(other);
         }
+    gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
     return gb_session_go(session, send_decisions, true);
 }
 
@@ -256,6 +277,7 @@ static const struct {
     {"write", write_input},
     {"read", read_output},
     {"list", list},
+    {"interrupt", interrupt},
     {"connect", connect_to_port},
     {"decisions", follow_decisions},
 };

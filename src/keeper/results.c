@@ -1,10 +1,13 @@
 #include "keeper/results.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "keeper/session.h"
 #include "wire/protocol.h"
 
 #include <string.h>
+
+#define DECISIONS_TIMEOUT_MS 3000
 
 void gb_results_take_back(gb_keeper *keeper, gb_session *session)
 {
@@ -21,6 +24,7 @@ static bool is_read(const gb_session *session)
 
 static bool deliver(gb_session *session)
 {
+    session->process->end_delivered |= session->tells_end;
     if (is_read(session))
         session->process->read_cursor = GB_MAX(session->process->read_cursor, session->cursor);
     gb_result_free(GB_TAKE(session->result));
@@ -59,14 +63,17 @@ static bool send_result(gb_keeper *keeper, gb_session *session)
     /* A client that is answering the bridge learns of the end only from the connection's. */
     bool confirm = session->order.confirms && !process->left_a_call &&
                    (result->files_changed_count || result->files_changed_truncated ||
-                    result->event_count || is_read(session));
+                    result->event_count || !gb_process_is_command(process));
     json_t *reply = gb_result_encode(result);
     json_object_set_new(reply, "confirm", json_boolean(confirm));
+    session->tells_end = process->info.ended && session->cursor == process->info.output_bytes;
     if (!gb_process_is_command(process))
-        json_object_update_new(reply, json_pack("{s:o, s:I, s:I}", "process",
-                                                gb_process_info_encode(&process->info), "cursor",
-                                                (json_int_t)session->cursor, "dropped_bytes",
-                                                (json_int_t)session->dropped_bytes));
+        json_object_update_new(reply,
+                               json_pack("{s:b, s:o, s:I, s:I}", "end_is_news",
+                                         session->tells_end && !process->end_delivered, "process",
+                                         gb_process_info_encode(&process->info), "cursor",
+                                         (json_int_t)session->cursor, "dropped_bytes",
+                                         (json_int_t)session->dropped_bytes));
     gb_wire_put(link, GB_WIRE_REPLY, reply);
     if (confirm)
         return gb_session_go(session, await_confirmation, true);
@@ -103,10 +110,23 @@ static bool belong_to_a_command(const gb_keeper *keeper, const gb_session *sessi
     return first && first != session && first->process;
 }
 
+/* A process's last result lists its refusals, which its client finds where they are stored. */
+static bool awaits_decisions(gb_session *session)
+{
+    const gb_process *process = session->process;
+    int64_t deadline = process->ended_at + DECISIONS_TIMEOUT_MS;
+    bool waits = !gb_process_is_command(process) && process->info.ended &&
+                 process->grant.decisions.length && gb_now_ms() < deadline;
+    session->deadline = waits ? deadline : GB_NEVER;
+    return waits;
+}
+
 bool gb_step_report(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     (void)err;
     session->abandoned |= session->link.ended;
+    if (!session->abandoned && awaits_decisions(session))
+        return true;
     bool scans = !session->abandoned && !keeper->evicted && !belong_to_a_command(keeper, session);
     /* Output never waits for hashing, and a later result has what this one leaves out. */
     if (scans && keeper->scanning_for && is_read(session))

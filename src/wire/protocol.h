@@ -21,9 +21,10 @@
  *   processes {handle}          The client goes on with a REQUEST {"op", ...}:
  *       start                   REPLY {process}; with "attach", it is then attached
  *       attach                  REPLY {process, cursor, dropped_bytes}; it is attached
- *       write                   REPLY {process}; input; the client's ACK; REPLY {byte_count}
+ *       write                   REPLY {process}; input; ACK; REPLY {byte_count, ended}
  *       read                    STDOUT and STDERR; a result, with {process, cursor, dropped_bytes}
  *       list                    an ITEM for each process, REPLY
+ *       interrupt               REPLY; reads end, and attached clients are detached
  *       connect                 REPLY; DATA and END in both directions, as pump.h describes
  *       decisions               REPLY; batches of DECISION and END, each answered by ACK; REPLY
  *

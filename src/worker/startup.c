@@ -12,6 +12,7 @@
 #include "worker/cluster/peers.h"
 #include "worker/common/artifacts.h"
 #include "worker/egress/boundary.h"
+#include "worker/egress/followers.h"
 #include "worker/runs/sandboxes.h"
 
 #include <fcntl.h>
@@ -67,7 +68,9 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
                                   &made->artifacts, err))
         return false;
     gb_roster_set_database(made->roster, made->db);
-    made->sandboxes = gb_sandboxes_new(made->db, &made->self, made->roster, made->metrics);
+    made->followers = gb_followers_new(made->db, &made->self, made->roster, made->metrics);
+    made->sandboxes =
+        gb_sandboxes_new(made->db, &made->self, made->roster, made->followers, made->metrics);
     made->leases = gb_alloc(sizeof *made->leases);
     *made->leases = (gb_leases){made->db, &made->self, made->calls, made->sandboxes};
     made->peers = gb_peers_new(&config->cluster, made->leases, made->pending);
@@ -79,7 +82,9 @@ void gb_worker_free(gb_worker *worker)
 {
     if (!worker)
         return;
-    gb_roster_free(worker->roster); /* first, since its threads read the database */
+    /* These two first, since their threads use the database. */
+    gb_followers_free(worker->followers);
+    gb_roster_free(worker->roster);
     gb_artifacts_free(worker->artifacts);
     gb_artifact_store_free(worker->store);
     gb_db_free(worker->db);

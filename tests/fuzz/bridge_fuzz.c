@@ -44,7 +44,8 @@ static bool is_served(const gb_execute_options *options, const char *line, size_
     REQUIRE_OK(gb_json_parse(line, size, &request, &err));
     REQUIRE(strcmp(gb_member_text(request, "token"), options->bridge->token) == 0);
     const gb_tool *tool = tool_of(request);
-    REQUIRE(tool && tool->scope != GB_SCOPE_SANDBOX_EXECUTE && tool->scope != GB_SCOPE_HTTP_FETCH);
+    REQUIRE(tool && strcmp(tool->side_effect, "CODE_EXECUTION") != 0 &&
+            tool->scope != GB_SCOPE_HTTP_FETCH);
     for (const gb_field *field = tool->result; field->name; field++)
         REQUIRE(field->optional || json_object_get(result, field->name));
     return true;

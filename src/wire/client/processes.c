@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define BATCH_MAX 1024
+#define ANSWER_TIMEOUT_MS 5000
 
 void gb_process_link_release(gb_process_link *self)
 {
@@ -229,15 +230,37 @@ bool gb_process_list(gb_execution *port, const gb_handle *handle,
     return false;
 }
 
-bool gb_process_follow_decisions(gb_execution *port, const gb_handle *handle,
-                                 gb_decisions_sink *store, void *context, const gb_cancel *cancel,
-                                 gb_error *err)
+/* An operation that has no arguments, and is answered at once. */
+static bool ask(gb_execution *port, const gb_handle *handle, const char *op, gb_process_link *self,
+                gb_error *err)
+{
+    json_auto_t *reply = NULL;
+    gb_frame frame;
+    if (!begin(port, handle, op, &(gb_process_request){0}, NULL, self, err))
+        return false;
+    self->deadline = gb_now_ms() + ANSWER_TIMEOUT_MS;
+    bool answered = await(self, NULL, &frame, err);
+    self->deadline = gb_client_deadline(handle);
+    return answered && gb_wire_open(&frame, GB_WIRE_REPLY, &reply, err);
+}
+
+bool gb_process_interrupt(gb_execution *port, const gb_handle *handle, gb_error *err)
 {
     GB_AUTO_PROCESS_LINK self = GB_NO_PROCESS_LINK;
+    return ask(port, handle, "interrupt", &self, err);
+}
+
+bool gb_process_open_decisions(gb_execution *port, const gb_handle *handle, gb_process_link *self,
+                               gb_error *err)
+{
+    return ask(port, handle, "decisions", self, err);
+}
+
+bool gb_process_follow_decisions(gb_process_link *self, gb_decisions_sink *store, void *context,
+                                 const gb_cancel *cancel, gb_error *err)
+{
     GB_AUTO_BUFFER batch = {0};
-    if (!begin(port, handle, "decisions", &(gb_process_request){0}, NULL, &self, err))
-        return false;
-    for (gb_frame frame; await(&self, cancel, &frame, err);) {
+    for (gb_frame frame; await(self, cancel, &frame, err);) {
         json_auto_t *message = NULL;
         gb_egress_decision decision = {0};
         size_t count = batch.length / sizeof decision;
@@ -248,11 +271,11 @@ bool gb_process_follow_decisions(gb_execution *port, const gb_handle *handle,
             gb_buffer_append(&batch, &decision, sizeof decision);
         } else if (frame.kind == GB_WIRE_END) {
             if (!gb_wire_open(&frame, GB_WIRE_END, &message, err) ||
-                !read_position(&self, message, err) ||
-                !store(context, &self.process, (const void *)batch.data, count, err))
+                !read_position(self, message, err) ||
+                !store(context, &self->process, (const void *)batch.data, count, err))
                 return false;
             gb_buffer_truncate(&batch, 0);
-            gb_link_put(&self.link, GB_WIRE_ACK, 0, NULL, 0);
+            gb_link_put(&self->link, GB_WIRE_ACK, 0, NULL, 0);
         } else {
             return !frame.kind || gb_wire_open(&frame, GB_WIRE_REPLY, &message, err);
         }

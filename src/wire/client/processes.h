@@ -62,15 +62,21 @@ bool gb_process_list(gb_execution *port, const gb_handle *handle,
                      void (*visit)(void *context, const gb_process_info *process), void *context,
                      gb_error *err);
 
+/* Ends each read that waits, and detaches each attached client, whoever's they are. */
+bool gb_process_interrupt(gb_execution *port, const gb_handle *handle, gb_error *err);
+
 /* Takes batches of one process's decisions. The keeper forgets a batch only once this succeeds. */
 typedef bool gb_decisions_sink(void *context, const gb_process_info *process,
                                const gb_egress_decision *decisions, size_t count, gb_error *err);
 
-/* Returns once no process with a grant is left, at once if another client is doing the same, and
- * when `cancel` fires. While nobody follows, 16384 decisions wait, and then the proxy refuses. */
-bool gb_process_follow_decisions(gb_execution *port, const gb_handle *handle,
-                                 gb_decisions_sink *store, void *context, const gb_cancel *cancel,
-                                 gb_error *err);
+/* Makes this client the one that gets the sandbox's decisions, in place of any other. While there
+ * is none, 16384 decisions wait, and then the proxy refuses. */
+bool gb_process_open_decisions(gb_execution *port, const gb_handle *handle, gb_process_link *self,
+                               gb_error *err);
+
+/* Returns once the sandbox has ended or another client has taken over, and when `cancel` fires. */
+bool gb_process_follow_decisions(gb_process_link *self, gb_decisions_sink *store, void *context,
+                                 const gb_cancel *cancel, gb_error *err);
 
 /* Connects to a TCP port inside. The link is then for wire/pump.h. GB_NOT_FOUND if nothing listens.
  */

@@ -23,8 +23,9 @@ typedef struct gb_caller {
     gb_cancel *cancel;          /* required; the worker fires it too, to end the call */
     const gb_output_sink *sink; /* may be NULL */
     json_t *details; /* an object, in which a failing call may put fields for its error */
-    const char *script_call_id;  /* of the script that calls over the bridge, else NULL */
-    const char *idempotency_key; /* as it was sent, or NULL; see common/idempotency.h */
+    const char *script_call_id;       /* of the script that calls over the bridge, else NULL */
+    const char *idempotency_key;      /* as it was sent, or NULL; see common/idempotency.h */
+    struct gb_attachment *attachment; /* or NULL; see processes.h */
 } gb_caller;
 
 /* What the calls of one lease do one at a time. A call may hold several. */

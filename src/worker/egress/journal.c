@@ -43,13 +43,14 @@ void gb_journal_id_at(int64_t wall_ms, char id[GB_ID_SIZE])
     snprintf(id, GB_ID_SIZE, "%012" PRIx64, GB_MAX(wall_ms, 0));
 }
 
+static json_t *describe_refusal(const char *host, int port, const char *reason)
+{
+    return json_pack("{s:s, s:i, s:s}", "host", host, "port", port, "reason", reason);
+}
+
 static void note_refusal(gb_journal *journal, const gb_egress_decision *decision)
 {
-    gb_reason reason = gb_reason_from_name(decision->reason);
-    gb_metric_add(journal->call->worker->metrics, &gb_metric_egress_refusals,
-                  reason < GB_REASON_COUNT ? gb_reasons[reason].name : "other", 1);
-    json_auto_t *refusal = json_pack("{s:s, s:i, s:s}", "host", decision->host, "port",
-                                     decision->port, "reason", decision->reason);
+    json_auto_t *refusal = describe_refusal(decision->host, decision->port, decision->reason);
     if (!journal->refused)
         journal->refused = json_array();
     for (size_t i = 0; i < json_array_size(journal->refused); i++)
@@ -59,33 +60,66 @@ static void note_refusal(gb_journal *journal, const gb_egress_decision *decision
         json_array_append(journal->refused, refusal);
 }
 
-bool gb_journal_record(gb_journal *journal, const gb_egress_decision *decision, gb_error *err)
+bool gb_journal_store(gb_db *db, gb_metrics *metrics, const gb_decision_origin *origin,
+                      unsigned place, const gb_egress_decision *decision, gb_error *err)
 {
-    const gb_run_call *call = journal->call;
     const char *outcome = decision->allowed ? "allowed" : "refused";
-    GB_LOG(GB_INFO, "egress.decision", GB_TEXT("tenant", call->run.tenant_id),
-           GB_TEXT("run", call->run.id), GB_TEXT("call", call->id), GB_TEXT("host", decision->host),
-           GB_NUMBER("port", decision->port), GB_TEXT("address", decision->address),
-           GB_TEXT("outcome", outcome), GB_TEXT("reason", decision->reason));
+    GB_LOG(GB_INFO, "egress.decision", GB_TEXT("tenant", origin->tenant_id),
+           GB_TEXT("run", origin->run_id), GB_TEXT("call", origin->call_id),
+           GB_TEXT("host", decision->host), GB_NUMBER("port", decision->port),
+           GB_TEXT("address", decision->address), GB_TEXT("outcome", outcome),
+           GB_TEXT("reason", decision->reason));
+    gb_reason reason = gb_reason_from_name(decision->reason);
     if (decision->allowed)
-        gb_metric_add(call->worker->metrics, &connections, NULL, 1);
+        gb_metric_add(metrics, &connections, NULL, 1);
     else
-        note_refusal(journal, decision);
+        gb_metric_add(metrics, &gb_metric_egress_refusals,
+                      reason < GB_REASON_COUNT ? gb_reasons[reason].name : "other", 1);
     int64_t now_ms = gb_wall_ms(); /* the worker's own, which a broken proxy cannot backdate */
     char prefix[GB_ID_SIZE];
     gb_journal_id_at(now_ms, prefix);
-    GB_AUTO_FREE char *id = gb_format("%s%08x%s", prefix, journal->count++, call->id);
-    return gb_db_run(call->worker->db,
+    GB_AUTO_FREE char *id = gb_format("%s%08x%s", prefix, place, origin->call_id);
+    return gb_db_run(db,
                      "INSERT INTO egress_decisions (decision_id, decided_at, tenant_id, run_id, "
                      "call_id, tool, host, port, address, outcome, reason) "
                      "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
                      GB_VALUES(GB_SQL_TEXT(id), GB_SQL_NUMBER(now_ms),
-                               GB_SQL_TEXT(call->run.tenant_id), GB_SQL_TEXT(call->run.id),
-                               GB_SQL_TEXT(call->id), GB_SQL_TEXT(call->tool),
+                               GB_SQL_TEXT(origin->tenant_id), GB_SQL_TEXT(origin->run_id),
+                               GB_SQL_TEXT(origin->call_id), GB_SQL_TEXT(origin->tool),
                                GB_SQL_TEXT(decision->host), GB_SQL_NUMBER(decision->port),
                                GB_SQL_TEXT(*decision->address ? decision->address : NULL),
                                GB_SQL_TEXT(outcome), GB_SQL_TEXT(decision->reason)),
                      NULL, err);
+}
+
+bool gb_journal_record(gb_journal *journal, const gb_egress_decision *decision, gb_error *err)
+{
+    const gb_run_call *call = journal->call;
+    gb_decision_origin origin = {call->run.tenant_id, call->run.id, call->id, call->tool};
+    if (!decision->allowed)
+        note_refusal(journal, decision);
+    return gb_journal_store(call->worker->db, call->worker->metrics, &origin, journal->count++,
+                            decision, err);
+}
+
+bool gb_journal_find_refused(gb_db *db, const char *run_id, const char *call_id, json_t **refused,
+                             gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(
+            db,
+            "SELECT host, port, reason FROM egress_decisions WHERE run_id = $1 AND "
+            "call_id = $2 AND outcome = 'refused' GROUP BY host, port, reason "
+            "ORDER BY MIN(decision_id) LIMIT $3",
+            GB_VALUES(GB_SQL_TEXT(run_id), GB_SQL_TEXT(call_id), GB_SQL_NUMBER(REFUSALS_MAX)),
+            &rows, err))
+        return false;
+    *refused = json_array();
+    for (size_t i = 0; i < gb_rows_count(rows); i++)
+        json_array_append_new(*refused, describe_refusal(gb_rows_text(rows, i, 0),
+                                                         (int)gb_rows_number(rows, i, 1),
+                                                         gb_rows_text(rows, i, 2)));
+    return true;
 }
 
 json_t *gb_journal_refused(const gb_journal *journal)

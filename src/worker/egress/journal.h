@@ -18,11 +18,25 @@ typedef struct gb_journal {
 extern const gb_metric gb_metric_egress_refusals;
 extern const gb_field gb_refusal_field, gb_decision_field;
 
+/* The call that a decision is stored with, which may be over if it started a process. */
+typedef struct gb_decision_origin {
+    const char *tenant_id, *run_id, *call_id, *tool;
+} gb_decision_origin;
+
+/* `place` tells apart the decisions that one call has in one millisecond. */
+bool gb_journal_store(gb_db *db, gb_metrics *metrics, const gb_decision_origin *origin,
+                      unsigned place, const gb_egress_decision *decision, gb_error *err);
+
+/* The same for a call in flight, which also remembers a refusal. */
 bool gb_journal_record(gb_journal *journal, const gb_egress_decision *decision, gb_error *err);
 
 /* A new reference to an array of gb_refusal_field. */
 json_t *gb_journal_refused(const gb_journal *journal);
 void gb_journal_release(gb_journal *journal);
+
+/* The same array, from what has been stored for a call. */
+bool gb_journal_find_refused(gb_db *db, const char *run_id, const char *call_id, json_t **refused,
+                             gb_error *err);
 
 /* Starts a page of all decisions. */
 gb_page gb_journal_page(void);

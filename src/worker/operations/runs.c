@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "config/grants.h"
 #include "ports/values.h"
+#include "wire/client/processes.h"
 #include "worker/calls/launch.h"
 #include "worker/cluster/peers.h"
 #include "worker/egress/consent.h"
@@ -135,6 +136,17 @@ static bool find(gb_db *db, const gb_principal *principal, const gb_run_request 
            gb_run_check_epoch(run, request->lease_epoch, err);
 }
 
+static bool interrupt(gb_worker *worker, const gb_run *run, gb_error *err)
+{
+    gb_execution *port;
+    gb_error ignored; /* a sandbox that has gone, or that knows no processes, has no readers */
+    if (!gb_peers_interrupt(worker->peers, run, err))
+        return false;
+    if (*run->sandbox.environment_id && gb_roster_reach(worker->roster, run, &port, &ignored))
+        gb_process_interrupt(port, &run->sandbox, &ignored);
+    return true;
+}
+
 bool gb_run_act(gb_worker *worker, const gb_principal *principal, const gb_run_request *request,
                 gb_error *err)
 {
@@ -145,7 +157,7 @@ bool gb_run_act(gb_worker *worker, const gb_principal *principal, const gb_run_r
     case GB_ACTION_HEARTBEAT:
         return gb_run_check_active(&run, 0, err) && gb_lease_renew(worker->leases, &run, err);
     case GB_ACTION_INTERRUPT:
-        return gb_run_check_active(&run, 0, err) && gb_peers_interrupt(worker->peers, &run, err);
+        return gb_run_check_active(&run, 0, err) && interrupt(worker, &run, err);
     case GB_ACTION_SUSPEND:
         return gb_lease_end(worker->leases, &run, GB_RUN_SUSPENDED, err);
     case GB_ACTION_RESUME:

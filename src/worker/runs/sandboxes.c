@@ -12,16 +12,18 @@ struct gb_sandboxes {
     gb_db *db;
     const gb_instance *self;
     gb_roster *roster;
+    gb_followers *followers;
     gb_metrics *metrics;
     pthread_mutex_t lock;
     gb_buffer queued; /* of gb_run, oldest first */
 };
 
 gb_sandboxes *gb_sandboxes_new(gb_db *db, const gb_instance *self, gb_roster *roster,
-                               gb_metrics *metrics)
+                               gb_followers *followers, gb_metrics *metrics)
 {
     gb_sandboxes *sandboxes = gb_alloc(sizeof *sandboxes);
-    *sandboxes = (gb_sandboxes){db, self, roster, metrics, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *sandboxes =
+        (gb_sandboxes){db, self, roster, followers, metrics, .lock = PTHREAD_MUTEX_INITIALIZER};
     return sandboxes;
 }
 
@@ -49,6 +51,7 @@ void gb_sandboxes_release(gb_sandboxes *sandboxes, const gb_run *run)
 {
     if (!*run->sandbox.environment_id)
         return;
+    gb_followers_take_over(sandboxes->followers, run);
     gb_sandboxes_destroy(sandboxes, run->executor, &run->sandbox);
     gb_error err; /* if the handle stays, it is only destroyed once more */
     gb_placement_clear(sandboxes->db, run, &err);

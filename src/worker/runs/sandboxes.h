@@ -3,12 +3,13 @@
 #define GB_WORKER_RUNS_SANDBOXES_H
 
 #include "worker/common/metrics.h"
+#include "worker/egress/followers.h"
 #include "worker/executors/roster.h"
 
 typedef struct gb_sandboxes gb_sandboxes;
 
 gb_sandboxes *gb_sandboxes_new(gb_db *db, const gb_instance *self, gb_roster *roster,
-                               gb_metrics *metrics);
+                               gb_followers *followers, gb_metrics *metrics);
 void gb_sandboxes_free(gb_sandboxes *sandboxes);
 
 void gb_sandboxes_destroy(gb_sandboxes *sandboxes, const char *executor, const gb_handle *handle);

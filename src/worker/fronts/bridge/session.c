@@ -44,9 +44,10 @@ static void session_release(session *s)
     json_decref(s->unapproved);
 }
 
+/* A script starts programs itself, and must not be able to get one an egress grant. */
 static bool is_bridged(const gb_tool *tool)
 {
-    return !(tool->scope & GB_SCOPE_SANDBOX_EXECUTE);
+    return strcmp(tool->side_effect, "CODE_EXECUTION") != 0;
 }
 
 /* A model knows a tool by the name that MCP gives it, with an underscore for the dot. */
@@ -93,10 +94,11 @@ static bool admit(session *s, json_t *request, gb_script_call *call, gb_error *e
     return find_tool(gb_member_text(request, "call"), &call->tool, err);
 }
 
-/* What only reads, or only fills a workspace that will be gone, is simply done again. */
+/* What only reads, or only changes a sandbox that will be gone, is simply done again. */
 static bool has_lasting_effect(const gb_tool *tool)
 {
     return strcmp(tool->idempotency, "READ_ONLY") != 0 &&
+           strcmp(tool->side_effect, "PROCESS_CONTROL") != 0 &&
            !gb_starts_with(tool->side_effect, "WORKSPACE_");
 }
 
