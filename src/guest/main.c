@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "guest/blame.h"
 #include "guest/boot.h"
+#include "guest/file_servers.h"
 #include "guest/handover.h"
 #include "guest/image.h"
 #include "guest/lockdown.h"
@@ -32,6 +33,7 @@ typedef struct guest {
     int task_counter; /* or -1 */
     gb_jobs jobs;
     gb_ports ports;
+    gb_file_servers file_servers;
     uint32_t requests; /* SPAWNs and OPENs so far */
     bool idle;         /* and the keeper knows */
     bool making_room;  /* after pids_max was passed, until a new job would fit */
@@ -42,17 +44,27 @@ typedef struct guest {
 static uint32_t count_tasks(const guest *self)
 {
     const gb_machine *machine = &self->jobs.machine;
-    return machine->is_virtual ? gb_machine_tasks(machine) : gb_count_tasks(self->task_counter);
+    uint32_t tasks =
+        machine->is_virtual ? gb_machine_tasks(machine) : gb_count_tasks(self->task_counter);
+    return tasks - GB_MIN(tasks, self->file_servers.count);
 }
 
 static bool open_stream(guest *self, const gb_frame *frame)
 {
     gb_stream_request request;
-    if (!gb_frame_struct(frame, &request, sizeof request) || request.service != GB_SERVICE_PORT)
+    if (!gb_frame_struct(frame, &request, sizeof request))
         return false;
-    gb_ports_connect(&self->ports, &self->jobs.streams.relay, frame->stream,
-                     (uint16_t)request.argument);
-    return true;
+    switch (request.service) {
+    case GB_SERVICE_PORT:
+        gb_ports_connect(&self->ports, &self->jobs.streams.relay, frame->stream,
+                         (uint16_t)request.argument);
+        return true;
+    case GB_SERVICE_FILES:
+        gb_file_servers_start(&self->file_servers, &self->jobs, frame->stream);
+        return true;
+    default:
+        return false;
+    }
 }
 
 static bool obey(guest *self, const gb_frame *frame)
@@ -128,7 +140,7 @@ static void review(guest *self)
     }
     enforce_pids(self, tasks);
     gb_jobs_report_exits(jobs);
-    if (!self->idle && !tasks && !jobs->newest) {
+    if (!self->idle && !tasks && !jobs->newest && !self->file_servers.count) {
         self->idle = true;
         gb_link_put_number(&self->channel, GB_CHANNEL_IDLE, 0, self->requests);
     }
@@ -144,15 +156,18 @@ static bool step(guest *self, gb_watches *watches)
     size_t children = gb_watch(watches, self->children, POLLIN);
     gb_jobs_watch(&self->jobs, watches);
     gb_ports_watch(&self->ports, watches);
+    gb_file_servers_watch(&self->file_servers, watches);
     gb_watch_until(watches, self->next_review);
     gb_watches_wait(watches);
 
     gb_jobs_serve(&self->jobs, watches);
     gb_ports_serve(&self->ports, &self->jobs.streams.relay, watches);
+    gb_file_servers_serve(&self->file_servers, watches);
     if (gb_watched(watches, children)) {
         struct signalfd_siginfo signalled;
         TEMP_FAILURE_RETRY(read(self->children, &signalled, sizeof signalled));
         gb_jobs_reap(&self->jobs);
+        gb_file_servers_reap(&self->file_servers);
         self->next_review = 0;
     }
     if (gb_watched(watches, channel) & ~POLLOUT)

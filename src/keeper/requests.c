@@ -6,6 +6,7 @@
 #include "keeper/attach.h"
 #include "keeper/results.h"
 #include "keeper/session.h"
+#include "wire/fs.h"
 #include "wire/protocol.h"
 
 #include <errno.h>
@@ -177,12 +178,20 @@ static bool list(gb_keeper *keeper, gb_session *session, gb_error *err)
     return true;
 }
 
+/* What the file service writes can fill the volume, through no fault of a command's. */
+static bool is_upload(const gb_session *session)
+{
+    return strcmp(session->request.op, "fs_write") == 0;
+}
+
 static bool pump(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     (void)err;
     if (keeper->supervisor.ended_by ||
-        !gb_pump_serve(&session->pump, &session->link, &keeper->watches))
+        !gb_pump_serve(&session->pump, &session->link, &keeper->watches)) {
+        keeper->supervisor.uploads_ended += is_upload(session);
         return gb_session_close(session);
+    }
     session->listening = gb_pump_wants_frames(&session->pump);
     return true;
 }
@@ -195,17 +204,25 @@ static bool await_connection(gb_keeper *keeper, gb_session *session, gb_error *e
     if (opening->socket < 0 && opening->cause == ECONNREFUSED)
         return GB_FAIL(err, GB_NOT_FOUND, "nothing listens on port %u in the sandbox",
                        session->request.port);
+    if (opening->socket < 0 && opening->cause == EUSERS)
+        return GB_FAIL(
+            err, GB_EXECUTION_UNAVAILABLE,
+            "%d fs operations of this sandbox are under way, which is the most: try again",
+            GB_FS_OPERATIONS_MAX);
     errno = opening->cause;
     if (opening->socket < 0)
         return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot connect inside the sandbox");
     session->pump.socket = gb_take_fd(&opening->socket);
+    keeper->supervisor.uploads_begun += is_upload(session);
     gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
     return gb_session_go(session, pump, true);
 }
 
-static bool connect_to_port(gb_keeper *keeper, gb_session *session, gb_error *err)
+static bool open_stream(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
-    gb_stream_request request = {GB_SERVICE_PORT, session->request.port};
+    bool is_port = strcmp(session->request.op, "connect") == 0;
+    gb_stream_request request = {is_port ? GB_SERVICE_PORT : GB_SERVICE_FILES,
+                                 session->request.port};
     bool ready;
     return gb_session_await_guest(keeper, session, &ready, err) &&
            (!ready || (gb_supervisor_open(&keeper->supervisor, request, &session->opening, err) &&
@@ -278,7 +295,9 @@ static const struct {
     {"read", read_output},
     {"list", list},
     {"interrupt", interrupt},
-    {"connect", connect_to_port},
+    {"connect", open_stream},
+    {"fs", open_stream},
+    {"fs_write", open_stream},
     {"decisions", follow_decisions},
 };
 

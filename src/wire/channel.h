@@ -64,7 +64,8 @@ typedef enum gb_service {
     GB_SERVICE_PROXY,
     GB_SERVICE_BRIDGE,
     /* The guest's. */
-    GB_SERVICE_PORT, /* the argument is a TCP port on loopback */
+    GB_SERVICE_PORT,  /* the argument is a TCP port on loopback */
+    GB_SERVICE_FILES, /* one operation of fs.h */
     GB_SERVICE_COUNT,
 } gb_service;
 

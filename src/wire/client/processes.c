@@ -283,16 +283,28 @@ bool gb_process_follow_decisions(gb_process_link *self, gb_decisions_sink *store
     return false;
 }
 
-bool gb_port_connect(gb_execution *port, const gb_handle *handle, uint16_t number, gb_link *link,
-                     gb_error *err)
+static bool open_stream(gb_execution *port, const gb_handle *handle, const char *op,
+                        uint16_t number, gb_link *link, gb_error *err)
 {
     GB_AUTO_PROCESS_LINK self = GB_NO_PROCESS_LINK;
     gb_frame frame;
-    if (!begin(port, handle, "connect", &(gb_process_request){.port = number}, NULL, &self, err) ||
+    if (!begin(port, handle, op, &(gb_process_request){.port = number}, NULL, &self, err) ||
         !await(&self, NULL, &frame, err) || !gb_wire_open(&frame, GB_WIRE_REPLY, &self.reply, err))
         return false;
     *link = self.link;
     link->frame_max = 2 * GB_CHUNK_SIZE;
     self.link = gb_link_over(-1, 0);
     return true;
+}
+
+bool gb_port_connect(gb_execution *port, const gb_handle *handle, uint16_t number, gb_link *link,
+                     gb_error *err)
+{
+    return open_stream(port, handle, "connect", number, link, err);
+}
+
+bool gb_fs_connect(gb_execution *port, const gb_handle *handle, bool writes, gb_link *link,
+                   gb_error *err)
+{
+    return open_stream(port, handle, writes ? "fs_write" : "fs", 0, link, err);
 }

@@ -83,4 +83,8 @@ bool gb_process_follow_decisions(gb_process_link *self, gb_decisions_sink *store
 bool gb_port_connect(gb_execution *port, const gb_handle *handle, uint16_t number, gb_link *link,
                      gb_error *err);
 
+/* Connects to the guest's file service, for wire/client/fs.h. */
+bool gb_fs_connect(gb_execution *port, const gb_handle *handle, bool writes, gb_link *link,
+                   gb_error *err);
+
 #endif
