@@ -76,11 +76,15 @@ static void feed_from_descriptor(exchange *self)
         end_stdin(self);
 }
 
-static bool needs_features(const gb_call *call)
+/* What the call asks for that takes GB_FEATURE_PROCESSES, or NULL. */
+static const char *newer_field(const gb_call *call)
 {
     const gb_command *command = &call->command;
-    return (command->environment && *command->environment) || command->truncate_output ||
-           call->options.shared_stdin;
+    if (command->environment && *command->environment)
+        return "a command's env";
+    if (command->truncate_output)
+        return "truncating output";
+    return call->options.shared_stdin ? "stdin_stream" : NULL;
 }
 
 static bool take_turn(exchange *self, const gb_frame *frame, gb_error *err)
@@ -90,8 +94,9 @@ static bool take_turn(exchange *self, const gb_frame *frame, gb_error *err)
     if (frame->size && !gb_wire_open(frame, GB_WIRE_TURN, &turn, err))
         return false;
     self->current = gb_wire_has_feature(json_object_get(turn, "features"), GB_FEATURE_PROCESSES);
-    if (!self->current && needs_features(call))
-        return gb_client_lacks(GB_FEATURE_PROCESSES, err);
+    const char *needed = self->current ? NULL : newer_field(call);
+    if (needed)
+        return gb_client_lacks(GB_FEATURE_PROCESSES, err) || GB_WRAP(err, "%s", needed);
     if (!gb_call_take_turn(call, err))
         return false;
     gb_wire_put(&self->link, GB_WIRE_REQUEST, gb_order_encode(&call->command, &call->options));

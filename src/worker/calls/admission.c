@@ -2,13 +2,11 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/id.h"
 #include "base/lock.h"
 #include "worker/calls/audit.h"
 #include "worker/calls/list.h"
-#include "worker/cluster/peers.h"
-#include "worker/cluster/turns.h"
+#include "worker/calls/turns.h"
 #include "worker/runs/leases.h"
 
 #include <inttypes.h>
@@ -44,9 +42,6 @@ static void leave(gb_run_call *call)
     while (*link != call)
         link = &(*link)->next;
     *link = call->next;
-    gb_close(&call->stdin_fd);
-    if (call->turns)
-        pthread_cond_broadcast(&calls->changed);
 }
 
 static bool admit(gb_run_call *call, gb_error *err)
@@ -67,7 +62,7 @@ bool gb_run_call_begin(gb_worker *worker, const gb_caller *caller, const char *t
     made->caller = *caller;
     made->tool = tool;
     made->started_ms = gb_now_ms();
-    made->exit_code = made->stdin_fd = -1;
+    made->exit_code = -1;
     gb_new_id(made->id);
     /* Listed before the run is read: a lease that ends meanwhile is seen, or cancels the call. */
     bool entered = enter(made, err);
@@ -91,8 +86,7 @@ void gb_run_call_end(gb_run_call *call, gb_status outcome)
     if (call->killed_by)
         gb_metric_add(call->worker->metrics, &gb_metric_kills, gb_kill_reason_name(call->killed_by),
                       1);
-    if (call->turns && gb_peers_exist(call->worker->peers))
-        gb_shared_turns_give(call, call->turns);
+    gb_run_call_give_turns(call, call->turns);
     leave(call);
     free(call);
 }

@@ -28,11 +28,13 @@ typedef struct gb_caller {
     struct gb_attachment *attachment; /* or NULL; see processes.h */
 } gb_caller;
 
-/* What the calls of one lease do one at a time. A call may hold several. */
+/* What the calls of one lease do one at a time. A call may hold several. The numbers are stored. */
 typedef enum gb_turn {
-    GB_TURN_COMMAND = 1,
+    GB_TURN_COMMAND = 1, /* the keeper gives it; holding it only says whom an interrupt is for */
     GB_TURN_PROVISION = 2,
     GB_TURN_EDIT = 4,
+    GB_TURN_REPLAY = 8, /* of a stopped script's records */
+    GB_TURN_ENTRY = 16, /* into the keeper's queue, for commands that came before their sandbox */
 } gb_turn;
 
 typedef struct gb_run_call {
@@ -43,6 +45,7 @@ typedef struct gb_run_call {
     gb_run run;
     int64_t started_ms;
     bool provisioned;         /* this call made the sandbox */
+    bool uses_workspace;      /* it has opened the workspace */
     bool hold_ran_out;        /* its script waited for an approval in vain */
     int exit_code;            /* for the audit trail; -1 unless a command exited */
     gb_kill_reason killed_by; /* likewise */
@@ -52,8 +55,7 @@ typedef struct gb_run_call {
     /* The rest belongs to calls/, under the list's lock. */
     struct gb_run_call *next;
     uint64_t admitted_epoch;
-    unsigned turns;
-    int stdin_fd;
+    unsigned turns, awaited_turn;
 } gb_run_call;
 
 /* Reads the run again, and fails unless the call's lease still holds. */

@@ -2,26 +2,22 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/log.h"
 #include "base/text.h"
 #include "ports/values.h"
 #include "worker/calls/excerpt.h"
+#include "worker/calls/list.h"
 #include "worker/calls/overflow.h"
 #include "worker/calls/results.h"
 #include "worker/calls/sandbox.h"
-#include "worker/calls/stdin.h"
 #include "worker/calls/tool.h"
 #include "worker/calls/turns.h"
-#include "worker/cluster/input.h"
-#include "worker/cluster/peers.h"
 #include "worker/egress/journal.h"
 #include "worker/executors/roster.h"
+#include "worker/runs/placements.h"
 
-#include <fcntl.h>
 #include <inttypes.h>
 #include <string.h>
-#include <unistd.h>
 
 #define CEILING_BUDGETS 4 /* an unstreamed command dies at this many times the output budget */
 
@@ -81,22 +77,6 @@ static uint64_t output_limit(const gb_run_call *call, uint64_t asked)
     return GB_MIN(asked ? asked : usual, cap);
 }
 
-/* gb_execute checks this too, but a sink is promised that the arguments were good. */
-static bool check_directory(gb_run_call *call, const char *path, gb_error *err)
-{
-    if (!path || !*path || strcmp(path, ".") == 0)
-        return true;
-    GB_AUTO(gb_workspace) *workspace = NULL;
-    GB_AUTO(gb_listing) *listing = NULL;
-    if (!gb_run_call_workspace(call, &workspace, err))
-        return false;
-    if (gb_workspace_list(workspace, path, false, 1, &listing, err))
-        return true;
-    if (err->status == GB_NOT_FOUND)
-        err->status = GB_TOOL_VALIDATION;
-    return GB_WRAP(err, "working_directory");
-}
-
 bool gb_command_read_input(const gb_run_call *call, const json_t *arguments, gb_buffer *decoded,
                            gb_command_request *request, gb_error *err)
 {
@@ -116,89 +96,148 @@ bool gb_command_read_input(const gb_run_call *call, const json_t *arguments, gb_
     return true;
 }
 
-static bool open_stdin(gb_run_call *call, int *reading, gb_input_pump **pump, gb_error *err)
+/* The context of the port's callbacks. */
+typedef struct execution {
+    gb_run_call *call;
+    const gb_command_request *request;
+    gb_journal journal;
+} execution;
+
+static void release(execution *self)
 {
-    int ends[2];
-    if (pipe2(ends, O_CLOEXEC) != 0)
-        return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot make a pipe for the input");
-    *reading = ends[0];
-    gb_run_call_offer_stdin(call, ends[1]);
-    return !gb_peers_exist(call->worker->peers) || gb_input_pump_start(call, pump, err);
+    gb_journal_release(&self->journal);
 }
 
-/* The context of the port's callbacks. */
-typedef struct listeners {
-    gb_journal *journal;
-    const gb_command_bridge *bridge;
-} listeners;
-
-static char *pass_request(void *context, gb_bridge_call *call, const char *request, size_t size)
+/* The wait may have been long, so this looks at the lease, the deadline and the approval again. */
+static bool take_turn(void *context, uint64_t *timeout_seconds, gb_error *err)
 {
-    const gb_command_bridge *bridge = ((listeners *)context)->bridge;
-    return bridge->answer(bridge->context, call, request, size);
+    const execution *self = context;
+    const gb_command_request *request = self->request;
+    gb_run_call *call = self->call;
+    gb_run_call_give_turns(call, GB_TURN_ENTRY);
+    gb_run known = call->run;
+    if (!gb_run_call_refresh(call, err))
+        return false;
+    /* A sandbox that was left on a silent executor lives on, and must run nothing more. */
+    if (strcmp(call->run.sandbox.environment_id, known.sandbox.environment_id) != 0 ||
+        gb_run_sandbox_state(&call->run) == GB_SANDBOX_ABANDONED) {
+        call->run = known;
+        return GB_FAIL(err, GB_WORKSPACE_LOST, "the run has given up its sandbox");
+    }
+    return gb_run_call_mark_running(call, err) &&
+           fold_timeout(call, *timeout_seconds, timeout_seconds, err) &&
+           (!request->bridge || request->bridge->prepare(request->bridge->context, err)) &&
+           (!request->consent || gb_consent_spend(call, request->consent, err));
+}
+
+static void start_output(void *context)
+{
+    const gb_output_sink *sink = ((execution *)context)->call->caller.sink;
+    sink->start(sink->context);
 }
 
 static bool pass_output(void *context, gb_stream stream, const void *data, size_t size)
 {
-    const gb_output_sink *sink = ((listeners *)context)->journal->call->caller.sink;
-    return sink->write(sink->context, stream, data, size);
+    const gb_caller *caller = &((execution *)context)->call->caller;
+    if (caller->sink->write(caller->sink->context, stream, data, size))
+        return true;
+    gb_cancel_fire(caller->cancel);
+    return false;
+}
+
+static char *pass_request(void *context, gb_bridge_call *call, const char *request, size_t size)
+{
+    const gb_command_bridge *bridge = ((execution *)context)->request->bridge;
+    return bridge->answer(bridge->context, call, request, size);
 }
 
 static void record_egress(void *context, const gb_egress_decision *decision)
 {
-    gb_journal *journal = ((listeners *)context)->journal;
-    const gb_run_call *call = journal->call;
+    execution *self = context;
     gb_error err;
-    if (gb_journal_record(journal, decision, &err))
+    if (gb_journal_record(&self->journal, decision, &err))
         return;
-    GB_LOG(GB_ERROR, "egress.not_stored", GB_TEXT("call", call->id),
+    GB_LOG(GB_ERROR, "egress.not_stored", GB_TEXT("call", self->call->id),
            GB_TEXT("message", err.message));
-    gb_cancel_fire(call->caller.cancel);
+    gb_calls_cancel_one(self->call->worker->calls, self->call->id);
 }
 
-static bool attempt(gb_run_call *call, const gb_command_request *request,
-                    const gb_execute_options *options, gb_result **result, gb_error *err)
+static bool is_awaited(void *context)
 {
-    gb_command command = request->command;
-    command.maximum_output_bytes = output_limit(call, command.maximum_output_bytes);
-    gb_execution *port;
-    return fold_timeout(call, command.timeout_seconds, &command.timeout_seconds, err) &&
-           gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
-           (!request->consent || gb_consent_spend(call, request->consent, err)) &&
-           gb_execute(port, &call->run.sandbox, &command, options, result, err);
+    return gb_run_call_is_awaited(((execution *)context)->call);
 }
 
-static bool execute(gb_run_call *call, const gb_command_request *request, gb_journal *journal,
-                    gb_result **result, gb_error *err)
+static bool attempt(execution *self, const gb_command *command, gb_result **result, gb_error *err)
 {
-    const gb_output_sink *sink = call->caller.sink;
-    GB_AUTO_CLOSE int input = -1;
-    GB_AUTO(gb_input_pump) *pump = NULL;
-    uint64_t seconds;
-    if (!gb_run_call_take_turn(call, GB_TURN_COMMAND, err) ||
-        !fold_timeout(call, 0, &seconds, err) || !gb_run_call_provision(call, err) ||
-        (sink && !check_directory(call, request->command.working_directory, err)) ||
-        (request->stream_stdin && !open_stdin(call, &input, &pump, err)))
-        return false;
-    listeners context = {journal, request->bridge};
+    gb_run_call *call = self->call;
+    const gb_command_request *request = self->request;
     gb_execute_options options = GB_INIT(
-        gb_execute_options, .cancel = call->caller.cancel, .stream_stdin = input >= 0,
-        .stdin_fd = input, .context = &context, .on_egress = record_egress,
+        gb_execute_options, .context = self, .cancel = call->caller.cancel, .on_turn = take_turn,
+        .on_start = call->caller.sink ? start_output : NULL,
+        .on_output = call->caller.sink ? pass_output : NULL, .is_awaited = is_awaited,
+        .shared_stdin = request->stream_stdin, .on_egress = record_egress,
         .grant = request->consent ? request->consent->grant : 0,
         .bridge = request->bridge ? &request->bridge->endpoint : NULL, .on_bridge = pass_request);
-    if (sink) {
-        options.on_output = pass_output;
-        sink->start(sink->context);
-    }
+    gb_handle sandbox = call->run.sandbox;
+    gb_execution *port;
+    return gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
+           gb_execute(port, &sandbox, command, &options, result, err);
+}
+
+/* Until there is a keeper to queue them, commands line up here. The first counts as running, so
+ * that it can be interrupted while its sandbox is made. */
+static bool await_sandbox(gb_run_call *call, gb_error *err)
+{
+    const char *id = call->run.sandbox.environment_id;
+    return (*id && !gb_run_call_sees_turn(call, GB_TURN_ENTRY)) ||
+           (gb_run_call_take_turn(call, GB_TURN_ENTRY, err) && gb_run_call_refresh(call, err) &&
+            (*id || (gb_run_call_mark_running(call, err) && gb_run_call_provision(call, err))));
+}
+
+static bool execute(execution *self, const gb_command *command, gb_result **result, gb_error *err)
+{
+    gb_run_call *call = self->call;
+    uint64_t seconds;
+    if (!fold_timeout(call, 0, &seconds, err) || !await_sandbox(call, err))
+        return false;
     /* Of all failures, only a lost workspace is tried again: it promises that nothing started. */
-    return attempt(call, request, &options, result, err) ||
-           (err->status == GB_WORKSPACE_LOST && gb_run_call_replace_sandbox(call, err) &&
-            attempt(call, request, &options, result, err));
+    if (!attempt(self, command, result, err) &&
+        !(gb_run_call_recover(call, err) && attempt(self, command, result, err)))
+        return false;
+    /* One that was cancelled while it waited has no result to show. */
+    return call->turns & GB_TURN_COMMAND || gb_run_call_check(call, err);
+}
+
+/* Puts the end of what was dropped, `limit` bytes at most, after the output that was kept. */
+static void add_tail(execution *self, gb_stream stream, gb_output *output, const gb_output *tail,
+                     uint64_t limit)
+{
+    if (!tail->length)
+        return;
+    size_t skipped = tail->length - GB_MIN(tail->length, limit);
+    output->truncated = tail->truncated || skipped;
+    while (output->truncated && !self->request->base64 && skipped + 1 < tail->length &&
+           (tail->data[skipped] & 0xc0) == 0x80)
+        skipped++;
+    GB_AUTO_BUFFER joined = {0};
+    gb_buffer_append(&joined, output->data, output->length);
+    if (output->truncated)
+        gb_buffer_append_text(&joined,
+                              "\n[... output past maximum_output_bytes was dropped ...]\n");
+    gb_buffer_append(&joined, tail->data + skipped, tail->length - skipped);
+    if (self->call->caller.sink) {
+        pass_output(self, stream, joined.data, joined.length);
+        return;
+    }
+    free(output->data);
+    output->length = joined.length;
+    output->data = gb_buffer_take(&joined);
 }
 
 static json_t *describe(gb_run_call *call, const gb_result *result, bool base64)
 {
     const gb_output *out = &result->standard_output, *errors = &result->standard_error;
+    bool fresh = gb_run_call_report_fresh(call); /* before the next command can */
     size_t budget = call->worker->config->worker.output_bytes;
     size_t out_share = gb_excerpt_share(budget, errors->length);
     size_t errors_share = gb_excerpt_share(budget, out->length);
@@ -217,7 +256,7 @@ static json_t *describe(gb_run_call *call, const gb_result *result, bool base64)
         "timed_out", call->killed_by == GB_KILL_TIMEOUT,
         "killed_by", gb_kill_reason_name(call->killed_by),
         "duration_ms", (json_int_t)result->duration_ms,
-        "workspace_fresh", gb_run_call_report_fresh(call),
+        "workspace_fresh", fresh,
         "expires_at", gb_json_time(call->run.sandbox.expires_at_ms),
         "usage", "cpu_ms", (json_int_t)result->cpu_ms,
                  "memory_peak_bytes", (json_int_t)result->memory_peak_bytes);
@@ -228,15 +267,20 @@ bool gb_run_call_command(gb_run_call *call, const gb_command_request *request, j
                          gb_error *err)
 {
     GB_AUTO(gb_result) *ended = NULL;
-    GB_AUTO_JOURNAL journal = {.call = call};
-    if (!execute(call, request, &journal, &ended, err))
+    GB_CLEANUP(release) execution self = {call, request, {.call = call}};
+    gb_command command = request->command;
+    uint64_t limit = command.maximum_output_bytes =
+        output_limit(call, command.maximum_output_bytes);
+    if (!execute(&self, &command, &ended, err))
         return false;
+    add_tail(&self, GB_STDOUT, &ended->standard_output, &ended->standard_output_tail, limit);
+    add_tail(&self, GB_STDERR, &ended->standard_error, &ended->standard_error_tail, limit);
     gb_kill_reason cause = call->cancelled_as;
     call->killed_by = ended->killed_by == GB_KILL_CANCELLED && cause ? cause : ended->killed_by;
     call->exit_code = ended->exit_code;
     gb_metric_add(call->worker->metrics, &busy, NULL, (double)ended->duration_ms / 1000);
     *result = describe(call, ended, request->base64);
     gb_report_changes(call, ended, *result);
-    json_object_set_new(*result, "egress_refused", gb_journal_refused(&journal));
+    json_object_set_new(*result, "egress_refused", gb_journal_refused(&self.journal));
     return true;
 }

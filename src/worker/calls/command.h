@@ -7,6 +7,7 @@
 /* As in gb_execute_options. */
 typedef struct gb_command_bridge {
     gb_bridge_endpoint endpoint;
+    bool (*prepare)(void *context, gb_error *err); /* when the command's turn has come */
     char *(*answer)(void *context, gb_bridge_call *call, const char *request, size_t size);
     void *context;
 } gb_command_bridge;
@@ -14,7 +15,7 @@ typedef struct gb_command_bridge {
 /* A zero `timeout_seconds` or `maximum_output_bytes` is the default; a larger one is lowered. */
 typedef struct gb_command_request {
     gb_command command;
-    bool stream_stdin;               /* wait for gb_calls_take_stdin; needs a caller with a sink */
+    bool stream_stdin;               /* the keeper gets it elsewhere; needs a caller with a sink */
     bool base64;                     /* the encoding of the output in the result */
     gb_consent *consent;             /* from gb_consent_seek; NULL for no network */
     const gb_command_bridge *bridge; /* may be NULL */

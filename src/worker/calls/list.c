@@ -17,7 +17,7 @@ void gb_calls_free(gb_calls *calls)
     free(calls);
 }
 
-gb_run_call *gb_calls_find(const gb_calls *calls, const char *call_id)
+static gb_run_call *find(const gb_calls *calls, const char *call_id)
 {
     gb_run_call *call = calls->first;
     while (call && strcmp(call->id, call_id) != 0)
@@ -53,10 +53,11 @@ size_t gb_calls_count(gb_calls *calls)
 bool gb_calls_contain(gb_calls *calls, const char *call_id)
 {
     GB_LOCKED(&calls->lock);
-    return gb_calls_find(calls, call_id);
+    return find(calls, call_id);
 }
 
-void gb_calls_cancel(gb_calls *calls, gb_run_call *call, gb_kill_reason reason)
+/* The first reason stays. */
+static void cancel(gb_calls *calls, gb_run_call *call, gb_kill_reason reason)
 {
     if (!call->cancelled_as)
         call->cancelled_as = reason;
@@ -67,9 +68,9 @@ void gb_calls_cancel(gb_calls *calls, gb_run_call *call, gb_kill_reason reason)
 void gb_calls_cancel_one(gb_calls *calls, const char *call_id)
 {
     GB_LOCKED(&calls->lock);
-    gb_run_call *call = gb_calls_find(calls, call_id);
+    gb_run_call *call = find(calls, call_id);
     if (call)
-        gb_calls_cancel(calls, call, GB_KILL_CANCELLED);
+        cancel(calls, call, GB_KILL_CANCELLED);
 }
 
 void gb_calls_interrupt(gb_calls *calls, const gb_run *run)
@@ -77,7 +78,7 @@ void gb_calls_interrupt(gb_calls *calls, const gb_run *run)
     GB_LOCKED(&calls->lock);
     for (gb_run_call *call = calls->first; call; call = call->next)
         if (call->turns & GB_TURN_COMMAND && gb_run_call_is_on_lease(call, run))
-            gb_calls_cancel(calls, call, GB_KILL_CANCELLED);
+            cancel(calls, call, GB_KILL_CANCELLED);
 }
 
 static bool is_on_run(const gb_run_call *call, const char *run_id)
@@ -95,7 +96,7 @@ void gb_calls_cancel_lease(gb_calls *calls, const gb_run *run)
     GB_LOCKED(&calls->lock);
     for (gb_run_call *call = calls->first; call; call = call->next)
         if (call->admitted_epoch <= run->lease_epoch && is_on_run(call, run->id))
-            gb_calls_cancel(calls, call, reason_of(run));
+            cancel(calls, call, reason_of(run));
 }
 
 void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run)
@@ -104,12 +105,12 @@ void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run)
     GB_LOCKED(&calls->lock);
     for (gb_run_call *call = calls->first; call; call = call->next)
         if (call->admitted_epoch && call->admitted_epoch <= last_ended && is_on_run(call, run->id))
-            gb_calls_cancel(calls, call, reason_of(run));
+            cancel(calls, call, reason_of(run));
 }
 
 void gb_calls_cancel_all(gb_calls *calls, gb_kill_reason reason)
 {
     GB_LOCKED(&calls->lock);
     for (gb_run_call *call = calls->first; call; call = call->next)
-        gb_calls_cancel(calls, call, reason);
+        cancel(calls, call, reason);
 }

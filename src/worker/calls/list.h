@@ -29,11 +29,7 @@ void gb_calls_list(gb_calls *calls, gb_strings *run_ids, gb_strings *call_ids);
 size_t gb_calls_count(gb_calls *calls);
 bool gb_calls_contain(gb_calls *calls, const char *call_id);
 
-/* The rest is for the files of this directory, and needs the lock. */
-gb_run_call *gb_calls_find(const gb_calls *calls, const char *call_id);
+/* For the files of this directory. It needs the lock. */
 bool gb_run_call_is_on_lease(const gb_run_call *call, const gb_run *run);
-
-/* The first reason stays. */
-void gb_calls_cancel(gb_calls *calls, gb_run_call *call, gb_kill_reason reason);
 
 #endif

@@ -33,7 +33,7 @@ gb_overflow gb_keep_overflow(gb_worker *worker, const gb_run *run, const char *n
     } else {
         GB_LOG(GB_WARNING, "artifact.output_lost", GB_TEXT("tenant", run->tenant_id),
                GB_TEXT("run", run->id), GB_TEXT("message", err.message));
-        snprintf(kept.note, sizeof kept.note, "not kept: %s", gb_status_name(err.status));
+        snprintf(kept.note, sizeof kept.note, GB_OVERFLOW_LOST "%s", gb_status_name(err.status));
     }
     return kept;
 }

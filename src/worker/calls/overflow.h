@@ -6,6 +6,7 @@
 #include "worker/worker.h"
 
 #define GB_OVERFLOW_NOTE "all is in artifact %s"
+#define GB_OVERFLOW_LOST "not kept: " /* and the error's code */
 
 typedef struct gb_overflow {
     json_t *ref;    /* the caller's; JSON's null if nothing was kept */

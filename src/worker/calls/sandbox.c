@@ -77,7 +77,7 @@ static bool provision_once(gb_run_call *call, gb_error *err)
         if (done && *known.sandbox.environment_id)
             gb_sandboxes_destroy(call->worker->sandboxes, known.executor, &known.sandbox);
     }
-    gb_run_call_give_turn(call, GB_TURN_PROVISION);
+    gb_run_call_give_turns(call, GB_TURN_PROVISION);
     return done;
 }
 
@@ -97,27 +97,18 @@ bool gb_run_call_replace_sandbox(gb_run_call *call, gb_error *err)
                    "with an empty workspace");
 }
 
-/* Asks a question of the workspace, since opening one need not notice that it is gone. */
-static bool open_live(const gb_run_call *call, gb_workspace **workspace, gb_error *err)
+bool gb_run_call_recover(gb_run_call *call, gb_error *err)
 {
-    GB_AUTO(gb_workspace) *opened = NULL;
-    char root[GB_PATH_SIZE];
-    gb_execution *port;
-    if (!gb_roster_reach(call->worker->roster, &call->run, &port, err) ||
-        !gb_workspace_open(port, &call->run.sandbox, &opened, err) ||
-        !gb_workspace_resolve(opened, "", 0, root, err))
-        return false;
-    *workspace = GB_TAKE(opened);
-    return true;
+    return err->status == GB_WORKSPACE_LOST && gb_run_call_replace_sandbox(call, err);
 }
 
 bool gb_run_call_workspace(gb_run_call *call, gb_workspace **workspace, gb_error *err)
 {
-    if (!gb_run_call_provision(call, err))
-        return false;
-    return open_live(call, workspace, err) ||
-           (err->status == GB_WORKSPACE_LOST && gb_run_call_replace_sandbox(call, err) &&
-            open_live(call, workspace, err));
+    gb_execution *port;
+    call->uses_workspace = true;
+    return gb_run_call_provision(call, err) &&
+           gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
+           gb_workspace_open(port, &call->run.sandbox, workspace, err);
 }
 
 bool gb_run_call_report_fresh(gb_run_call *call)

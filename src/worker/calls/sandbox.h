@@ -13,7 +13,11 @@ bool gb_run_call_provision(gb_run_call *call, gb_error *err);
 /* For a handle that gave GB_WORKSPACE_LOST: provisions afresh, unless the run asked to fail. */
 bool gb_run_call_replace_sandbox(gb_run_call *call, gb_error *err);
 
-/* Opens the workspace, after either of the above if need be. Free it before the call ends. */
+/* The same for any failure. True if it was that one, and the step can now be tried again. */
+bool gb_run_call_recover(gb_run_call *call, gb_error *err);
+
+/* Opens the workspace, and provisions if need be. Free it before the call ends. Only its first
+ * operation finds out that the sandbox is gone; gb_tool_call then recovers and repeats the tool. */
 bool gb_run_call_workspace(gb_run_call *call, gb_workspace **workspace, gb_error *err);
 
 /* Whether the workspace is new to the caller. A replacement is reported once. */

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "worker/calls/admission.h"
 #include "worker/calls/audit.h"
+#include "worker/calls/sandbox.h"
 #include "worker/egress/consent.h"
 
 #include <glovebox/workspace.h>
@@ -69,6 +70,16 @@ static json_t *audited_arguments(const gb_tool *tool, const json_t *arguments)
     return kept;
 }
 
+/* What a file tool did to a workspace that is gone is gone too, so it is safe to do again. */
+static bool run_tool(const gb_tool *tool, gb_run_call *call, const json_t *arguments,
+                     json_t **result, gb_error *err)
+{
+    return tool->run(call, arguments, result, err) ||
+           (call->uses_workspace && gb_run_call_recover(call, err) &&
+            tool->run(call, arguments, result, err)) ||
+           gb_run_call_explain(call, err);
+}
+
 bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, json_t *arguments,
                   json_t **result, gb_error *err)
 {
@@ -87,8 +98,7 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
     gb_run_call *call = NULL;
     if (!gb_run_call_begin(worker, caller, tool->name, audited, &call, err))
         return false;
-    bool done =
-        valid && (tool->run(call, arguments, result, err) || gb_run_call_explain(call, err));
+    bool done = valid && run_tool(tool, call, arguments, result, err);
     gb_run run = call->run;
     /* A call that only came back too early costs the run nothing, and a script's is held. */
     bool suspends = call->hold_ran_out ||

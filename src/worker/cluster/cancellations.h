@@ -10,8 +10,7 @@
 /* `subject` is a call's id, or the name of a request of calls/pending.h. */
 bool gb_cancellation_post(gb_db *db, const char *subject, gb_error *err);
 
-/* Leaves a note for the command that the run is running. Only the database knows whose turn it is.
- */
+/* Leaves a note for the command that the run is running. */
 bool gb_cancellation_interrupt(gb_db *db, const gb_run *run, gb_error *err);
 
 /* Cancels those of this worker's calls that a note names, or whose lease has ended. */

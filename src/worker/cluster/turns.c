@@ -10,18 +10,31 @@
 #define FIRST_WAIT_MS 5
 #define LONGEST_WAIT_MS 200
 
+#define TAKE_TURN                                                                                  \
+    "INSERT INTO turns (run_id, lease_epoch, turn, call_id, worker_id) VALUES ($1, $2, $3, $4, "   \
+    "$5) "                                                                                         \
+    "ON CONFLICT (run_id, lease_epoch, turn) DO UPDATE SET call_id = $4, worker_id = $5"
+
+static bool write_turn(const gb_run_call *call, const char *sql, gb_turn turn, gb_rows **rows,
+                       gb_error *err)
+{
+    return gb_db_run(call->worker->db, sql,
+                     GB_VALUES(GB_SQL_TEXT(call->run.id), GB_SQL_NUMBER(call->run.lease_epoch),
+                               GB_SQL_NUMBER(turn), GB_SQL_TEXT(call->id),
+                               GB_SQL_TEXT(call->worker->self.id)),
+                     rows, err);
+}
+
+bool gb_shared_turn_seize(const gb_run_call *call, gb_turn turn, gb_error *err)
+{
+    return write_turn(call, TAKE_TURN, turn, NULL, err);
+}
+
 bool gb_shared_turn_take(gb_run_call *call, gb_turn turn, gb_error *err)
 {
     for (int64_t wait_ms = FIRST_WAIT_MS;; wait_ms = GB_MIN(2 * wait_ms, LONGEST_WAIT_MS)) {
         GB_AUTO(gb_rows) *taken = NULL;
-        if (!gb_db_run(call->worker->db,
-                       "INSERT INTO turns (run_id, lease_epoch, turn, call_id, worker_id) "
-                       "VALUES ($1, $2, $3, $4, $5) ON CONFLICT (run_id, lease_epoch, turn) "
-                       "DO UPDATE SET worker_id = $5 WHERE turns.call_id = $4 RETURNING 1",
-                       GB_VALUES(GB_SQL_TEXT(call->run.id), GB_SQL_NUMBER(call->run.lease_epoch),
-                                 GB_SQL_NUMBER(turn), GB_SQL_TEXT(call->id),
-                                 GB_SQL_TEXT(call->worker->self.id)),
-                       &taken, err))
+        if (!write_turn(call, TAKE_TURN " WHERE turns.call_id = $4 RETURNING 1", turn, &taken, err))
             return false;
         if (gb_rows_count(taken))
             return true;

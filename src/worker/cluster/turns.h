@@ -8,6 +8,9 @@
 /* Waits for as long as the call lasts. */
 bool gb_shared_turn_take(gb_run_call *call, gb_turn turn, gb_error *err);
 
+/* Takes it at once, from whichever call has it. */
+bool gb_shared_turn_seize(const gb_run_call *call, gb_turn turn, gb_error *err);
+
 /* `turns` is a set. What this fails to give back, the next function does. */
 void gb_shared_turns_give(const gb_run_call *call, unsigned turns);
 

@@ -102,27 +102,50 @@ bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state
            explain_conflict(leases, run, err);
 }
 
+typedef struct resumption {
+    const gb_leases *leases;
+    const gb_run *run;
+    gb_run_list ended; /* the run with its last lease, unless another change came first */
+} resumption;
+
+/* One transaction, so that the fenced holder never finds the run suspended in between. */
+static bool grant_next(gb_db *tx, void *context, gb_error *err)
+{
+    resumption *self = context;
+    const gb_run *run = self->run;
+    int64_t now_ms = gb_wall_ms();
+    gb_run_list_release(&self->ended);
+    return gb_runs_query(
+               tx,
+               "UPDATE runs SET state_changed_at = $3 WHERE run_id = $1 AND "
+               "lease_epoch = $2 AND (deadline_at IS NULL OR deadline_at > $3) AND " OPEN RETURNING,
+               GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
+                         GB_SQL_NUMBER(now_ms)),
+               &self->ended, err) &&
+           (!self->ended.count ||
+            gb_db_run(tx,
+                      "UPDATE runs SET state = 'active', lease_epoch = lease_epoch + 1, "
+                      "lease_expires_at = $2, worker_id = $3, environment_id = NULL, "
+                      "sandbox_created_at = NULL, sandbox_expires_at = NULL, loss_unreported = 0 "
+                      "WHERE run_id = $1",
+                      GB_VALUES(GB_SQL_TEXT(run->id),
+                                GB_SQL_NUMBER(now_ms + run->lease_seconds * 1000),
+                                GB_SQL_TEXT(self->leases->self->id)),
+                      NULL, err));
+}
+
 bool gb_lease_resume(const gb_leases *leases, const gb_run *run, gb_error *err)
 {
-    if (!gb_instance_admits(leases->self, err) || !gb_lease_end(leases, run, GB_RUN_SUSPENDED, err))
-        return false;
-    int64_t now_ms = gb_wall_ms();
-    GB_AUTO(gb_rows) *rows = NULL;
-    if (!gb_db_run(leases->db,
-                   "UPDATE runs SET state = 'active', state_changed_at = $3, "
-                   "lease_epoch = lease_epoch + 1, lease_expires_at = $4, worker_id = $5, "
-                   "environment_id = NULL, sandbox_created_at = NULL, sandbox_expires_at = NULL, "
-                   "loss_unreported = 0 WHERE run_id = $1 AND lease_epoch = $2 AND "
-                   "state = 'suspended' AND (deadline_at IS NULL OR deadline_at > $3) "
-                   "RETURNING run_id",
-                   GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
-                             GB_SQL_NUMBER(now_ms),
-                             GB_SQL_NUMBER(now_ms + run->lease_seconds * 1000),
-                             GB_SQL_TEXT(leases->self->id)),
-                   &rows, err))
-        return false;
-    if (gb_rows_count(rows) == 0)
-        return explain_conflict(leases, run, err);
+    resumption resuming = {leases, run, {0}};
+    bool stored = gb_instance_admits(leases->self, err) &&
+                  gb_db_transact(leases->db, run->id, GB_DB_ORDINARY, grant_next, &resuming, err);
+    GB_AUTO_RUNS ended = resuming.ended;
+    if (!stored || !ended.count)
+        return stored && explain_conflict(leases, run, err);
+    if (ended.items->state == GB_RUN_ACTIVE) {
+        gb_calls_cancel_lease(leases->calls, ended.items);
+        gb_sandboxes_release(leases->sandboxes, ended.items);
+    }
     GB_LOG(GB_INFO, "run.resumed", GB_TEXT("tenant", run->tenant_id), GB_TEXT("run", run->id),
            GB_NUMBER("lease_epoch", run->lease_epoch + 1));
     return true;

@@ -25,7 +25,7 @@ bool gb_leases_renew_busy(const gb_leases *leases, gb_error *err);
 /* Suspends, finishes or cancels. Repeating that does no harm, nor does cancelling an ended run. */
 bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state, gb_error *err);
 
-/* Grants the next epoch. An active run's lease is ended first, which fences its holder. */
+/* Grants the next epoch. That ends an active run's lease, and so fences its holder. */
 bool gb_lease_resume(const gb_leases *leases, const gb_run *run, gb_error *err);
 
 /* Expires the runs whose deadline has passed, and suspends those whose lease has lapsed. */

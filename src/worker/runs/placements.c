@@ -91,8 +91,9 @@ bool gb_placement_record(gb_db *db, const gb_run *run, const char *executor,
                      "AND $8 NOT IN (SELECT address FROM drained_executors) AND " THIS_LEASE,
                      GB_VALUES(LEASE_OF(run), GB_SQL_TEXT(handle->environment_id),
                                GB_SQL_NUMBER(handle->created_at_ms),
-                               GB_SQL_NUMBER(handle->expires_at_ms), GB_SQL_NUMBER(*replaced != 0),
-                               GB_SQL_TEXT(lists), GB_SQL_TEXT(executor), GB_SQL_TEXT(replaced)),
+                               GB_SQL_NUMBER(handle->expires_at_ms),
+                               GB_SQL_NUMBER(*replaced || run->lease_epoch > 1), GB_SQL_TEXT(lists),
+                               GB_SQL_TEXT(executor), GB_SQL_TEXT(replaced)),
                      NULL, err);
 }
 

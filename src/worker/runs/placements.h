@@ -30,7 +30,8 @@ bool gb_placement_record(gb_db *db, const gb_run *run, const char *executor,
 bool gb_placement_abandon(gb_db *db, const gb_run *run, gb_error *err);
 bool gb_placement_clear(gb_db *db, const gb_run *run, gb_error *err);
 
-/* Notes that a caller is being told of a replaced sandbox. False if another has been told. */
+/* Notes that a caller is being told of a replaced sandbox, or of the first after a resume.
+ * False if another has been told. */
 bool gb_placement_claim_loss(gb_db *db, const gb_run *run);
 
 /* The active runs that name a sandbox: on one executor, or last served by one worker. */

@@ -1,7 +1,6 @@
 #include "base/error.h"
 #include "worker/calls/command.h"
-#include "worker/calls/tool.h"
-#include "worker/egress/consent.h"
+#include "worker/calls/launch.h"
 #include "worker/fronts/bridge/session.h"
 
 #include <string.h>
@@ -21,6 +20,7 @@ static const gb_field argument_fields[] = {
     {"stdin", GB_STRING, .about = "The script's input. Without any, it reads /dev/null.",
      .optional = true, .any_bytes = true},
     {"stdin_base64", GB_STRING, .about = "Input that is not text.", .optional = true},
+    GB_ENV_AND_USER_FIELDS,
     GB_APPROVAL_ID_FIELD,
     {0},
 };
@@ -43,8 +43,7 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
                         gb_member_text(arguments, "source"), given.command.stdin_data,
                         given.command.stdin_size};
     return check_line_ends(&script, err) &&
-           gb_run_call_script(call, &script, gb_member_number(arguments, "timeout_seconds", 0),
-                              gb_member_text(arguments, "approval_id"), result, err);
+           gb_run_call_script(call, &script, arguments, result, err);
 }
 
 const gb_tool gb_tool_run_script = {

@@ -3,6 +3,7 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "worker/calls/failure.h"
+#include "worker/calls/turns.h"
 
 #include <string.h>
 
@@ -11,19 +12,6 @@
 #define SCRIPT(replay)                                                                             \
     GB_SQL_TEXT((replay)->call->run.tenant_id), GB_SQL_TEXT((replay)->call->run.id),               \
         GB_SQL_TEXT((replay)->script_sha256)
-
-bool gb_replay_check_approval(const gb_replay *replay, const char *approval_id, gb_error *err)
-{
-    GB_AUTO(gb_rows) *rows = NULL;
-    if (!gb_db_run(replay->call->worker->db,
-                   "SELECT 1 FROM bridge_records WHERE " OF_SCRIPT " AND approval_id = $4",
-                   GB_VALUES(SCRIPT(replay), GB_SQL_TEXT(approval_id)), &rows, err))
-        return false;
-    return gb_rows_count(rows) > 0 ||
-           GB_FAIL(err, GB_POLICY_DENIED,
-                   "this script is not waiting for that approval_id: repeat the call that asked "
-                   "for it, on the same run and with the same source and stdin, or leave it out");
-}
 
 static gb_record *add(gb_replay *replay, const char *call_sha256)
 {
@@ -40,13 +28,22 @@ static void keep(gb_replay *replay, gb_record *record, const char *reply)
     replay->reply_bytes += strlen(reply);
 }
 
+static bool select_records(const gb_replay *replay, gb_rows **rows, gb_error *err)
+{
+    gb_rows_free(GB_TAKE(*rows));
+    return gb_db_run(replay->call->worker->db,
+                     "SELECT call_sha256, reply, COALESCE(approval_id, '') FROM bridge_records "
+                     "WHERE " OF_SCRIPT " ORDER BY place",
+                     GB_VALUES(SCRIPT(replay)), rows, err);
+}
+
+/* The script ahead may be this one, which has left the sandbox but has yet to erase its records. */
 static bool load(gb_replay *replay, gb_error *err)
 {
     GB_AUTO(gb_rows) *rows = NULL;
-    if (!gb_db_run(replay->call->worker->db,
-                   "SELECT call_sha256, reply, COALESCE(approval_id, '') FROM bridge_records "
-                   "WHERE " OF_SCRIPT " ORDER BY place",
-                   GB_VALUES(SCRIPT(replay)), &rows, err))
+    if (!select_records(replay, &rows, err) ||
+        (gb_rows_count(rows) && (!gb_run_call_take_turn(replay->call, GB_TURN_REPLAY, err) ||
+                                 !select_records(replay, &rows, err))))
         return false;
     for (size_t i = 0; i < gb_rows_count(rows); i++) {
         gb_record *record = add(replay, gb_rows_text(rows, i, 0));
@@ -57,6 +54,19 @@ static bool load(gb_replay *replay, gb_error *err)
     replay->loaded = true;
     replay->stored = replay->count > 0;
     return true;
+}
+
+bool gb_replay_check_approval(gb_replay *replay, const char *approval_id, gb_error *err)
+{
+    if (!replay->loaded && !load(replay, err))
+        return false;
+    for (size_t i = 0; i < replay->count; i++)
+        if (strcmp(replay->records[i].approval_id, approval_id) == 0)
+            return true;
+    return GB_FAIL(err, GB_POLICY_DENIED,
+                   "this script is not waiting for that approval_id: repeat the call that asked "
+                   "for it, on the same run and with the same source, env and stdin, or leave it "
+                   "out");
 }
 
 static void digest_call(const char *tool, const json_t *arguments, char sha256[GB_SHA256_SIZE])

@@ -15,7 +15,7 @@ typedef struct gb_record {
 
 /* Start it with `call` and `script_sha256`, and all else zero. */
 typedef struct gb_replay {
-    const gb_run_call *call;
+    gb_run_call *call;
     char script_sha256[GB_SHA256_SIZE];
     gb_record *records; /* in the order of the calls */
     size_t count, reply_bytes;
@@ -24,8 +24,8 @@ typedef struct gb_replay {
     bool caught_up; /* the call that stopped it has now been answered */
 } gb_replay;
 
-/* GB_POLICY_DENIED unless this script was stopped for that approval. */
-bool gb_replay_check_approval(const gb_replay *replay, const char *approval_id, gb_error *err);
+/* GB_POLICY_DENIED unless this script was stopped for that approval. Needs the command's turn. */
+bool gb_replay_check_approval(gb_replay *replay, const char *approval_id, gb_error *err);
 
 /* Gives the first record of the same call that this execution has not taken, or else a new one. It
  * is good until the next is taken. Needs the run's turn to run a command. */

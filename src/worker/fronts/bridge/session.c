@@ -8,7 +8,7 @@
 #include "wire/protocol.h"
 #include "worker/calls/command.h"
 #include "worker/calls/failure.h"
-#include "worker/calls/turns.h"
+#include "worker/calls/launch.h"
 #include "worker/fronts/bridge/call.h"
 #include "worker/fronts/bridge/replay.h"
 #include "worker/fronts/bridge/writes.h"
@@ -22,6 +22,7 @@
 typedef struct session {
     gb_run_call *call;
     char token[2 * TOKEN_BYTES + 1];
+    const char *approval_id; /* may be NULL */
     uint64_t calls;
     gb_replay replay;
     json_t *writes;
@@ -158,9 +159,21 @@ static char *answer(void *context, gb_bridge_call *bridge_call, const char *line
     return record->taken ? gb_copy_string(record->reply) : line_of(gb_failure_json(&err, NULL));
 }
 
-static void digest_script(const gb_script *script, char sha256[GB_SHA256_SIZE])
+static bool check_approval(void *context, gb_error *err)
+{
+    session *s = context;
+    return !s->approval_id || gb_replay_check_approval(&s->replay, s->approval_id, err);
+}
+
+/* `env` is the call's own, or NULL. The run's is the same for all of its scripts. */
+static void digest_script(const gb_script *script, const json_t *env, char sha256[GB_SHA256_SIZE])
 {
     GB_AUTO(gb_digest) *digest = gb_digest_new();
+    GB_AUTO_FREE char *variables = env ? json_dumps(env, JSON_COMPACT | JSON_SORT_KEYS) : NULL;
+    if (env && !variables)
+        abort(); /* out of memory */
+    if (env)
+        gb_digest_update(digest, variables, strlen(variables));
     gb_digest_update(digest, script->is_bash ? "b" : "p", 1);
     gb_digest_update(digest, script->source, strlen(script->source) + 1);
     if (script->input)
@@ -194,27 +207,26 @@ static void conclude(const session *s)
                GB_TEXT("run", s->call->run.id), GB_TEXT("message", err.message));
 }
 
-bool gb_run_call_script(gb_run_call *call, const gb_script *script, uint64_t timeout_seconds,
-                        const char *approval_id, json_t **result, gb_error *err)
+bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t *arguments,
+                        json_t **result, gb_error *err)
 {
-    GB_CLEANUP(session_release) session s = {call, .replay.call = call, .writes = json_object()};
-    digest_script(script, s.replay.script_sha256);
-    /* The turn comes first, since the script ahead may be this one, using the records up. */
-    if (!gb_run_call_take_turn(call, GB_TURN_COMMAND, err) ||
-        (approval_id && !gb_replay_check_approval(&s.replay, approval_id, err)))
+    GB_CLEANUP(session_release)
+    session s = {call, .approval_id = gb_member_text(arguments, "approval_id"), .replay.call = call,
+                 .writes = json_object()};
+    digest_script(script, json_object_get(arguments, "env"), s.replay.script_sha256);
+    GB_AUTO_LAUNCH launch = {0};
+    if (!gb_launch_read(call, arguments, &launch, err))
         return false;
     char secret[TOKEN_BYTES];
     gb_random(secret, sizeof secret);
     gb_hex(secret, sizeof secret, s.token);
 
-    GB_AUTO_STRINGS argv = {0};
     GB_AUTO_BUFFER input = {0};
-    gb_script_pack(script, &argv, &input);
-    gb_command_bridge bridge = {{.token = s.token}, answer, &s};
-    gb_command_request request = {GB_INIT(gb_command, .argv = gb_strings_vector(&argv),
-                                          .timeout_seconds = timeout_seconds,
-                                          .stdin_data = input.data, .stdin_size = input.length),
-                                  .bridge = &bridge};
+    gb_script_pack(script, &launch.argv, &input);
+    gb_command_bridge bridge = {{.token = s.token}, check_approval, answer, &s};
+    gb_command_request request = {gb_launch_command(&launch), .bridge = &bridge};
+    request.command.stdin_data = input.data;
+    request.command.stdin_size = input.length;
     json_auto_t *ended = NULL;
     bool done = gb_run_call_command(call, &request, &ended, err);
     /* A script that its caller or a limit ended during the hold is an ordinary result. */

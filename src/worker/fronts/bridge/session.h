@@ -13,8 +13,8 @@
 #include "worker/fronts/bridge/delivery.h"
 
 /* Runs the script as gb_run_call_command does. If a hold runs out, it kills the script and fails
- * with GB_APPROVAL_REQUIRED. `approval_id` may be NULL, and a zero timeout is the default. */
-bool gb_run_call_script(gb_run_call *call, const gb_script *script, uint64_t timeout_seconds,
-                        const char *approval_id, json_t **result, gb_error *err);
+ * with GB_APPROVAL_REQUIRED. `arguments` are the tool's, for its env, timeout and approval_id. */
+bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t *arguments,
+                        json_t **result, gb_error *err);
 
 #endif

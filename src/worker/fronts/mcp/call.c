@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/text.h"
 #include "worker/calls/failure.h"
 #include "worker/common/ticker.h"
 #include "worker/fronts/mcp/catalogue.h"
@@ -9,7 +10,9 @@
 #include "worker/fronts/mcp/resources.h"
 #include "worker/operations/runs.h"
 #include "worker/runs/leases.h"
+#include "worker/runs/placements.h"
 
+#include <glovebox/workspace.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -111,6 +114,22 @@ static void report_progress(void *context)
     c->request->notify(c->request->stream, notification);
 }
 
+/* Models write paths as a command prints them. What is left is checked as strictly as any path. */
+static void shorten_paths(const gb_tool *tool, json_t *arguments)
+{
+    for (const gb_field *field = tool->arguments; field->name; field++) {
+        const char *given = gb_json_string(json_object_get(arguments, field->name)), *path = given;
+        if (field->check != gb_tool_check_path || !given)
+            continue;
+        if (gb_starts_with(path, GB_WORKSPACE_ROOT "/") || strcmp(path, GB_WORKSPACE_ROOT) == 0)
+            path += GB_MIN(strlen(path), strlen(GB_WORKSPACE_ROOT "/"));
+        while (gb_starts_with(path, "./"))
+            path += strlen("./");
+        if (path != given)
+            json_object_set_new(arguments, field->name, json_string(*path ? path : "."));
+    }
+}
+
 static bool carry_out(call *c, json_t **value, gb_error *err)
 {
     const gb_mcp_request *request = c->request;
@@ -122,6 +141,7 @@ static bool carry_out(call *c, json_t **value, gb_error *err)
         (progress_token(request) &&
          !gb_ticker_start(PROGRESS_MS, report_progress, c, &progress, err)))
         return false;
+    shorten_paths(c->tool, c->arguments);
     gb_caller caller = request->caller;
     caller.run_id = c->run.id;
     caller.details = c->details;
@@ -135,11 +155,15 @@ static void name_run(const call *c, json_t *value)
 {
     if (!*c->run.id)
         return;
+    gb_db *db = c->request->worker->db;
     gb_run now;
     gb_error err;
+    bool found = gb_run_find(db, NULL, c->run.id, &now, &err);
     bool fresh = c->started || c->resumed || gb_member_flag(value, "workspace_fresh") ||
-                 (gb_run_find(c->request->worker->db, NULL, c->run.id, &now, &err) &&
-                  strcmp(now.sandbox.environment_id, c->run.sandbox.environment_id) != 0);
+                 (found && strcmp(now.sandbox.environment_id, c->run.sandbox.environment_id) != 0);
+    /* The next command must not say it again, of files that were written since. */
+    if (fresh && found && now.loss_unreported && !gb_cancel_fired(c->request->caller.cancel))
+        gb_placement_claim_loss(db, &now);
     json_object_update_new(value,
                            json_pack("{s:s, s:b}", "run_id", c->run.id, "workspace_fresh", fresh));
 }

@@ -88,7 +88,8 @@ static void cut_stream(const fitting *f, passage *p, const char *flag, size_t sh
     if (p->bytes.length <= share)
         return;
     /* An excerpt with no artifact means that keeping the whole has failed already. */
-    if (!*p->kept.note && gb_member_flag(f->whole, flag) && !gb_member_text(f->whole, "killed_by"))
+    if (!*p->kept.note && gb_member_flag(f->whole, flag) &&
+        memmem(p->bytes.data, p->bytes.length, GB_OVERFLOW_LOST, strlen(GB_OVERFLOW_LOST)))
         GB_SET_STRING(p->kept.note, "not kept");
     keep(f, p, json_object_get(f->result, "output_artifacts"), p->name);
     gb_output output = {.data = p->bytes.data, .length = p->bytes.length};

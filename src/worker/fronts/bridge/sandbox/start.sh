@@ -2,6 +2,8 @@
 # Unpacks a bash script from the start of stdin, and runs it.
 set -e
 directory=$1 stdin=$2 module_size=$3 script_size=$4 program_size=$5
+# The caller's PATH need not lead to the programs below.
+given_path=$PATH PATH=$PATH:/usr/bin:/bin
 
 # In the C locale, read counts bytes. It takes no more than it is asked for.
 unpack() {
@@ -19,5 +21,7 @@ if [[ -x $program ]]; then program=/dev/null; fi
 dd of="$program" bs="$program_size" count=1 iflag=fullblock status=none
 [[ $program == /dev/null ]] || chmod +x "$program"
 if [[ $stdin == none ]]; then exec </dev/null; fi
-export PATH=$PATH:$directory PYTHONPATH=$directory${PYTHONPATH:+:$PYTHONPATH}
-exec bash "$directory/script.sh"
+hash bash
+shell=${BASH_CMDS[bash]}
+export PATH=$given_path:$directory PYTHONPATH=$directory${PYTHONPATH:+:$PYTHONPATH}
+exec -a bash "$shell" "$directory/script.sh"

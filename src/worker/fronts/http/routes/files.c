@@ -29,8 +29,16 @@ static void release(void *state, gb_status outcome)
     free(file);
 }
 
-/* Leaves a transfer in the request's state. */
-static bool start(gb_http_request *request, gb_error *err)
+static bool open_file(transfer *file, const gb_write_options *writing, gb_error *err)
+{
+    gb_workspace_free(GB_TAKE(file->workspace));
+    return gb_run_call_workspace(file->call, &file->workspace, err) &&
+           (writing ? gb_file_writer_open(file->workspace, file->path, writing, &file->writer, err)
+                    : gb_file_reader_open(file->workspace, file->path, &file->reader, err));
+}
+
+/* Leaves an open transfer in the request's state. `writing` is NULL for a download. */
+static bool start(gb_http_request *request, const gb_write_options *writing, gb_error *err)
 {
     transfer *file = gb_alloc(sizeof *file);
     request->state = file;
@@ -50,7 +58,8 @@ static bool start(gb_http_request *request, gb_error *err)
                        "the file has %" PRIu64 " bytes and the workspace holds %" PRIu64
                        ": start a run with a higher limits.workspace_bytes",
                        request->body_bytes, room);
-    return gb_run_call_workspace(file->call, &file->workspace, err) ||
+    return open_file(file, writing, err) ||
+           (gb_run_call_recover(file->call, err) && open_file(file, writing, err)) ||
            gb_run_call_explain(file->call, err);
 }
 
@@ -86,11 +95,7 @@ static bool begin_upload(gb_http_request *request, gb_error *err)
                                        .mode = mode ? strtoul(mode, NULL, 8) & 0777 : 0);
     while (kind && options.kind < GB_ENTRY_SYMLINK && strcmp(kinds[options.kind], kind) != 0)
         options.kind++;
-    if (!start(request, err))
-        return false;
-    transfer *file = request->state;
-    return gb_file_writer_open(file->workspace, file->path, &options, &file->writer, err) ||
-           gb_run_call_explain(file->call, err);
+    return start(request, &options, err);
 }
 
 static bool receive(gb_http_request *request, const char *data, size_t size, gb_error *err)
@@ -118,11 +123,9 @@ static bool read_piece(void *state, char *data, size_t capacity, size_t *got, gb
 
 static bool download(gb_http_request *request, gb_error *err)
 {
-    if (!start(request, err))
+    if (!start(request, NULL, err))
         return false;
     transfer *file = request->state;
-    if (!gb_file_reader_open(file->workspace, file->path, &file->reader, err))
-        return gb_run_call_explain(file->call, err);
     const gb_file_info *info = gb_file_reader_info(file->reader);
     GB_AUTO_FREE char *mode = gb_format("%03o", info->mode & 0777);
     gb_reply_stream(request, GB_OCTET_STREAM, info->size_bytes, read_piece);

@@ -32,6 +32,12 @@ static json_t *describe_parameters(const gb_route *route)
                                              route->upgrade));
     if (strstr(route->path, "{run}/"))
         json_array_append_new(all, json_pack("{s:s}", "$ref", "#/components/parameters/Epoch"));
+    if (strcmp(route->name, "createRun") == 0 || strcmp(route->name, "process.start") == 0)
+        json_array_append_new(
+            all, json_pack("{s:s, s:s, s:s, s:{s:s, s:i}}", "name", GB_IDEMPOTENCY_HEADER, "in",
+                           "header", "description",
+                           "The same request with the same key gets the first answer again.",
+                           "schema", "type", "string", "maxLength", GB_IDEMPOTENCY_KEY_MAX));
     return all;
 }
 
