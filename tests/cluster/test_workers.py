@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.api import Run
 from harness.cluster import Cluster, holds_sandbox
 from harness.mcp import cancellation, request
 from harness.postgres import query
@@ -54,6 +55,18 @@ def test_two_first_calls_share_one_sandbox(cluster, runs):
     assert len(runs[0].sh("ls")["stdout"].split()) == 6
     assert sum(event["run"] == runs[0].id for host in cluster.executors
                for event in host.events("sandbox.provisioned")) == 1
+
+
+def test_one_key_makes_one_run_through_both(cluster):
+    def create(n):
+        return cluster.workers[n % 2].api.request("POST", "/v1/runs", {"env": {"A": "b"}},
+                                                  {"Idempotency-Key": "once"}).ok()
+    with ThreadPoolExecutor(8) as pool:
+        first, *rest = pool.map(create, range(8))
+    assert rest == [first] * 7
+    with Run(cluster.workers[1].api, first) as run:
+        assert run.sh("echo $A")["stdout"] == "b\n"
+    assert query(cluster.database_url, "SELECT COUNT(env) FROM runs") == "0"
 
 
 def test_no_edit_is_lost(runs):

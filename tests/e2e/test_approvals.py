@@ -93,6 +93,16 @@ def test_an_approval_is_bound_to_its_run_tool_and_arguments(agent, approver):
     run.tool(COMMAND[0], approval_id=approval, network=True, command=["true"]).ok()
 
 
+def test_an_approval_binds_variables_and_shows_only_their_names(agent, approver):
+    run = agent.start_run()
+    request_ = (COMMAND[0], {**COMMAND[1], "env": {"KEY": "opal"}})
+    approval = ask(run, request_)
+    shown = decide(approver, approval)
+    assert shown.ok()["arguments"]["env_names"] == ["KEY"] and b"opal" not in shown.body
+    call(run, request_, approval_id=approval, env={"KEY": "jade"}).error(403, "policy_denied")
+    call(run, request_, approval_id=approval).ok()
+
+
 def test_only_the_tenants_own_approver_decides(server, agent, approver):
     run = agent.start_run()
     approval = ask(run)

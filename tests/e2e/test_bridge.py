@@ -368,6 +368,7 @@ print(call("artifact.export", text="note")["artifact_id"], open("again").read())
     first = stopped(impatient, waiting, python(waiting, source))
     assert bodies(site) == []
     python(waiting, source + "#", approval_id=first).error(403, "policy_denied")
+    python(waiting, source, env={"A": "b"}, approval_id=first).error(403, "policy_denied")
     stopped(impatient, waiting, python(waiting, source, approval_id=first))
     assert bodies(site) == ["1"]
     impatient.stop()

@@ -1,0 +1,74 @@
+"""The order of commands, and what is left when a caller hangs up, stalls or is fenced."""
+
+import contextlib
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from harness.waiting import wait_for
+
+WAIT = "until [ -e go ]; do sleep 0.05; done"
+
+
+def in_flight(run):
+    return sum(call["outcome"] is None for call in run.audit())
+
+
+def changed(result):
+    return [change["path"] for change in result["files_changed"]]
+
+
+@pytest.mark.parametrize("has_sandbox", [True, False])
+def test_commands_run_in_order_of_arrival(server, has_sandbox):
+    # Limits of its own keep a run from the pool, so that commands arrive while it boots.
+    with server.api.start_run(limits={"pids_max": 77}) as run, ThreadPoolExecutor(8) as pool:
+        if has_sandbox:
+            run.command("true")
+        calls = []
+        for n in range(8):
+            calls.append(pool.submit(run.sh, f"{WAIT}; printf {n} >>order"))
+            wait_for(lambda: in_flight(run) == n + 1, "the call")
+            if has_sandbox:
+                run.get("order")  # A round trip to the keeper, behind the call's own.
+        run.put("go", b"").ok()
+        assert [call.result()["workspace_fresh"] for call in calls[1:]] == [False] * 7
+        assert run.get("order").body == b"01234567"
+
+
+@pytest.mark.parametrize("streamed", [True, False])
+def test_the_changes_of_a_caller_that_hung_up_are_in_the_next_result(run, streamed):
+    headers = {"Accept": "text/event-stream"} if streamed else {}
+    calling = run.api.send("POST", f"{run.path}/tools/sandbox.run_command",
+                           {"command": ["sh", "-c", "echo x >f; sleep 600"]}, headers)
+    wait_for(lambda: run.get("f").body == b"x\n", "the file")
+    calling.close()
+    assert [changed(run.command("true")) for _ in range(2)] == [["f"], []]
+
+
+def test_a_stalled_reader_keeps_the_run_no_longer_than_its_timeout(run):
+    with contextlib.closing(run.start("yes", timeout_seconds=1,
+                                      maximum_output_bytes=1 << 30)) as stalled:
+        assert run.sh("echo next")["stdout"] == "next\n"
+        assert stalled.result()["killed_by"] == "TIMEOUT"
+
+
+@pytest.mark.parametrize("action, code", [("resume", "lease_lost"), ("suspend", "run_not_active")])
+def test_a_call_that_waits_is_told_how_its_lease_ended(run, action, code):
+    running = run.start()
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(run.tool, "sandbox.run_command", command=["true"])
+        wait_for(lambda: in_flight(run) == 2, "the second call")
+        run.post(action).ok()
+        waiting.result().error(409, code)
+    assert running.result()["killed_by"] == "CANCELLED"
+
+
+def test_one_result_after_a_restart_says_that_the_workspace_is_fresh(start_server):
+    server = start_server({"sandbox": {"pool": 0}})
+    run = server.api.start_run()
+    run.put("a", b"x").ok()
+    server.stop()
+    server.start()
+    run.post("resume").ok()
+    run.tool("workspace.read_text", path="a").error(404, "not_found")
+    assert [run.command("true")["workspace_fresh"] for _ in range(2)] == [True, False]
