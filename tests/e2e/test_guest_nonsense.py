@@ -2,7 +2,6 @@
 sandbox's kernel and speaks in its place, so the keeper cannot tell the two apart."""
 
 import contextlib
-import ctypes
 import os
 import random
 import socket
@@ -10,10 +9,10 @@ import struct
 
 import pytest
 
+from harness.borrow import borrowed
 from harness.executor import Executor, read_or_empty
 from harness.waiting import wait_for
 
-PIDFD_GETFD = 438
 READY, SPAWN, EXITED, KILLED, OPEN, DATA, CREDIT = 1, 4, 8, 10, 17, 19, 21
 JOB, STDOUT = 4, 5  # of a sandbox's first command; each later one adds 4
 
@@ -44,13 +43,11 @@ def channel_of(server, footprint):
     """The one stream socket of the sandbox's kernel that the executor made."""
     maker, found = server.pid("glovebox-execd"), []
     with contextlib.ExitStack() as stack:
-        kernel = os.pidfd_open(footprint.kernel)
-        stack.callback(os.close, kernel)
         for entry in os.scandir(f"/proc/{footprint.kernel}/fd"):
             with contextlib.suppress(FileNotFoundError):
                 if os.readlink(entry).startswith("socket:"):
-                    fd = ctypes.CDLL(None).syscall(PIDFD_GETFD, kernel, int(entry.name), 0)
-                    found.append(stack.enter_context(socket.socket(fileno=fd)))
+                    fd = stack.enter_context(borrowed(footprint.kernel, int(entry.name)))
+                    found.append(stack.enter_context(socket.socket(fileno=os.dup(fd))))
         ours = {os.fstat(end.fileno()).st_ino: end for end in found
                 if end.type == socket.SOCK_STREAM and maker ==
                 struct.unpack("3i", end.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))[0]}

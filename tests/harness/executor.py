@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .server import descendants, program_of
 
-REQUEST, REPLY, ERROR, TURN, STDOUT = 1, 2, 3, 7, 8
+REQUEST, REPLY, ERROR, ITEM, TURN, STDOUT, ACK = 1, 2, 3, 4, 7, 8, 16
 LIMITS = {"cpu_millicores": 2000, "memory_bytes": 2 << 30, "pids_max": 512,
           "workspace_bytes": 4 << 30, "inodes_max": 100000, "wall_clock_seconds": 300}
 
@@ -38,15 +38,19 @@ class Connection:
         body = json.dumps(message).encode()
         self.socket.sendall(struct.pack("<II", len(body), REQUEST << 24) + body)
 
+    def frame(self):
+        """The next one's kind and bytes."""
+        size, tag = struct.unpack("<II", self.file.read(8))
+        body = self.file.read(size)
+        if tag >> 24 == ERROR:
+            raise Refused(**json.loads(body))
+        return tag >> 24, body
+
     def until(self, wanted):
         """Skips to the next frame of one kind, and returns its bytes."""
-        while True:
-            size, tag = struct.unpack("<II", self.file.read(8))
-            body = self.file.read(size)
-            if tag >> 24 == ERROR:
-                raise Refused(**json.loads(body))
-            if tag >> 24 == wanted:
-                return body
+        while (frame := self.frame())[0] != wanted:
+            pass
+        return frame[1]
 
     def reply(self):
         return json.loads(self.until(REPLY))
