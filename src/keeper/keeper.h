@@ -34,9 +34,9 @@ struct gb_session {
     bool input_ended, input_complete;
     uint64_t fed;
     bool cancelled, abandoned, interrupted;
+    bool tells_end; /* its result holds the end of the process and of its output */
 
     gb_result *result; /* from its scan until it is delivered */
-    bool tells_end;    /* that result holds the end of the process and of its output */
 
     gb_opening opening;
     gb_pump pump;

@@ -12,6 +12,7 @@ from harness.docker import private_engine
 from harness.executor import Executor, executor_cgroups, read_or_empty
 from harness.host import altered, glovebox, hiding
 from harness.images import archive, busybox, entry
+from harness.processes import check_in_short
 from harness.programs import executor_of, run_program
 from harness.sealed import SealedNetwork, allowlist
 from harness.server import Server
@@ -65,6 +66,11 @@ def test_contract(engine, on_docker, suite):
     run_program(suite, *executor_of(server))
     server.stop()
     assert engine.containers() == []
+
+
+def test_processes(on_docker):
+    with on_docker().api.start_run() as run:
+        check_in_short(run)
 
 
 def test_the_container_is_hardened_and_leaves_nothing(engine, on_docker):

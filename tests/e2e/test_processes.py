@@ -60,7 +60,7 @@ def test_a_hundred_deliver_exactly_while_one_reader_is_stalled(server):
 
 
 def test_cursors(run):
-    process = start(run, r"printf 'one\303'; read go; printf '\251'; echo two >&2; : > made; exit 3")
+    process = start(run, r"printf 'one\303'; read go; printf '\251'; echo two >&2; >made; exit 3")
     first = process.read()
     assert (first["stdout"], first["cursor"], first["state"]) == ("one", 3, "running")
     assert process.read(wait_seconds=0)["stdout"] == ""
@@ -109,7 +109,7 @@ def test_the_caps_on_processes(server):
     with server.api.start_run(limits={"pids_max": 512}) as run:
         running = [start(run, ["sleep", "600"]) for _ in range(128)]
         assert "128 processes" in run.tool("process.start", command=["true"]).error(
-            429, "quota_exceeded")
+            507, "quota_exceeded")
         assert output(run.sh("echo still")) == "still\n"
         for process in running[:16]:
             process.signal("KILL")
@@ -128,15 +128,15 @@ def test_only_its_own_timeout_ends_a_process(server):
 
 
 def test_signals(run):
-    process = start(run, "trap 'echo heard' USR1; trap '' TERM; setsid sleep 601 & echo up; "
-                         "while :; do read line; done")
+    process = start(run, "trap 'echo heard' USR1; trap '' TERM; "
+                         "setsid sh -c 'echo up; exec sleep 601' & while :; do read line; done")
     process.expect("up")
     process.signal("USR1")
     process.expect("heard")
     assert process.signal("TERM") == "running"
     assert "INT" in process.tool("signal", signal="9").error(400, "tool_validation")
     left = "cat /proc/[0-9]*/cmdline | tr -d '\\0' | grep -c 'sleep60[1]'"
-    assert run.sh(left)["stdout"] == "1\n"
+    wait_for(lambda: run.sh(left)["stdout"] == "1\n", "the child in another session")
     assert process.signal("KILL") == "ended"
     assert process.finish().items() >= {"exit_code": 137, "killed_by": None}.items()
     assert run.sh(left)["stdout"] == "0\n"
@@ -152,7 +152,8 @@ def test_input_of_any_bytes_and_a_missing_program(run):
         counter.tool("write", **wrong).error(400, "tool_validation")
     missing = start(run, ["nowhere"]).finish()
     assert (missing["exit_code"], missing["stderr"]) == (127, "nowhere: command not found\n")
-    run.tool("process.start", command=["true"], working_directory="no").error(400, "tool_validation")
+    run.tool("process.start", command=["true"], working_directory="no").error(
+        400, "tool_validation")
 
 
 def test_closing_a_terminal_hangs_up(run):
@@ -197,7 +198,7 @@ def test_passing_the_pids_limit_spares_a_command(server):
 
 def test_passing_the_memory_limit_ends_all_and_says_why(server):
     with server.api.start_run(limits={"memory_bytes": 128 * MIB}) as run:
-        greedy = start(run, "echo kept > file; read go; exec head -c 400M /dev/zero | tail")
+        greedy = start(run, "echo kept > file; read go; exec python3 -c 'b\"x\" * (400 << 20)'")
         innocent = run.start()
         greedy.write("\n")
         result = innocent.result()
@@ -257,4 +258,5 @@ def test_a_script_reads_processes_but_starts_none(run):
 
 def test_the_fake_refuses_by_name(start_server):
     with start_server({"sandbox": {"mechanism": "fake"}}).api.start_run() as run:
-        assert "fake" in run.tool("process.start", command=["true"]).error(422, "execution_rejected")
+        refused = run.tool("process.start", command=["true"])
+        assert "fake" in refused.error(422, "execution_rejected")

@@ -4,11 +4,13 @@ import base64
 import contextlib
 import json
 import random
+import re
 
 import jsonschema
 import pytest
 
 from harness.mcp import Http, blocks, structure
+from harness.processes import start
 from harness.sealed import allowlist
 from harness.server import Server
 
@@ -131,3 +133,12 @@ def test_a_long_reply_to_a_fetch(network):
         value = mcp.ok("http_fetch", url="https://api.example.com/long.json")
         assert value["body_truncated"] and page.startswith(value["body"])
         assert mcp.whole(value["artifact"]) == page.encode()
+
+
+def test_a_long_read_of_a_process_is_cut_and_kept_whole(mcp):
+    process = start(mcp.run, ["seq", "100000"])
+    process.await_end()
+    read = mcp.ok("process_read", process_id=process.id)
+    assert read["stdout"].startswith("1\n2\n") and read["stdout"].endswith("\n100000\n")
+    ref = {"artifact_id": re.search(r"artifact (\S+)", read["stdout"])[1]}
+    assert mcp.whole(ref).split() == [b"%d" % number for number in range(1, 100001)]

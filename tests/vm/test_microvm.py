@@ -13,6 +13,7 @@ from harness.build import ROOT
 from harness.executor import Executor
 from harness.host import altered, glovebox
 from harness.mechanism import KERNEL, MICROVM
+from harness.processes import check_in_short
 from harness.server import program_of
 
 MIB = 1 << 20
@@ -47,6 +48,7 @@ def test_in_short(start_server):
         result = run.sh("cat in - | tee out; whoami; ls /sys/class/net; exit 3", stdin="2\n")
         assert (result["exit_code"], result["stdout"]) == (3, "1\n2\nsandbox\nlo\n")
         assert [change["path"] for change in result["files_changed"]] == ["out"]
+        check_in_short(run)
         assert run.command("tail", "/dev/zero")["killed_by"] == "MEMORY"
         assert run.command("cat", "out")["stdout"] == "1\n2\n"
 
