@@ -27,7 +27,7 @@ static void feed(gb_session *session)
 }
 
 /* False for a frame that has no place here. */
-static bool take_frame(gb_session *session, const gb_frame *frame)
+static bool take_frame(gb_keeper *keeper, gb_session *session, const gb_frame *frame)
 {
     gb_process *process = session->process;
     uint32_t number;
@@ -47,7 +47,10 @@ static bool take_frame(gb_session *session, const gb_frame *frame)
         if (!gb_frame_number(frame, &number))
             return false;
         feed(session); /* Input that came first goes first. */
-        (frame->kind == GB_WIRE_RESIZE ? gb_process_resize : gb_process_signal)(process, number);
+        if (frame->kind == GB_WIRE_RESIZE)
+            gb_process_resize(process, number);
+        else
+            gb_supervisor_signal(&keeper->supervisor, process, number);
         return true;
     case GB_WIRE_HOLD:
     case GB_WIRE_BRIDGE:
@@ -66,10 +69,10 @@ static bool take_frame(gb_session *session, const gb_frame *frame)
     }
 }
 
-static bool take_input(gb_session *session, gb_error *err)
+static bool take_input(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     for (gb_frame frame; gb_link_next(&session->link, &frame);)
-        if (!take_frame(session, &frame))
+        if (!take_frame(keeper, session, &frame))
             return GB_FAIL(err, GB_OUTCOME_UNKNOWN, "the client broke the protocol of a process");
     feed(session);
     return true;
@@ -89,7 +92,7 @@ static bool follow(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     gb_process *process = session->process;
     gb_link *link = &session->link;
-    if (!take_input(session, err))
+    if (!take_input(keeper, session, err))
         return false;
     if (link->ended && !gb_process_is_command(process))
         return gb_session_close(session);
@@ -134,8 +137,7 @@ bool gb_attach(gb_session *session)
 
 static bool write_only(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
-    (void)keeper;
-    if (!take_input(session, err))
+    if (!take_input(keeper, session, err))
         return false;
     const gb_process *process = session->process;
     bool refused = !process->input_open && session->input.length;
@@ -144,7 +146,7 @@ static bool write_only(gb_keeper *keeper, gb_session *session, gb_error *err)
     session->request.kill_on_detach = false;
     /* A kill is answered once it has worked. */
     if (!gb_process_is_command(process) && process->state != GB_PROCESS_RUNNING &&
-        !process->info.ended)
+        process->state != GB_PROCESS_ENDED)
         return true;
     gb_wire_put(&session->link, GB_WIRE_REPLY,
                 json_pack("{s:I, s:b}", "byte_count", (json_int_t)session->fed, "ended",

@@ -43,7 +43,7 @@ typedef struct gb_process {
     gb_output_log output;
     uint64_t output_limit;
     bool truncates;
-    bool end_delivered; /* a result has told of its end */
+    bool end_delivered;   /* a result has told of its end */
     uint64_t dropped[2];  /* past the limit, of stdout and of stderr */
     gb_buffer tails[2];   /* the last of those bytes */
     uint32_t owed[2];     /* bytes that the guest has had no credit for */

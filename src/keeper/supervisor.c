@@ -290,6 +290,17 @@ void gb_supervisor_abandon(gb_supervisor *self, gb_opening *opening)
     gb_close(&opening->socket);
 }
 
+void gb_supervisor_signal(gb_supervisor *self, gb_process *process, uint32_t signal)
+{
+    /* The guest finds them by the serial. The job's old id may be another's by now. */
+    if (signal == SIGKILL && process->state == GB_PROCESS_ENDED && process->exited &&
+        !process->info.killed_by && self->guest.state == GB_GUEST_RUNNING && !self->guest.idle) {
+        process->job = new_id(self);
+        process->state = GB_PROCESS_RUNNING;
+    }
+    gb_process_signal(process, signal);
+}
+
 void gb_supervisor_measure(gb_supervisor *self)
 {
     if (self->measuring || self->guest.idle)
@@ -499,8 +510,9 @@ void gb_supervisor_serve(gb_supervisor *self, const gb_watches *watches)
     EACH_PROCESS (self, process) {
         if (process->state == GB_PROCESS_GONE && !self->halting && !process->grant.known) {
             process->state = GB_PROCESS_ENDED;
+            if (!process->info.ended)
+                process->info.ended_at_ms = gb_wall_ms();
             process->info.ended = true;
-            process->info.ended_at_ms = gb_wall_ms();
             process->info.memory_bytes = 0;
         }
         /* Each attached client lowers it again before the next wait. */

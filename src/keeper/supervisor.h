@@ -57,6 +57,9 @@ bool gb_supervisor_open(gb_supervisor *self, gb_stream_request request, gb_openi
                         gb_error *err);
 void gb_supervisor_abandon(gb_supervisor *self, gb_opening *opening);
 
+/* As gb_process_signal, but SIGKILL also ends what a process left behind when it exited. */
+void gb_supervisor_signal(gb_supervisor *self, gb_process *process, uint32_t signal);
+
 /* Has the guest report each process's usage, unless there is none. */
 void gb_supervisor_measure(gb_supervisor *self);
 

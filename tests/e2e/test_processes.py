@@ -142,6 +142,16 @@ def test_signals(run):
     assert run.sh(left)["stdout"] == "0\n"
 
 
+def test_a_kill_reaches_what_an_ended_process_left_behind(run):
+    parent, bystander = start(run, "sleep 600 & echo $!; exit 5"), start(run, ["cat"])
+    is_alive = f"kill -0 {parent.finish()['stdout']}"
+    before = parent.listed()
+    assert run.sh(is_alive)["exit_code"] == 0
+    assert parent.signal("KILL") == "ended"
+    wait_for(lambda: run.sh(is_alive)["exit_code"] == 1, "the child to go")
+    assert parent.listed() == before and bystander.listed()["state"] == "running"
+
+
 def test_input_of_any_bytes_and_a_missing_program(run):
     data = bytes(range(256)) * 4096
     counter = start(run, "cat > copy")
