@@ -1,1 +1,1 @@
-gb_module(config USES base ports egress PACKAGES yaml-0.1)
+gb_module(config USES base ports egress images PACKAGES yaml-0.1)

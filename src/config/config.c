@@ -23,8 +23,8 @@ struct gb_config_lines {
 };
 
 static const gb_section *const sections[] = {
-    &gb_service_section, &gb_sandbox_section, &gb_worker_section,
-    &gb_storage_section, &gb_egress_section,  &gb_cluster_section,
+    &gb_service_section, &gb_sandbox_section, &gb_worker_section,  &gb_storage_section,
+    &gb_egress_section,  &gb_cluster_section, &gb_tenants_section,
 };
 
 bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const char *format, ...)
@@ -127,7 +127,7 @@ bool gb_config_load(const char *file, const char *const *overrides, gb_config **
     file = file ? file : default_file();
     loaded->file = file ? gb_copy_string(file) : NULL;
     struct gb_config_lines *lines = loaded->lines = new_lines(overrides);
-    gb_matches matches = {loaded, lines->keys, lines->count, lines->nodes};
+    gb_matches matches = {loaded, lines->keys, lines->count, lines->nodes, loaded};
 
     if (file && !match_file(&matches, &lines->documents[0], err))
         return false;

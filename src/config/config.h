@@ -9,6 +9,7 @@
 #include "config/sections/sandbox.h"
 #include "config/sections/service.h"
 #include "config/sections/storage.h"
+#include "config/sections/tenants.h"
 #include "config/sections/worker.h"
 
 #include <glovebox/error.h>
@@ -21,6 +22,7 @@ typedef struct gb_config {
     gb_service_config service;
     gb_sandbox_config sandbox;
     gb_worker_config worker;
+    gb_tenants_config tenants;
     gb_storage_config storage;
     gb_egress_config egress;
     gb_cluster_config cluster;

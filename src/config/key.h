@@ -5,6 +5,8 @@
 #include "config/config.h"
 #include "config/node.h"
 
+#include <jansson.h>
+
 #define GB_KIB 1024ULL
 #define GB_MIB (1024 * GB_KIB)
 #define GB_GIB (1024 * GB_MIB)
@@ -31,6 +33,11 @@ typedef struct gb_key {
     const char *const *choices; /* ends in NULL */
     /* Fails through gb_config_fail. */
     bool (*parse)(const gb_config *config, const gb_node *node, void *field, gb_error *err);
+    /* In place of `parse`, for a key under which the user chooses the names. It is called for each
+     * node at or under the key, with the rest of that node's dotted name, or NULL. */
+    bool (*gather)(const gb_config *config, const char *name, const gb_node *node, void *field,
+                   gb_error *err);
+    json_t *(*describe)(const gb_config *config); /* with `gather`: the value in effect, by name */
     void (*release)(void *field);
     const char *help; /* whole sentences, for the commented configuration and the manual page */
 } gb_key;
@@ -45,6 +52,9 @@ typedef struct gb_section {
 
 extern const gb_section gb_service_section, gb_sandbox_section, gb_worker_section,
     gb_storage_section, gb_egress_section, gb_cluster_section;
+
+/* It follows the sections whose values bound an override. */
+extern const gb_section gb_tenants_section;
 
 /* The keys of all sections, of which there are `count`. They last as long as `config`. */
 const gb_key *gb_config_keys(const gb_config *config, size_t *count);
@@ -70,5 +80,11 @@ bool gb_config_is_set(const gb_config *config, const char *name);
 bool gb_config_read_mapping(const gb_config *config, const gb_node *node, const gb_key *keys,
                             size_t count, void *object, gb_error *err);
 void gb_config_release_fields(const gb_key *keys, size_t count, void *object);
+
+/* For `parse`: reads a list of destinations. Unless `bound` is NULL, each must be covered by that
+ * list, which is the value of `bound_key`. */
+bool gb_config_read_destinations(const gb_config *config, const gb_node *node,
+                                 const gb_destination_list *bound, const char *bound_key,
+                                 gb_destination_list *list, gb_error *err);
 
 #endif

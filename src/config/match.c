@@ -6,14 +6,13 @@
 
 #include <string.h>
 
-/* A key's name within a section, or NULL if it lies outside. */
-static const char *within(const char *section, const gb_key *key)
+/* The rest of a dotted name within a section, or NULL if it lies outside. */
+static const char *within(const char *section, const char *name)
 {
     size_t length = strlen(section);
     if (length == 0)
-        return key->name;
-    return gb_starts_with(key->name, section) && key->name[length] == '.' ? key->name + length + 1
-                                                                          : NULL;
+        return name;
+    return gb_starts_with(name, section) && name[length] == '.' ? name + length + 1 : NULL;
 }
 
 static bool refuse_unknown(const gb_matches *matches, const char *name, size_t line, gb_error *err)
@@ -48,9 +47,14 @@ bool gb_config_match(const gb_matches *matches, const char *name, const gb_node 
 {
     const char *example = NULL;
     for (size_t i = 0; i < matches->count; i++) {
-        if (strcmp(matches->keys[i].name, name) == 0)
+        const gb_key *key = &matches->keys[i];
+        bool exact = strcmp(key->name, name) == 0;
+        if (key->gather && (exact || within(key->name, name)))
+            return key->gather(matches->config, within(key->name, name), node,
+                               (char *)matches->object + key->offset, err);
+        if (exact)
             return record(matches, i, node, err);
-        example = example ? example : within(name, &matches->keys[i]);
+        example = example ? example : within(name, key->name);
     }
     if (!example)
         return refuse_unknown(matches, name, node->line, err);
@@ -81,7 +85,7 @@ bool gb_config_read_mapping(const gb_config *config, const gb_node *node, const 
                             size_t count, void *object, gb_error *err)
 {
     GB_AUTO_FREE const gb_node **nodes = gb_alloc(count * sizeof(const gb_node *));
-    gb_matches matches = {config, keys, count, nodes};
+    gb_matches matches = {config, keys, count, nodes, object};
     return gb_config_match(&matches, "", node, err) &&
            gb_config_read_matches(&matches, object, err);
 }

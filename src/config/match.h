@@ -9,6 +9,7 @@ typedef struct gb_matches {
     const gb_key *keys;
     size_t count;
     const gb_node **nodes; /* for each key, the node that gives its value, or NULL */
+    void *object;          /* holds the fields of keys that gather; NULL if none does */
 } gb_matches;
 
 /* Records `node` as the key `name`, or its children as the keys of the section `name`. The whole

@@ -70,13 +70,25 @@ static json_t *value_of(const gb_config *config, const gb_key *key)
 }
 
 /* JSON's values are YAML's too. */
+static void print_line(const char *name, const json_t *value, gb_buffer *text)
+{
+    GB_AUTO_FREE char *written = json_dumps(value, JSON_ENCODE_ANY);
+    gb_buffer_printf(text, "%s: %s\n", name, written);
+}
+
 void gb_config_print(const gb_config *config, gb_buffer *text)
 {
     size_t count;
     const gb_key *keys = gb_config_keys(config, &count);
     for (const gb_key *key = keys; key < keys + count; key++) {
-        json_auto_t *value = value_of(config, key);
-        GB_AUTO_FREE char *written = json_dumps(value, JSON_ENCODE_ANY);
-        gb_buffer_printf(text, "%s: %s\n", key->name, written);
+        json_auto_t *value = key->describe ? key->describe(config) : value_of(config, key);
+        if (!key->describe || json_object_size(value) == 0) {
+            print_line(key->name, value, text);
+            continue;
+        }
+        for (void *at = json_object_iter(value); at; at = json_object_iter_next(value, at)) {
+            GB_AUTO_FREE char *name = gb_format("%s.%s", key->name, json_object_iter_key(at));
+            print_line(name, json_object_iter_value(at), text);
+        }
     }
 }

@@ -2,11 +2,25 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "config/document.h"
+#include "config/tenant.h"
+#include "egress/policy.h"
 #include "fuzz/support/target.h"
 #include "ports/values.h"
 
 #include <string.h>
 #include <sys/mman.h>
+
+/* Whatever an override says, the executor would accept a sandbox made from it. */
+static void check_tenant(const gb_config *config, const char *tenant)
+{
+    GB_AUTO_TENANT_SETTINGS settings = gb_tenant_settings_of(config, tenant);
+    REQUIRE_OK(gb_limits_check(&settings.limits, &settings.ceilings, &err));
+    REQUIRE_OK(gb_limits_check(&settings.ceilings, &config->sandbox.ceilings, &err));
+    REQUIRE_OK(gb_egress_policy_within(&settings.egress.policy, &config->egress.policy, &err));
+    REQUIRE(gb_tenant_may_use_image(&settings, settings.image));
+    json_auto_t *described = gb_tenant_settings_describe(&settings);
+    REQUIRE(json_integer_value(json_object_get(described, "max_runs")) > 0);
+}
 
 static void check_settings(const gb_config *config)
 {
@@ -20,6 +34,8 @@ static void check_settings(const gb_config *config)
         (sandbox->mechanism == GB_MECHANISM_MICROVM && sandbox->accelerator == GB_ACCELERATOR_KVM);
     REQUIRE(isolates ||
             (service->deployment_mode == GB_DEVELOPMENT && service->auth_mode == GB_AUTH_DEV));
+    for (size_t i = 0; i < config->tenants.overrides.count; i++)
+        check_tenant(config, config->tenants.overrides.items[i].tenant);
     gb_destination_list allowed = config->egress.policy.destinations;
     for (size_t i = 0; i < allowed.count; i++) {
         GB_AUTO_FREE char *text = gb_format("%s:%u", allowed.items[i].host, allowed.items[i].port);

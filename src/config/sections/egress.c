@@ -84,13 +84,31 @@ static bool read_destination(const gb_config *config, const gb_node *node,
     return true;
 }
 
+bool gb_config_read_destinations(const gb_config *config, const gb_node *node,
+                                 const gb_destination_list *bound, const char *bound_key,
+                                 gb_destination_list *list, gb_error *err)
+{
+    if (!is_list_of_mappings(config, node, DESTINATION_FORM, err))
+        return false;
+    for (size_t i = 0, checked = 0; i < node->count; i++) {
+        if (!read_destination(config, &node->children[i], list, err))
+            return false;
+        for (; bound && checked < list->count; checked++) {
+            const gb_destination *added = &list->items[checked];
+            if (!gb_destination_list_covers(bound, added->host, added->port))
+                return gb_config_fail(config, node->children[i].line, err,
+                                      "%s:%u is not in %s, and a tenant's list can only narrow "
+                                      "that one: list it there too",
+                                      added->host, added->port, bound_key);
+        }
+    }
+    return true;
+}
+
 static bool read_destinations(const gb_config *config, const gb_node *node, void *field,
                               gb_error *err)
 {
-    bool ok = is_list_of_mappings(config, node, DESTINATION_FORM, err);
-    for (size_t i = 0; ok && i < node->count; i++)
-        ok = read_destination(config, &node->children[i], field, err);
-    return ok;
+    return gb_config_read_destinations(config, node, NULL, NULL, field, err);
 }
 
 static void release_destinations(void *field)
@@ -199,7 +217,7 @@ static const gb_key keys[] = {
     {"policy.package_install", GB_KEY_CHOICE, GB_FIELD(egress.package_install), "deny",
      .choices = gb_permission_names, .help = "Likewise, for egress.package_destinations."},
     {"policy.approval_seconds", GB_KEY_NUMBER, GB_FIELD(egress.approval_seconds), "3600",
-     .minimum = 1, .maximum = 30 * 24 * 3600, .help = "An approval then expires."},
+     .minimum = 1, .maximum = GB_APPROVAL_SECONDS_MAX, .help = "An approval then expires."},
     {"credentials", GB_KEY_CUSTOM, GB_FIELD(egress.credentials), .parse = read_credentials,
      .release = release_credentials,
      .help = "Secrets that http.fetch may send, such as [{name: billing, secret_file: "

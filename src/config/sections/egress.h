@@ -6,6 +6,8 @@
 
 #include <glovebox/egress.h>
 
+#define GB_APPROVAL_SECONDS_MAX (30ULL * 24 * 3600)
+
 typedef enum gb_permission {
     GB_PERMISSION_DENY,
     GB_PERMISSION_ASK,

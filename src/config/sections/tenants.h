@@ -1,0 +1,28 @@
+/* The keys under `tenants`. Read them through config/tenant.h, which applies the overrides. */
+#ifndef GB_CONFIG_SECTIONS_TENANTS_H
+#define GB_CONFIG_SECTIONS_TENANTS_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* How much one tenant may hold, and how fast it may ask. A burst is the size of a token bucket. */
+typedef struct gb_tenant_quotas {
+    uint64_t max_sandboxes; /* 0 for no cap but the executor's */
+    uint64_t max_calls;
+    uint64_t max_runs; /* that have not ended */
+    uint64_t requests_per_second, request_burst;
+    uint64_t runs_per_second, run_burst;
+    uint64_t artifact_bytes, audit_bytes;
+} gb_tenant_quotas;
+
+typedef struct gb_tenant_overrides {
+    struct gb_tenant_override *items;
+    size_t count;
+} gb_tenant_overrides;
+
+typedef struct gb_tenants_config {
+    gb_tenant_quotas quotas; /* of a tenant with no override */
+    gb_tenant_overrides overrides;
+} gb_tenants_config;
+
+#endif
