@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from .stage import MIB, PATIENCE_SECONDS, Failure, expect, timed
+from .stage import MIB, PATIENCE_SECONDS, Failure, Refusal, expect, timed
 
 IDLE_SECONDS = 60  # The server hangs up after 75.
 
@@ -31,21 +31,25 @@ class Client(http.client.HTTPConnection):
         response = self.getresponse()
         self.used_at = time.monotonic()
         if response.status >= 300:
-            raise Failure(f"{method} {path}: {response.read().decode()}")
+            raise Refusal(response.status, f"{method} {path}: {response.read().decode()}")
         return response
 
     def call(self, method: str, path: str, body: object = None) -> Any:
         return json.load(self.open(method, path,
                                    None if body is None else json.dumps(body).encode()))
 
-    def new_run(self) -> "Run":
-        return Run(self, f"/v1/runs/{self.call('POST', '/v1/runs', {})['run_id']}")
+    def new_run(self, **settings: object) -> "Run":
+        return Run(self, f"/v1/runs/{self.call('POST', '/v1/runs', settings)['run_id']}")
 
 
 @dataclass(frozen=True)
 class Run:
     client: Client
     path: str
+
+    @property
+    def id(self) -> str:
+        return self.path.rpartition("/")[2]
 
     def tool(self, name: str, **arguments: object) -> Any:
         return self.client.call("POST", f"{self.path}/tools/{name}", arguments)

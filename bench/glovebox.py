@@ -8,8 +8,9 @@ from .api import Client, Run
 from .programs import output_of, start_daemon
 from .stage import Failure, Stage, wait_until
 
-SCOPES = ["sandbox.execute", "workspace.read", "workspace.write", "artifact.read",
-          "artifact.write", "operator"]
+TENANT_SCOPES = ["sandbox.execute", "workspace.read", "workspace.write", "artifact.read",
+                 "artifact.write"]
+SCOPES = [*TENANT_SCOPES, "operator"]
 ROOM = 256  # sandboxes, all of which one tenant may have
 
 
@@ -37,9 +38,9 @@ class Server:
             except (OSError, Failure):
                 return False
 
-    def new_token(self, tenant: str) -> str:
+    def new_token(self, tenant: str, scopes: Sequence[str] = SCOPES) -> str:
         return output_of(self.stage.glovebox, "token", "create", "--config", self.config,
-                         "--tenant", tenant, *(f"--scope={scope}" for scope in SCOPES)).strip()
+                         "--tenant", tenant, *(f"--scope={scope}" for scope in scopes)).strip()
 
     def connect(self, token: str) -> Client:
         return self.stage.enter(contextlib.closing(Client(self.address, token)))

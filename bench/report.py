@@ -66,10 +66,10 @@ def first_line(row: Row, contender: str) -> Line:
 
 
 def as_text(row: Row, figures: Mapping[str, Figure]) -> Iterator[str]:
-    yield f"{row.name:34}{'median':>16}{'99th':>16}{'samples':>9}"
+    yield f"{row.name:44}{'median':>16}{'99th':>16}{'samples':>9}"
     for name, figure in figures.items():
         median, p99 = amounts(figure, first_line(row, name).unit)
-        yield f"  {name:32}{median:>16}{p99:>16}{figure.samples:9}"
+        yield f"  {name:42}{median:>16}{p99:>16}{figure.samples:9}"
     for outcome in outcomes(row, figures):
         ratio, target, verdict = outcome.cells()[-3:]
         parts = [ratio and f"{ratio} of {outcome.line.peer}", target and f"target {target}",

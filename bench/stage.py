@@ -17,6 +17,14 @@ class Failure(Exception):
     """Work that went wrong. Its row then has no figures."""
 
 
+class Refusal(Failure):
+    """An error that a server replied with."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
 def expect(got: object, wanted: object, what: str) -> None:
     if got != wanted:
         raise Failure(f"{what}: expected {wanted!r:.300}, got {got!r:.300}")

@@ -18,6 +18,7 @@ class Unit:
 
 MILLISECONDS = Unit("ms", "ms", 1000)
 MEBIBYTES = Unit("MiB", "mib", 1 / MIB)
+ERRORS = Unit("errors", "errors", 1)
 CORES = Unit("cores", "cores", 1)
 MIB_A_SECOND = Unit("MiB/s", "mib_per_second", 1 / MIB, inverse=True)  # from seconds a byte
 A_SECOND = Unit("a second", "per_second", 1, inverse=True)  # from seconds each

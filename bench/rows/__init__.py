@@ -1,9 +1,10 @@
 """Every row, in the order of the manual's tables."""
 
-from . import artifacts, egress, export, files, idle, output, project, round_trip, start
+from . import (artifacts, egress, export, files, idle, listings, output, project, round_trip, start,
+               tenants)
 
 TABLE = [start.WARM, start.COLD, round_trip.COMMAND, files.MANY, files.LARGE, project.PROJECT,
          egress.DOWNLOAD, egress.TUNNELS, export.EXPORT, idle.IDLE, start.BURST,
-         round_trip.NEIGHBOUR]
+         round_trip.NEIGHBOUR, tenants.GREEDY]
 GROWTH = [files.MORE_UNTOUCHED, files.MORE_CHANGED, output.MORE_OUTPUT, output.MORE_STREAMED,
-          idle.MORE_SANDBOXES, egress.MORE_TUNNELS, artifacts.MORE_ARTIFACTS]
+          idle.MORE_SANDBOXES, egress.MORE_TUNNELS, artifacts.MORE_ARTIFACTS, listings.MORE_ROWS]
