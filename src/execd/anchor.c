@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #define FIRST_PASSED_FD 4 /* after the standard three and the lifeline */
-#define KILL_PATIENCE_MS 30000
+#define KILL_TIMEOUT_MS 30000
 #define LAST_WORDS_MAX 2000
 
 int gb_anchor_new_stage(void)
@@ -114,6 +114,6 @@ bool gb_anchor_kill(gb_anchor *anchor, const gb_cgroup *cgroup, gb_error *err)
         return true;
     gb_child_signal(&anchor->process, SIGKILL);
     return gb_cgroup_freeze(cgroup, false, err) &&
-           (gb_child_wait(&anchor->process, gb_now_ms() + KILL_PATIENCE_MS, NULL) ||
+           (gb_child_wait(&anchor->process, gb_now_ms() + KILL_TIMEOUT_MS, NULL) ||
             GB_FAIL(err, GB_INTERNAL, "the sandbox's processes did not die"));
 }

@@ -25,8 +25,8 @@
 #define BLOCK 4096
 #define INODE_BYTES 256
 #define OWN_INODES 24 /* ext4's, and our directories */
-#define FORMAT_PATIENCE_MS 60000
-#define UNMOUNT_PATIENCE_MS 5000
+#define FORMAT_TIMEOUT_MS 60000
+#define UNMOUNT_TIMEOUT_MS 5000
 #define BALLAST "ballast"
 
 /* No journal, because a workspace does not outlive a crash of the host. Naming every feature keeps
@@ -87,7 +87,7 @@ static bool format(const gb_disk *disk, const gb_limits *limits, gb_error *err)
     if (!gb_child_start(&(gb_spawn){.argv = argv, .fds = fds, .fd_count = GB_COUNT(fds)}, &child,
                         err))
         return false;
-    if (!gb_child_wait(&child, gb_now_ms() + FORMAT_PATIENCE_MS, &status))
+    if (!gb_child_wait(&child, gb_now_ms() + FORMAT_TIMEOUT_MS, &status))
         gb_child_kill(&child, GB_NEVER);
     return status == 0 ||
            GB_FAIL(err, GB_INTERNAL, "mke2fs failed; is the disk under state_dir full?");
@@ -128,7 +128,7 @@ static bool add_ballast(const gb_disk *disk, const gb_limits *limits)
     return excess < BLOCK || fallocate(file, 0, 0, excess / BLOCK * BLOCK) == 0;
 }
 
-static bool furnish(const gb_disk *disk, const gb_limits *limits, gb_error *err)
+static bool lay_out(const gb_disk *disk, const gb_limits *limits, gb_error *err)
 {
     bool made = mkdirat(disk->mount, BALLAST, 0700) == 0;
     for (size_t i = 0; made && i < GB_COUNT(directories); i++)
@@ -146,7 +146,7 @@ static bool attach(gb_disk *disk, gb_error *err)
 static bool make_afresh(gb_disk *disk, const gb_limits *limits, gb_error *err)
 {
     return format(disk, limits, err) && attach(disk, err) &&
-           gb_disk_mount(disk, &disk->mount, err) && furnish(disk, limits, err);
+           gb_disk_mount(disk, &disk->mount, err) && lay_out(disk, limits, err);
 }
 
 static bool make_from(const gb_template *template, gb_disk *disk, gb_error *err)
@@ -237,7 +237,7 @@ static void skip_writing(const gb_disk *disk)
 /* The last unmount can lag behind the last process, and raises no event. */
 static bool await_unmount(const gb_disk *disk)
 {
-    int64_t deadline = gb_now_ms() + UNMOUNT_PATIENCE_MS;
+    int64_t deadline = gb_now_ms() + UNMOUNT_TIMEOUT_MS;
     for (;; usleep(2000)) {
         GB_AUTO_CLOSE int alone = open(disk->device, O_RDONLY | O_EXCL | O_CLOEXEC);
         if (alone >= 0 || errno != EBUSY || gb_now_ms() > deadline)

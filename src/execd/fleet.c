@@ -1,22 +1,26 @@
+#include "execd/fleet.h"
+
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/lock.h"
 #include "egress/policy.h"
-#include "execd/member.h"
+#include "execd/boots.h"
+#include "execd/pool.h"
+#include "execd/pressure.h"
+#include "execd/provision.h"
 #include "wire/codec.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <string.h>
 
-#define DESTROY_PATIENCE_MS 60000
+#define DESTROY_TIMEOUT_MS 60000
 
 static bool any_may_yet_end(const gb_fleet *fleet)
 {
-    const gb_member *member = fleet->members;
-    while (member && member->failed_destroys)
-        member = member->next;
-    return member;
+    const gb_environment *environment = fleet->environments;
+    while (environment && environment->failed_destroys)
+        environment = environment->next;
+    return environment;
 }
 
 static bool end_all(gb_fleet *fleet)
@@ -24,12 +28,13 @@ static bool end_all(gb_fleet *fleet)
     GB_LOCKED(&fleet->mutex);
     fleet->stopping = true;
     pthread_cond_broadcast(&fleet->changed);
-    for (gb_member *member = fleet->members; member; member = member->next)
-        gb_member_end(member, GB_KILL_SERVICE_SHUTDOWN, "shutdown");
-    int64_t deadline = gb_now_ms() + DESTROY_PATIENCE_MS;
+    for (gb_environment *environment = fleet->environments; environment;
+         environment = environment->next)
+        gb_environment_end(environment, GB_KILL_SERVICE_SHUTDOWN, "shutdown");
+    int64_t deadline = gb_now_ms() + DESTROY_TIMEOUT_MS;
     while (any_may_yet_end(fleet) && gb_wait_until(&fleet->changed, &fleet->mutex, deadline))
         continue;
-    return !fleet->members;
+    return !fleet->environments;
 }
 
 bool gb_fleet_open(gb_host *host, const gb_egress_policy *egress, gb_fleet **fleet, gb_error *err)
@@ -37,7 +42,9 @@ bool gb_fleet_open(gb_host *host, const gb_egress_policy *egress, gb_fleet **fle
     gb_fleet *made = gb_alloc(sizeof *made);
     made->host = host;
     made->egress = gb_egress_policy_copy(egress);
+    made->boot_slots = gb_boots_count_slots(host->config);
     pthread_mutex_init(&made->mutex, NULL);
+    pthread_mutex_init(&made->egress_mutex, NULL);
     pthread_cond_init(&made->changed, NULL);
     bool watched = pthread_create(&made->pressure_watcher, NULL, gb_pressure_watch, made) == 0;
     if (!watched || pthread_create(&made->pool_keeper, NULL, gb_pool_keep, made) != 0) {
@@ -53,7 +60,7 @@ bool gb_fleet_open(gb_host *host, const gb_egress_policy *egress, gb_fleet **fle
 
 void gb_fleet_set_egress(gb_fleet *fleet, const gb_egress_policy *egress)
 {
-    GB_LOCKED(&fleet->mutex);
+    GB_LOCKED(&fleet->egress_mutex);
     gb_egress_policy_release(&fleet->egress);
     fleet->egress = gb_egress_policy_copy(egress);
 }
@@ -70,42 +77,26 @@ void gb_fleet_free(gb_fleet *fleet)
 {
     gb_egress_policy_release(&fleet->egress);
     pthread_cond_destroy(&fleet->changed);
+    pthread_mutex_destroy(&fleet->egress_mutex);
     pthread_mutex_destroy(&fleet->mutex);
     free(fleet);
 }
 
-bool gb_fleet_check_open(const gb_fleet *fleet, gb_error *err)
+static gb_environment *find(const gb_fleet *fleet, const char *environment_id)
 {
-    return !fleet->stopping ||
-           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the executor is shutting down: try again");
+    gb_environment *environment = fleet->environments;
+    while (environment && !(environment->handle.created_at_ms &&
+                            strcmp(environment->handle.environment_id, environment_id) == 0))
+        environment = environment->next;
+    return environment;
 }
 
-bool gb_fleet_check_epoch(const gb_fleet *fleet, const char *tenant, const char *run,
-                          uint64_t epoch, gb_error *err)
+static bool check_owner(gb_environment *environment, const gb_handle *handle, gb_error *err)
 {
-    for (const gb_member *member = fleet->members; member; member = member->next)
-        if (gb_member_is_of_run(member, tenant, run) && member->handle.lease_epoch > epoch)
-            return GB_FAIL(err, GB_LEASE_LOST,
-                           "lease epoch %" PRIu64 " is stale: the run is at epoch %" PRIu64, epoch,
-                           member->handle.lease_epoch);
-    return true;
-}
-
-static gb_member *find(const gb_fleet *fleet, const char *environment_id)
-{
-    gb_member *member = fleet->members;
-    while (member && !(member->handle.created_at_ms &&
-                       strcmp(member->handle.environment_id, environment_id) == 0))
-        member = member->next;
-    return member;
-}
-
-static bool check_owner(gb_member *member, const gb_handle *handle, gb_error *err)
-{
-    if (!gb_member_is_of_run(member, handle->tenant_id, handle->run_id))
-        return gb_member_suspect(member, "a handle named another tenant or run than its sandbox's",
-                                 err);
-    return handle->lease_epoch == member->handle.lease_epoch ||
+    if (!gb_environment_is_of_run(environment, handle->tenant_id, handle->run_id))
+        return gb_environment_suspect(
+            environment, "a handle named another tenant or run than its sandbox's", err);
+    return handle->lease_epoch == environment->handle.lease_epoch ||
            GB_FAIL(err, GB_LEASE_LOST, "the handle's lease epoch is not the sandbox's");
 }
 
@@ -113,17 +104,19 @@ bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kin
                    gb_error *err)
 {
     GB_LOCKED(&fleet->mutex);
-    gb_member *member = find(fleet, handle->environment_id);
-    if (!gb_fleet_check_open(fleet, err) || (member && !check_owner(member, handle, err)) ||
+    gb_environment *environment = find(fleet, handle->environment_id);
+    if (!gb_fleet_check_open(fleet, err) ||
+        (environment && !check_owner(environment, handle, err)) ||
         !gb_fleet_check_epoch(fleet, handle->tenant_id, handle->run_id, handle->lease_epoch, err))
         return false;
-    if (member)
-        gb_pressure_check_volume(member);
-    if (!member || member->stage != GB_READY)
+    if (environment)
+        gb_pressure_check_volume(environment);
+    if (!environment || environment->stage != GB_READY)
         return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox has ended, and its workspace with it");
-    if (!gb_disk_is_intact(&member->sandbox.disk))
-        return gb_member_suspect(member, "the workspace's device or inode changed", err);
-    return gb_sandbox_notify(&member->sandbox, (gb_monitor_message){.kind = kind}, connection) ||
+    if (!gb_disk_is_intact(&environment->sandbox.disk))
+        return gb_environment_suspect(environment, "the workspace's device or inode changed", err);
+    return gb_sandbox_notify(&environment->sandbox, (gb_monitor_message){.kind = kind},
+                             connection) ||
            GB_FAIL_ERRNO(err, errno == EPIPE ? GB_WORKSPACE_LOST : GB_EXECUTION_UNAVAILABLE,
                          "cannot reach the sandbox");
 }
@@ -131,36 +124,36 @@ bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kin
 bool gb_fleet_destroy(gb_fleet *fleet, const gb_handle *handle, gb_error *err)
 {
     GB_LOCKED(&fleet->mutex);
-    gb_member *member = find(fleet, handle->environment_id);
-    if (!member)
+    gb_environment *environment = find(fleet, handle->environment_id);
+    if (!environment)
         return true;
-    if (!check_owner(member, handle, err))
+    if (!check_owner(environment, handle, err))
         return false;
-    gb_member_end(member, GB_KILL_CANCELLED, "requested");
-    member->references++;
-    int64_t deadline = gb_now_ms() + DESTROY_PATIENCE_MS;
-    while (member->stage != GB_GONE && !member->failed_destroys &&
+    gb_environment_end(environment, GB_KILL_CANCELLED, "requested");
+    environment->references++;
+    int64_t deadline = gb_now_ms() + DESTROY_TIMEOUT_MS;
+    while (environment->stage != GB_GONE && !environment->failed_destroys &&
            gb_wait_until(&fleet->changed, &fleet->mutex, deadline))
         continue;
-    bool clean = member->stage == GB_GONE && !member->had_survivors;
-    if (member->had_survivors)
-        *err = member->failure;
+    bool clean = environment->stage == GB_GONE && !environment->had_survivors;
+    if (environment->had_survivors)
+        *err = environment->failure;
     else if (!clean)
         gb_error_set(err, GB_EXECUTION_UNAVAILABLE,
                      "the sandbox could not be destroyed yet; the executor keeps trying");
-    gb_member_release(member);
+    gb_environment_release(environment);
     return clean;
 }
 
 bool gb_fleet_vouch(gb_fleet *fleet, const char *environment_id, bool current)
 {
     GB_LOCKED(&fleet->mutex);
-    gb_member *member = find(fleet, environment_id);
-    if (member && current)
-        gb_member_put_off_reaping(member);
-    else if (member)
-        gb_member_reap(member, "stale_epoch");
-    return member && member->stage == GB_READY;
+    gb_environment *environment = find(fleet, environment_id);
+    if (environment && current)
+        gb_environment_put_off_reaping(environment);
+    else if (environment)
+        gb_environment_reap(environment, "stale_epoch");
+    return environment && environment->stage == GB_READY;
 }
 
 bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
@@ -169,21 +162,23 @@ bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
     if (!gb_fleet_check_open(fleet, err))
         return false;
     json_t *sandboxes = json_array();
-    int pooled = 0;
-    for (gb_member *member = fleet->members; member; member = member->next) {
-        pooled += !member->claimed && member->stage == GB_READY;
-        if (member->handle.created_at_ms) {
-            json_t *row = gb_handle_encode(&member->handle);
-            json_object_set_new(row, "frozen", json_boolean(member->sandbox.frozen));
+    int pooled = 0, queued = 0;
+    for (gb_environment *environment = fleet->environments; environment;
+         environment = environment->next) {
+        pooled += !environment->claimed && environment->stage == GB_READY;
+        queued += environment->stage == GB_QUEUED;
+        if (environment->handle.created_at_ms) {
+            json_t *row = gb_handle_encode(&environment->handle);
+            json_object_set_new(row, "frozen", json_boolean(environment->sandbox.frozen));
             json_array_append_new(sandboxes, row);
         }
     }
     const gb_sandbox_config *config = fleet->host->config;
     bool has_room = gb_fleet_has_room(fleet);
-    *status = json_pack("{s:s, s:i, s:b, s:I, s:o, s:I, s:I, s:I, s:I}", "mechanism",
-                        gb_mechanism_names[config->mechanism], "pooled", pooled, "has_room",
-                        has_room, "max_sandboxes", (json_int_t)config->max_sandboxes, "sandboxes",
-                        sandboxes, "reaped", (json_int_t)fleet->reaped, "expired",
+    *status = json_pack("{s:s, s:i, s:i, s:b, s:I, s:o, s:I, s:I, s:I, s:I}", "mechanism",
+                        gb_mechanism_names[config->mechanism], "pooled", pooled, "queued", queued,
+                        "has_room", has_room, "max_sandboxes", (json_int_t)config->max_sandboxes,
+                        "sandboxes", sandboxes, "reaped", (json_int_t)fleet->reaped, "expired",
                         (json_int_t)fleet->expired, "destroy_failures",
                         (json_int_t)fleet->destroy_failures, "alerts", (json_int_t)fleet->alerts);
     return true;

@@ -1,4 +1,4 @@
-/* An executor's sandboxes: who may have one, whose each is, and when it ends. Safe with threads. */
+/* An executor's sandboxes: whose each is, and when it ends. Safe with threads. */
 #ifndef GB_EXECD_FLEET_H
 #define GB_EXECD_FLEET_H
 
@@ -18,7 +18,6 @@ bool gb_fleet_stop(gb_fleet *fleet);
 /* Only after gb_fleet_stop has succeeded, and with no call in flight. */
 void gb_fleet_free(gb_fleet *fleet);
 
-bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle, gb_error *err);
 bool gb_fleet_destroy(gb_fleet *fleet, const gb_handle *handle, gb_error *err);
 
 /* Checks the handle, and passes a client's connection to the sandbox's keeper. */
@@ -28,7 +27,7 @@ bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kin
 /* Puts off the sandbox's reaping, or has it reaped now. False if it is gone. */
 bool gb_fleet_vouch(gb_fleet *fleet, const char *environment_id, bool current);
 
-/* As wire/status.h describes. */
+/* As wire/status.h describes, and "queued": the sandboxes that wait for a slot to boot in. */
 bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err);
 
 #endif

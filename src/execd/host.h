@@ -30,12 +30,9 @@ typedef struct gb_host {
     int programs[GB_PROGRAM_COUNT];
 
     pthread_mutex_t mutex;
-    gb_strings verified; /* image files, by digest and stat */
+    gb_strings verified, damaged; /* image files, by digest and stat */
+    pthread_mutex_t hashing;      /* so that a burst of requests hashes a new image once */
 } gb_host;
-
-/* Takes over `state`. On failure the caller still closes the host. */
-bool gb_host_open(const gb_sandbox_config *config, int state, gb_host *host, gb_error *err);
-void gb_host_close(gb_host *host);
 
 /* Opens an image and marks it as in use. The first time, it checks the file against its digest. */
 bool gb_host_open_image(gb_host *host, const char *digest, int *image, gb_error *err);

@@ -1,8 +1,9 @@
 /* glovebox-execd: the only program that stays root.
  *
  *   requests.c                                 who may ask for what
- *   provision.c, headroom.c, pool.c            who gets a sandbox
- *   fleet.c, member.c, pressure.c              whose it is, and for how long
+ *   provision.c, shares.c, headroom.c, pool.c  who gets a sandbox
+ *   fleet.c, table.c, pressure.c               whose it is, and for how long
+ *   lifecycle.c, boots.c                       its thread, and its turn to boot
  *   sandbox.c                                  what its keeper may ask for
  *   disk.c, template.c, cgroup/, identity.c    what it holds
  *   mechanisms/, anchor.c                      how its guest boots, and how it is killed
@@ -15,6 +16,7 @@
 #include "base/unix.h"
 #include "config/daemon.h"
 #include "execd/requests.h"
+#include "execd/startup.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -37,7 +39,7 @@ static void reload_egress(const gb_daemon *daemon, gb_fleet *fleet)
     GB_LOG(GB_INFO, "config.reloaded", GB_TEXT("file", config->file));
 }
 
-static void accept_until_stopped(const gb_daemon *daemon, int listener, gb_desk *desk)
+static void accept_until_stopped(const gb_daemon *daemon, int listener, gb_server *server)
 {
     for (;;) {
         struct pollfd watches[] = {{.fd = daemon->signals, .events = POLLIN},
@@ -46,11 +48,11 @@ static void accept_until_stopped(const gb_daemon *daemon, int listener, gb_desk 
         if (watches[0].revents) {
             if (gb_daemon_next_signal(daemon) != SIGHUP)
                 return;
-            reload_egress(daemon, desk->fleet);
+            reload_egress(daemon, server->fleet);
         }
         int connection = watches[1].revents ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -2;
         if (connection >= 0)
-            gb_desk_take(desk, connection);
+            gb_server_take(server, connection);
         else if (connection == -1)
             poll(watches, 1, OUT_OF_DESCRIPTORS_MS);
     }
@@ -59,33 +61,34 @@ static void accept_until_stopped(const gb_daemon *daemon, int listener, gb_desk 
 static bool serve(gb_daemon *daemon, gb_host *host, gb_error *err)
 {
     const gb_config *config = daemon->config;
-    gb_desk desk = {.images = host->images,
-                    .worker = config->service.worker_uid,
-                    .vouch_ms = (int64_t)config->sandbox.reaper_interval_seconds * 1000 / 4,
-                    .mutex = PTHREAD_MUTEX_INITIALIZER,
-                    .emptied = PTHREAD_COND_INITIALIZER};
-    GB_AUTO_CLOSE int listener = gb_unix_listen(host->state, GB_EXECD_SOCKET, desk.worker, 0, 0600);
+    gb_server server = {.images = host->images,
+                        .worker = config->service.worker_uid,
+                        .vouch_ms = (int64_t)config->sandbox.reaper_interval_seconds * 1000 / 4,
+                        .mutex = PTHREAD_MUTEX_INITIALIZER,
+                        .idle = PTHREAD_COND_INITIALIZER};
+    GB_AUTO_CLOSE int listener =
+        gb_unix_listen(host->state, GB_EXECD_SOCKET, server.worker, 0, 0600);
     if (listener < 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot listen in state_dir");
     gb_log_detach();
-    if (!gb_fleet_open(host, &config->egress.policy, &desk.fleet, err))
+    if (!gb_fleet_open(host, &config->egress.policy, &server.fleet, err))
         return false;
     GB_LOG(GB_INFO, "executor.started", GB_TEXT("version", GB_VERSION),
            GB_TEXT("mechanism", gb_mechanism_names[config->sandbox.mechanism]));
     gb_daemon_ready(daemon);
-    accept_until_stopped(daemon, listener, &desk);
+    accept_until_stopped(daemon, listener, &server);
 
     unlinkat(host->state, GB_EXECD_SOCKET, 0);
     gb_close(&listener);
-    if (!gb_fleet_stop(desk.fleet)) {
+    if (!gb_fleet_stop(server.fleet)) {
         /* Its thread still uses the host, so nothing can be freed. */
         GB_LOG(GB_ALERT, "executor.failed",
                GB_TEXT("message", "a sandbox could not be destroyed; the next start tries again"));
         gb_log_flush();
         _exit(1);
     }
-    gb_desk_await_empty(&desk);
-    gb_fleet_free(desk.fleet);
+    gb_server_await_idle(&server);
+    gb_fleet_free(server.fleet);
     return true;
 }
 

@@ -1,28 +1,25 @@
-/* Keeps a few sandboxes of the default image and limits booted, one at a time. */
+#include "execd/pool.h"
+
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/lock.h"
 #include "base/log.h"
 #include "execd/headroom.h"
-#include "execd/member.h"
+#include "execd/lifecycle.h"
 
 #include <string.h>
 
 #define RETRY_MS 5000
 
-static bool is_pooled(const gb_member *member)
-{
-    return !member->claimed && member->stage < GB_ENDING;
-}
-
 static bool wants_another(const gb_fleet *fleet)
 {
     uint64_t pooled = 0;
     uint64_t all = 0;
-    for (const gb_member *member = fleet->members; member; member = member->next, all++) {
-        if (member->stage == GB_BOOTING) /* A caller's boot has the processors first. */
+    for (const gb_environment *environment = fleet->environments; environment;
+         environment = environment->next, all++) {
+        if (environment->stage < GB_READY) /* A caller's boot has the processors first. */
             return false;
-        pooled += is_pooled(member);
+        pooled += gb_environment_is_pooled(environment);
     }
     return pooled < fleet->host->config->pool && all < fleet->host->config->max_sandboxes;
 }
@@ -46,8 +43,9 @@ static bool add_one(gb_fleet *fleet, gb_error *err)
         return false;
     GB_LOCKED(&fleet->mutex);
     return fleet->stopping || !wants_another(fleet) ||
-           (gb_headroom_check(fleet, NULL, err) &&
-            gb_member_start(fleet, digest, gb_take_fd(&image), &fleet->host->config->limits, err));
+           (gb_headroom_check(fleet, err) &&
+            gb_environment_start(fleet, digest, gb_take_fd(&image), &fleet->host->config->limits,
+                                 err));
 }
 
 void gb_pool_drop_outdated(gb_fleet *fleet)
@@ -56,19 +54,22 @@ void gb_pool_drop_outdated(gb_fleet *fleet)
     gb_error err;
     if (!gb_host_default_image(fleet->host, &digest, &err))
         return;
-    for (gb_member *member = fleet->members; member; member = member->next)
-        if (is_pooled(member) && strcmp(member->digest, digest) != 0)
-            gb_member_end(member, GB_KILL_CANCELLED, "image_replaced");
+    for (gb_environment *environment = fleet->environments; environment;
+         environment = environment->next)
+        if (gb_environment_is_pooled(environment) && strcmp(environment->digest, digest) != 0)
+            gb_environment_end(environment, GB_KILL_CANCELLED, "image_replaced");
 }
 
-gb_member *gb_pool_find(gb_fleet *fleet, const gb_spec *spec)
+gb_environment *gb_pool_find(gb_fleet *fleet, const gb_spec *spec)
 {
-    gb_member *oldest = NULL;
-    for (gb_member *member = fleet->members; member; member = member->next)
-        if (is_pooled(member) &&
-            (!spec || (strcmp(member->digest, spec->image_digest) == 0 &&
-                       memcmp(&member->sandbox.limits, &spec->limits, sizeof spec->limits) == 0)))
-            oldest = member;
+    gb_environment *oldest = NULL;
+    for (gb_environment *environment = fleet->environments; environment;
+         environment = environment->next)
+        if (gb_environment_is_pooled(environment) &&
+            (!spec ||
+             (strcmp(environment->digest, spec->image_digest) == 0 &&
+              memcmp(&environment->sandbox.limits, &spec->limits, sizeof spec->limits) == 0)))
+            oldest = environment;
     return oldest;
 }
 

@@ -1,5 +1,5 @@
-/* Sandboxes grow after they are admitted. Half of each configured minimum is a reserve for the
- * database, the artifact store and the other sandboxes, and is kept by ending the largest. */
+#include "execd/pressure.h"
+
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/log.h"
@@ -16,29 +16,29 @@
 
 static const char *const causes[GB_RESOURCES] = {"host_memory", "host_disk"};
 
-static bool can_grow(const gb_member *member)
+static bool can_grow(const gb_environment *environment)
 {
-    return member->claimed && member->stage == GB_READY;
+    return environment->claimed && environment->stage == GB_READY;
 }
 
-static void evict(gb_member *member, const char *cause, uint64_t held)
+static void evict(gb_environment *environment, const char *cause, uint64_t held)
 {
-    member->fleet->alerts++;
-    GB_LOG(GB_ALERT, "sandbox.evicted", GB_ABOUT(member), GB_TEXT("cause", cause),
+    environment->fleet->alerts++;
+    GB_LOG(GB_ALERT, "sandbox.evicted", GB_ABOUT(environment), GB_TEXT("cause", cause),
            GB_NUMBER("held_bytes", held));
-    member->evicted = true;
-    gb_member_end(member, GB_KILL_SERVICE_SHUTDOWN, cause);
+    environment->evicted = true;
+    gb_environment_end(environment, GB_KILL_SERVICE_SHUTDOWN, cause);
 }
 
-void gb_pressure_check_volume(gb_member *member)
+void gb_pressure_check_volume(gb_environment *environment)
 {
-    if (can_grow(member) && gb_footprint_lost_writes(&member->sandbox))
-        evict(member, "lost_writes", gb_disk_stored(&member->sandbox.disk));
+    if (can_grow(environment) && gb_footprint_lost_writes(&environment->sandbox))
+        evict(environment, "lost_writes", gb_disk_stored(&environment->sandbox.disk));
 }
 
-static uint64_t held_by(const gb_member *member, gb_resource resource)
+static uint64_t held_by(const gb_environment *environment, gb_resource resource)
 {
-    const gb_sandbox *sandbox = &member->sandbox;
+    const gb_sandbox *sandbox = &environment->sandbox;
     return resource == GB_MEMORY ? gb_footprint_memory(sandbox)
                                  : gb_disk_stored(&sandbox->disk) + gb_footprint_unwritten(sandbox);
 }
@@ -46,29 +46,47 @@ static uint64_t held_by(const gb_member *member, gb_resource resource)
 /* Whether what an evicted sandbox held may still be on its way back. */
 static bool awaits_relief(gb_fleet *fleet, gb_resource resource)
 {
-    for (const gb_member *member = fleet->members; member; member = member->next)
-        if (member->end_cause == causes[resource] && !member->failed_destroys)
+    for (const gb_environment *environment = fleet->environments; environment;
+         environment = environment->next)
+        if (environment->end_cause == causes[resource] && !environment->failed_destroys)
             fleet->relief_by[resource] = gb_now_ms() + RELIEF_MS;
     return gb_now_ms() < fleet->relief_by[resource];
 }
 
-/* One that holds no more than was set aside for it is not the cause, and is spared. While relief is
- * on its way only growth since then counts, so that one offender costs one sandbox. */
+/* While relief is on its way only growth since then counts, so that one offender costs one
+ * sandbox. */
+static void assign_blame(gb_fleet *fleet, gb_resource resource, bool relieved)
+{
+    for (gb_environment *each = fleet->environments; each; each = each->next) {
+        uint64_t held = can_grow(each) ? held_by(each, resource) : 0;
+        if (!relieved)
+            each->held[resource] = held;
+        each->blamed = relieved ? held - GB_MIN(held, each->held[resource]) : held;
+    }
+}
+
+static uint64_t blame_of_tenant(const gb_fleet *fleet, const char *tenant)
+{
+    uint64_t sum = 0;
+    for (const gb_environment *each = fleet->environments; each; each = each->next)
+        if (gb_environment_is_of_tenant(each, tenant))
+            sum += each->blamed;
+    return sum;
+}
+
+/* One that holds no more than was set aside for it is not the cause, and is spared. */
 static void evict_largest(gb_fleet *fleet, gb_resource resource, uint64_t spared, bool relieved)
 {
-    gb_member *largest = NULL;
-    uint64_t most = spared;
-    for (gb_member *member = fleet->members; member; member = member->next) {
-        if (!can_grow(member))
+    assign_blame(fleet, resource, relieved);
+    gb_environment *largest = NULL;
+    uint64_t most = 0;
+    for (gb_environment *each = fleet->environments; each; each = each->next) {
+        if (each->blamed <= spared)
             continue;
-        uint64_t held = held_by(member, resource);
-        if (relieved)
-            held -= GB_MIN(held, member->held[resource]);
-        else
-            member->held[resource] = held;
-        if (held > most) {
-            largest = member;
-            most = held;
+        uint64_t tenants = blame_of_tenant(fleet, each->handle.tenant_id);
+        if (!largest || tenants > most || (tenants == most && each->blamed > largest->blamed)) {
+            largest = each;
+            most = tenants;
         }
     }
     if (largest)
@@ -91,17 +109,18 @@ static int64_t look(gb_fleet *fleet)
         wait_ms = GB_MIN(wait_ms, relieved ? 0 : margin / GROWTH_BYTES_PER_MS);
     }
     if (supplies[GB_DISK].free <= 0)
-        for (gb_member *member = fleet->members; member; member = member->next)
-            gb_pressure_check_volume(member);
+        for (gb_environment *environment = fleet->environments; environment;
+             environment = environment->next)
+            gb_pressure_check_volume(environment);
     return GB_MAX(wait_ms, LOOK_MIN_MS);
 }
 
 static bool any_can_grow(const gb_fleet *fleet)
 {
-    const gb_member *member = fleet->members;
-    while (member && !can_grow(member))
-        member = member->next;
-    return member;
+    const gb_environment *environment = fleet->environments;
+    while (environment && !can_grow(environment))
+        environment = environment->next;
+    return environment;
 }
 
 void *gb_pressure_watch(void *argument)

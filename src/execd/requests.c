@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "execd/provision.h"
 #include "images/catalog.h"
 #include "wire/codec.h"
 #include "wire/protocol.h"
@@ -13,185 +14,185 @@
 #include <sys/socket.h>
 
 #define REQUEST_BYTES_MAX (1024 * 1024)
-#define PATIENCE_MS 10000
+#define CLIENT_TIMEOUT_MS 10000
 #define SERVING_MAX 2048
 
-typedef struct visit {
-    gb_desk *desk;
+typedef struct request {
+    gb_server *server;
     gb_link link;
-    json_t *request;
-} visit;
+    json_t *message;
+} request;
 
-static bool reply(visit *self, json_t *message)
+static bool reply(request *self, json_t *message)
 {
     gb_wire_put(&self->link, GB_WIRE_REPLY, message);
     return true;
 }
 
-static bool read_handle(const visit *self, gb_handle *handle, gb_error *err)
+static bool read_handle(const request *self, gb_handle *handle, gb_error *err)
 {
-    return gb_handle_decode(json_object_get(self->request, "handle"), handle, err);
+    return gb_handle_decode(json_object_get(self->message, "handle"), handle, err);
 }
 
-static bool provision(visit *self, gb_error *err)
+static bool provision(request *self, gb_error *err)
 {
-    gb_fleet *fleet = self->desk->fleet;
+    gb_fleet *fleet = self->server->fleet;
     GB_CLEANUP(gb_owned_spec_release) gb_owned_spec owned = {0};
     gb_handle handle;
-    if (!gb_spec_decode(json_object_get(self->request, "spec"), &owned, err) ||
+    if (!gb_spec_decode(json_object_get(self->message, "spec"), &owned, err) ||
         !gb_fleet_provision(fleet, &owned.spec, &handle, err))
         return false;
     reply(self, json_pack("{s:o, s:I}", "handle", gb_handle_encode(&handle), "vouch_ms",
-                          (json_int_t)self->desk->vouch_ms));
-    if (!gb_link_drain(&self->link, gb_now_ms() + PATIENCE_MS))
+                          (json_int_t)self->server->vouch_ms));
+    if (!gb_link_drain(&self->link, gb_now_ms() + CLIENT_TIMEOUT_MS))
         gb_fleet_vouch(fleet, handle.environment_id, false);
     return true;
 }
 
-static bool destroy(visit *self, gb_error *err)
+static bool destroy(request *self, gb_error *err)
 {
     gb_handle handle;
-    return read_handle(self, &handle, err) && gb_fleet_destroy(self->desk->fleet, &handle, err) &&
+    return read_handle(self, &handle, err) && gb_fleet_destroy(self->server->fleet, &handle, err) &&
            reply(self, json_object());
 }
 
-static bool pass(visit *self, gb_message_kind kind, gb_error *err)
+static bool pass(request *self, gb_message_kind kind, gb_error *err)
 {
     gb_handle handle;
     return read_handle(self, &handle, err) &&
-           gb_fleet_pass(self->desk->fleet, &handle, kind, self->link.fd, err);
+           gb_fleet_pass(self->server->fleet, &handle, kind, self->link.fd, err);
 }
 
-static bool execute(visit *self, gb_error *err)
+static bool execute(request *self, gb_error *err)
 {
     return pass(self, GB_MESSAGE_EXECUTE, err);
 }
 
-static bool files(visit *self, gb_error *err)
+static bool files(request *self, gb_error *err)
 {
     return pass(self, GB_MESSAGE_FILES, err);
 }
 
-static bool processes(visit *self, gb_error *err)
+static bool processes(request *self, gb_error *err)
 {
     return pass(self, GB_MESSAGE_PROCESSES, err);
 }
 
-static bool vouch(visit *self, gb_error *err)
+static bool vouch(request *self, gb_error *err)
 {
     (void)err;
     json_t *gone = json_array();
     for (int current = 0; current < 2; current++) {
-        json_t *ids = json_object_get(self->request, current ? "current" : "stale");
+        json_t *ids = json_object_get(self->message, current ? "current" : "stale");
         for (size_t i = 0; i < json_array_size(ids); i++) {
             const char *id = gb_json_string(json_array_get(ids, i));
-            if (id && !gb_fleet_vouch(self->desk->fleet, id, current))
+            if (id && !gb_fleet_vouch(self->server->fleet, id, current))
                 json_array_append_new(gone, json_string(id));
         }
     }
     return reply(self, json_pack("{s:o}", "gone", gone));
 }
 
-static bool status(visit *self, gb_error *err)
+static bool status(request *self, gb_error *err)
 {
     json_t *message;
-    if (!gb_fleet_status(self->desk->fleet, &message, err))
+    if (!gb_fleet_status(self->server->fleet, &message, err))
         return false;
-    json_object_set_new(message, "vouch_ms", json_integer(self->desk->vouch_ms));
+    json_object_set_new(message, "vouch_ms", json_integer(self->server->vouch_ms));
     json_object_set_new(message, "features", gb_wire_features());
     return reply(self, message);
 }
 
-static bool image(visit *self, gb_error *err)
+static bool image(request *self, gb_error *err)
 {
-    const char *name = gb_json_string(json_object_get(self->request, "name"));
+    const char *name = gb_json_string(json_object_get(self->message, "name"));
     char digest[GB_IMAGE_DIGEST_SIZE];
-    return gb_image_resolve(self->desk->images, name ? name : "", digest, err) &&
+    return gb_image_resolve(self->server->images, name ? name : "", digest, err) &&
            reply(self, json_pack("{s:s}", "digest", digest));
 }
 
 static const struct {
     const char *name;
-    bool (*serve)(visit *self, gb_error *err);
+    bool (*serve)(request *self, gb_error *err);
 } operations[] = {
     {"provision", provision}, {"execute", execute}, {"files", files}, {"destroy", destroy},
     {"vouch", vouch},         {"status", status},   {"image", image}, {"processes", processes},
 };
 
-static bool dispatch(visit *self, gb_error *err)
+static bool dispatch(request *self, gb_error *err)
 {
-    if (!gb_wire_expect(&self->link, GB_WIRE_REQUEST, gb_now_ms() + PATIENCE_MS, &self->request,
-                        err))
+    if (!gb_wire_expect(&self->link, GB_WIRE_REQUEST, gb_now_ms() + CLIENT_TIMEOUT_MS,
+                        &self->message, err))
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "the request is malformed, too large or too slow");
-    if (json_integer_value(json_object_get(self->request, "protocol")) != GB_PROTOCOL_VERSION)
+    if (json_integer_value(json_object_get(self->message, "protocol")) != GB_PROTOCOL_VERSION)
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "this executor speaks protocol %d: run one release on both sides",
                        GB_PROTOCOL_VERSION);
-    const char *name = gb_json_string(json_object_get(self->request, "op"));
+    const char *name = gb_json_string(json_object_get(self->message, "op"));
     for (size_t i = 0; name && i < GB_COUNT(operations); i++)
         if (strcmp(operations[i].name, name) == 0)
             return operations[i].serve(self, err);
     return GB_FAIL(err, GB_EXECUTION_REJECTED, "the executor has no such operation");
 }
 
-static void leave(visit *self)
+static void finish(request *self)
 {
-    gb_desk *desk = self->desk;
-    gb_link_drain(&self->link, gb_now_ms() + PATIENCE_MS);
+    gb_server *server = self->server;
+    gb_link_drain(&self->link, gb_now_ms() + CLIENT_TIMEOUT_MS);
     gb_link_release(&self->link);
-    json_decref(self->request);
+    json_decref(self->message);
     free(self);
-    GB_LOCKED(&desk->mutex);
-    if (--desk->serving == 0)
-        pthread_cond_signal(&desk->emptied);
+    GB_LOCKED(&server->mutex);
+    if (--server->serving == 0)
+        pthread_cond_signal(&server->idle);
 }
 
 static void *serve(void *argument)
 {
-    visit *self = argument;
+    request *self = argument;
     gb_error err;
     if (!dispatch(self, &err))
         gb_wire_put_error(&self->link, &err);
-    leave(self);
+    finish(self);
     return NULL;
 }
 
-static bool authenticate(const visit *self, gb_error *err)
+static bool authenticate(const request *self, gb_error *err)
 {
     struct ucred peer = {.uid = (uid_t)-1};
     getsockopt(self->link.fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-    if (peer.uid == 0 || peer.uid == self->desk->worker)
+    if (peer.uid == 0 || peer.uid == self->server->worker)
         return true;
     GB_LOG(GB_WARNING, "peer.refused", GB_NUMBER("uid", peer.uid));
     return GB_FAIL(err, GB_EXECUTION_REJECTED, "the executor serves only root and worker_user");
 }
 
-static bool has_room(gb_desk *desk)
+static bool has_room(gb_server *server)
 {
-    GB_LOCKED(&desk->mutex);
-    return ++desk->serving <= SERVING_MAX;
+    GB_LOCKED(&server->mutex);
+    return ++server->serving <= SERVING_MAX;
 }
 
-void gb_desk_take(gb_desk *desk, int connection)
+void gb_server_take(gb_server *server, int connection)
 {
-    visit *self = gb_alloc(sizeof *self);
-    *self = (visit){desk, gb_link_over(connection, REQUEST_BYTES_MAX), NULL};
+    request *self = gb_alloc(sizeof *self);
+    *self = (request){server, gb_link_over(connection, REQUEST_BYTES_MAX), NULL};
     self->link.exact = true;
     gb_error err = {GB_EXECUTION_UNAVAILABLE, "the executor has too many requests: try again"};
     pthread_t thread;
-    if (has_room(desk) && authenticate(self, &err) &&
+    if (has_room(server) && authenticate(self, &err) &&
         pthread_create(&thread, NULL, serve, self) == 0) {
         pthread_detach(thread);
         return;
     }
     gb_wire_put_error(&self->link, &err);
-    leave(self);
+    finish(self);
 }
 
-void gb_desk_await_empty(gb_desk *desk)
+void gb_server_await_idle(gb_server *server)
 {
-    GB_LOCKED(&desk->mutex);
-    while (desk->serving)
-        pthread_cond_wait(&desk->emptied, &desk->mutex);
+    GB_LOCKED(&server->mutex);
+    while (server->serving)
+        pthread_cond_wait(&server->idle, &server->mutex);
 }

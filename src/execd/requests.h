@@ -4,20 +4,20 @@
 
 #include "execd/fleet.h"
 
-typedef struct gb_desk {
+typedef struct gb_server {
     gb_fleet *fleet;
     int images; /* the directory */
     uid_t worker;
     int64_t vouch_ms;
     pthread_mutex_t mutex;
-    pthread_cond_t emptied;
+    pthread_cond_t idle;
     size_t serving;
-} gb_desk;
+} gb_server;
 
 /* Serves a connection on a thread of its own, and closes it. */
-void gb_desk_take(gb_desk *desk, int connection);
+void gb_server_take(gb_server *server, int connection);
 
 /* Waits for those threads to finish. */
-void gb_desk_await_empty(gb_desk *desk);
+void gb_server_await_idle(gb_server *server);
 
 #endif

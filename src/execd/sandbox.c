@@ -8,7 +8,6 @@
 #include "base/log.h"
 #include "base/unix.h"
 #include "egress/control.h"
-#include "execd/mechanisms/mechanism.h"
 #include "wire/codec.h"
 #include "wire/relay.h"
 
@@ -17,7 +16,7 @@
 #include <sys/mman.h>
 #include <sys/socket.h>
 
-#define KILL_PATIENCE_MS 10000
+#define KILL_TIMEOUT_MS 10000
 
 void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_limits *limits)
 {
@@ -58,9 +57,12 @@ bool gb_sandbox_bind(gb_sandbox *sandbox, const gb_spec *spec)
 {
     const gb_egress_policy *egress = &spec->egress;
     if (egress->mode == GB_EGRESS_ALLOWLIST &&
-        egress->destinations.count + egress->package_destinations.count > 0 &&
-        (sandbox->proxy_lists = gb_proxy_lists_save(egress)) < 0)
-        return false;
+        egress->destinations.count + egress->package_destinations.count > 0) {
+        int lists = gb_proxy_lists_save(egress);
+        if (lists < 0)
+            return false;
+        sandbox->proxy_lists = lists;
+    }
     json_auto_t *encoded = gb_spec_encode(spec);
     GB_AUTO_CLOSE int file = memfd_create("spec", MFD_CLOEXEC);
     GB_AUTO_BUFFER text = {0};
@@ -159,6 +161,7 @@ bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err)
     const gb_host *host = sandbox->host;
     return gb_identity_claim(host->config->first_host_id, &sandbox->identity, err) &&
            gb_cgroup_create(&host->cgroup, sandbox->id, &sandbox->limits, &sandbox->cgroup, err) &&
+           (!sandbox->boot_yields || gb_cgroup_yield(&sandbox->cgroup, true, err)) &&
            gb_disk_create(host->state, sandbox->id, &sandbox->limits, &host->volume,
                           &sandbox->identity, &sandbox->disk, err) &&
            boot(sandbox, &sandbox->first_channel, err) && start_keeper(sandbox, err);
@@ -170,7 +173,7 @@ static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)
     if (sandbox->proxy_lists < 0)
         return GB_FAIL(err, GB_INTERNAL,
                        "the keeper asked for a proxy, and the run may reach no host");
-    if (!gb_child_kill(&sandbox->proxy, gb_now_ms() + KILL_PATIENCE_MS))
+    if (!gb_child_kill(&sandbox->proxy, gb_now_ms() + KILL_TIMEOUT_MS))
         return GB_FAIL(err, GB_INTERNAL, "the last proxy did not die");
     if (!make_pair(SOCK_SEQPACKET, given, &control, err))
         return false;
@@ -189,6 +192,14 @@ static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)
     return gb_child_start(&proxy, &sandbox->proxy, err);
 }
 
+static bool settle(gb_sandbox *sandbox, gb_error *err)
+{
+    sandbox->booted = (!sandbox->boot_yields || gb_cgroup_yield(&sandbox->cgroup, false, err)) &&
+                      sandbox->host->mechanism->settle(sandbox, err);
+    sandbox->boot_yields = false;
+    return sandbox->booted;
+}
+
 /* Everything that a keeper can make root do. */
 static bool grant(gb_sandbox *sandbox, gb_monitor_request request, int *given, gb_error *err)
 {
@@ -197,8 +208,7 @@ static bool grant(gb_sandbox *sandbox, gb_monitor_request request, int *given, g
         *given = gb_take_fd(&sandbox->first_channel);
         return *given >= 0 || boot(sandbox, given, err);
     case GB_MONITOR_BOOTED:
-        sandbox->booted = sandbox->host->mechanism->settle(sandbox, err);
-        return sandbox->booted;
+        return settle(sandbox, err);
     case GB_MONITOR_HALT:
         return halt(sandbox, err);
     case GB_MONITOR_FREEZE:
@@ -244,14 +254,14 @@ bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
     gb_child_signal(&sandbox->proxy, SIGKILL);
     if (!halt(sandbox, err))
         return false;
-    int64_t deadline = gb_now_ms() + KILL_PATIENCE_MS;
+    int64_t deadline = gb_now_ms() + KILL_TIMEOUT_MS;
     if (!gb_child_kill(&sandbox->keeper, deadline) || !gb_child_kill(&sandbox->proxy, deadline))
         return GB_FAIL(err, GB_INTERNAL, "the sandbox's keeper or proxy did not die");
     gb_sandbox_log_output(sandbox);
     gb_close(&sandbox->keeper_output.fd);
     gb_close(&sandbox->proxy_output.fd);
     gb_close(&(int){atomic_exchange(&sandbox->proxy_lists, -1)});
-    *survivors = gb_cgroup_visit(&sandbox->cgroup, NULL, NULL) > 0;
+    *survivors = gb_cgroup_each_thread(&sandbox->cgroup, NULL, NULL) > 0;
     if (!gb_cgroup_remove(&sandbox->cgroup, err) || !gb_disk_erase(&sandbox->disk, err))
         return false;
     gb_close(&sandbox->identity.claim);

@@ -23,9 +23,26 @@ typedef struct gb_sandbox {
     atomic_int proxy_lists; /* a file, once a spec that allows a host is bound; else -1 */
     int first_channel;      /* until the keeper asks for it */
     int requests, messages; /* to the keeper */
+    bool boot_yields;       /* its first boot has a low weight */
     bool booted;            /* at least once */
     atomic_bool frozen;
 } gb_sandbox;
+
+/* What boots a sandbox's guest. mechanisms/ holds the implementations. */
+typedef struct gb_mechanism {
+    /* Starts the sandbox's anchor. `channel` is the guest's end of a stream socket. */
+    bool (*boot)(gb_sandbox *sandbox, int channel, gb_error *err);
+    /* Once the guest has spoken, and before any command. */
+    bool (*settle)(gb_sandbox *sandbox, gb_error *err);
+    uint64_t least_memory_bytes;
+    const char *advice; /* for an operator whose runtime does not boot */
+    /* The rest may be NULL. Whether the host has what it needs. */
+    bool (*check)(gb_error *err);
+    /* Once, when the host is open and before any caller's boot. */
+    bool (*prepare)(gb_host *host, gb_error *err);
+    /* Once an anchor has died, for what a runtime keeps beyond its processes. */
+    void (*forget)(const gb_sandbox *sandbox);
+} gb_mechanism;
 
 /* Takes over `image`. */
 void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_limits *limits);

@@ -1,15 +1,16 @@
-/* The inside of the fleet. Each member has a thread that builds its sandbox, answers its keeper,
- * keeps its deadlines and tears it down. All fields and functions here need the fleet's mutex. */
-#ifndef GB_EXECD_MEMBER_H
-#define GB_EXECD_MEMBER_H
+/* The table of an executor's environments. An environment is a sandbox with its owner, its stage
+ * and its deadlines. All fields and functions here need the fleet's mutex. */
+#ifndef GB_EXECD_TABLE_H
+#define GB_EXECD_TABLE_H
 
-#include "execd/fleet.h"
 #include "execd/sandbox.h"
 
-/* A member's fields in a record of the log. */
-#define GB_ABOUT(member)                                                                           \
-    GB_TEXT("environment", (member)->sandbox.id), GB_TEXT("tenant", (member)->handle.tenant_id),   \
-        GB_TEXT("run", (member)->handle.run_id)
+/* An environment's fields in a record of the log. */
+#define GB_ABOUT(about)                                                                            \
+    GB_TEXT("environment", (about)->sandbox.id), GB_TEXT("tenant", (about)->handle.tenant_id),     \
+        GB_TEXT("run", (about)->handle.run_id)
+
+#define GB_WAITERS_MAX 256
 
 typedef enum gb_resource {
     GB_MEMORY,
@@ -18,20 +19,24 @@ typedef enum gb_resource {
 } gb_resource;
 
 typedef enum gb_stage {
+    GB_QUEUED, /* for a slot to boot in */
     GB_BOOTING,
     GB_READY,
     GB_ENDING,
     GB_GONE,
 } gb_stage;
 
-typedef struct gb_member {
-    struct gb_member *next;
+typedef struct gb_fleet gb_fleet;
+
+typedef struct gb_environment {
+    struct gb_environment *next;
     gb_fleet *fleet;
     unsigned references; /* its thread's, and one for each caller that waits on it */
     int wake;            /* an eventfd, for the thread to look again */
     gb_sandbox sandbox;  /* the thread's, but for gb_sandbox_notify and reading while READY */
     char *digest;
     gb_stage stage;
+    bool has_boot_slot; /* one that is ended as it boots keeps it until its thread has stopped */
 
     bool claimed;     /* it is a run's, and never returns to the pool */
     gb_handle handle; /* its times are set once it is handed out */
@@ -44,18 +49,32 @@ typedef struct gb_member {
     uint64_t failed_destroys;
     bool had_survivors;
     uint64_t held[GB_RESOURCES]; /* when the host was last found short of each */
-} gb_member;
+    uint64_t blamed;             /* its part in the shortage that is being looked at */
+} gb_environment;
+
+/* A tenant that was refused for want of room, and is expected to ask again. */
+typedef struct gb_waiter {
+    char tenant[GB_ID_SIZE];
+    gb_limits limits;
+    int64_t until;
+} gb_waiter;
 
 struct gb_fleet {
     gb_host *host;
     pthread_mutex_t mutex;
     pthread_cond_t changed;
-    gb_member *members;
-    gb_egress_policy egress;
+    gb_environment *environments;      /* the newest first */
+    gb_waiter waiters[GB_WAITERS_MAX]; /* in the order of their turns */
+    size_t waiter_count;
+    uint64_t boot_slots;
     bool stopping;
     pthread_t pool_keeper, pressure_watcher;
     int64_t refill_at, relief_by[GB_RESOURCES];
     uint64_t reaped, expired, destroy_failures, alerts;
+
+    /* Comparing two long lists is slow, so it is not done under `mutex`. */
+    pthread_mutex_t egress_mutex;
+    gb_egress_policy egress;
 };
 
 /* These fail once the fleet is stopping, and if the run has a sandbox of a later epoch. */
@@ -63,41 +82,23 @@ bool gb_fleet_check_open(const gb_fleet *fleet, gb_error *err);
 bool gb_fleet_check_epoch(const gb_fleet *fleet, const char *tenant, const char *run,
                           uint64_t epoch, gb_error *err);
 
-/* Whether it would now admit a sandbox of the default limits. */
-bool gb_fleet_has_room(gb_fleet *fleet);
-
-/* Adds a member that boots in the background. Takes over `image`. */
-gb_member *gb_member_start(gb_fleet *fleet, const char *digest, int image, const gb_limits *limits,
-                           gb_error *err);
-
-bool gb_member_is_of_run(const gb_member *member, const char *tenant, const char *run);
-void gb_member_put_off_reaping(gb_member *member);
+bool gb_environment_is_of_tenant(const gb_environment *environment, const char *tenant);
+bool gb_environment_is_of_run(const gb_environment *environment, const char *tenant,
+                              const char *run);
+bool gb_environment_is_pooled(const gb_environment *environment);
 
 /* One that is on its way out does not, unless it is stuck. */
-bool gb_member_holds_place(const gb_member *member);
+bool gb_environment_holds_place(const gb_environment *environment);
+
+void gb_environment_put_off_reaping(gb_environment *environment);
 
 /* Starts its end, unless that has begun. `reason` is what a running command will report. */
-void gb_member_end(gb_member *member, gb_kill_reason reason, const char *cause);
-void gb_member_reap(gb_member *member, const char *cause);
+void gb_environment_end(gb_environment *environment, gb_kill_reason reason, const char *cause);
+void gb_environment_reap(gb_environment *environment, const char *cause);
 
-/* Raises the alert, ends the member and fails with GB_SANDBOX_ESCAPE_SUSPECTED. */
-bool gb_member_suspect(gb_member *member, const char *cause, gb_error *err);
+/* Raises the alert, ends the environment and fails with GB_SANDBOX_ESCAPE_SUSPECTED. */
+bool gb_environment_suspect(gb_environment *environment, const char *cause, gb_error *err);
 
-void gb_member_release(gb_member *member);
-
-/* The pool's thread, which runs until the fleet, its argument, stops. It takes the mutex itself. */
-void *gb_pool_keep(void *argument);
-
-/* The oldest unclaimed member that suits `spec`, or any for NULL. NULL if there is none. */
-gb_member *gb_pool_find(gb_fleet *fleet, const gb_spec *spec);
-
-/* Ends unclaimed members whose image is no longer the default. */
-void gb_pool_drop_outdated(gb_fleet *fleet);
-
-/* The thread that keeps the host's reserves, on the same terms as the pool's. */
-void *gb_pressure_watch(void *argument);
-
-/* Ends a member whose volume has lost writes, before anybody reads what is left. */
-void gb_pressure_check_volume(gb_member *member);
+void gb_environment_release(gb_environment *environment);
 
 #endif

@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
-#include "execd/mechanisms/mechanism.h"
+#include "execd/sandbox.h"
 
 #include <poll.h>
 

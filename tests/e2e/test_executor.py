@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.executor import STDOUT, Connection, Executor, Refused, executor_cgroups
+from harness.executor import STDOUT, Connection, Executor, Refused, executor_cgroups, frozen
 from harness.server import Server
 from harness.waiting import wait_for
 
@@ -105,16 +105,9 @@ def test_max_sandboxes(executor, handle):
 
 def test_the_start_budget(start_server):
     executor = Executor(start_server({"sandbox": {"start_budget_seconds": 1, "pool": 0}}))
-    # Nothing can boot below a frozen cgroup.
-    root = executor_cgroups(executor.server)[0]
-    freezer, on, off = ((root / "cgroup.freeze", "1", "0") if (root / "cgroup.freeze").exists()
-                        else (root / "freezer.state", "FROZEN", "THAWED"))
-    freezer.write_text(on)
-    try:
+    with frozen(executor.server) as root:
         with pytest.raises(Refused, match="execution_unavailable: .*start_budget_seconds"):
             executor.provision()
-    finally:
-        freezer.write_text(off)
     wait_for(lambda: not any(path.is_dir() for path in root.iterdir()), "the clean-up")
 
 

@@ -10,23 +10,11 @@ import pytest
 
 from harness.executor import Executor, Refused
 from harness.host import altered
+from harness.memory import Memory
 from harness.small_disk import SmallDiskServer
 from harness.waiting import wait_for
 
 MIB = 1 << 20
-
-
-class Memory:
-    """A /proc/meminfo that the test writes, so that the real host is never short."""
-
-    def __init__(self, directory):
-        self.file = directory / "meminfo"
-        self.file.touch()
-        self.prefix = altered(f"mount --bind {self.file} /proc/meminfo")
-
-    def report(self, total, available):
-        with self.file.open("r+") as file:
-            file.write(f"MemTotal: {total >> 10:20} kB\nMemAvailable: {available >> 10:20} kB\n")
 
 
 @pytest.fixture

@@ -18,8 +18,6 @@ KNOWN_CIRCLES = {
     "config": {"config", "document", "key", "match", "sections/cluster", "sections/egress",
                "sections/sandbox", "sections/service", "sections/storage", "sections/worker",
                "suggest", "value"},
-    "execd": {"anchor", "cgroup/cgroup", "cgroup/version", "fleet", "host", "mechanisms/mechanism",
-              "member", "sandbox", "trial"},
 }
 CORE = {"calls", "cluster", "common", "egress", "executors", "runs"}
 COMMENT_OR_STRING = re.compile(r"""/\*.*?\*/|'(?:\\.|[^'\\])'|"((?:\\.|[^"\\])*)\"""", re.S)

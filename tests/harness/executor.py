@@ -1,5 +1,6 @@
 """The executor's internal protocol, spoken directly, and what a sandbox holds on the host."""
 
+import contextlib
 import json
 import os
 import socket
@@ -103,6 +104,19 @@ def read_or_empty(path):
 
 def executor_cgroups(server):
     return [Path(line) for line in (server.state_dir / "execd/cgroups").read_text().split()]
+
+
+@contextlib.contextmanager
+def frozen(server):
+    """Freezes the cgroup above all of a server's sandboxes, below which nothing can boot."""
+    root = executor_cgroups(server)[0]
+    freezer, on, off = ((root / "cgroup.freeze", "1", "0") if (root / "cgroup.freeze").exists()
+                        else (root / "freezer.state", "FROZEN", "THAWED"))
+    freezer.write_text(on)
+    try:
+        yield root
+    finally:
+        freezer.write_text(off)
 
 
 class Footprint:

@@ -6,6 +6,7 @@
 #include <inttypes.h>
 
 #define DAY_SECONDS 86400
+#define TENANT_RESERVE_PERCENT 10
 
 /* The bounds of the limits are the port's, so check_limit applies them. */
 #define LIMIT(name, kind, limit, ceiling, what)                                                    \
@@ -60,16 +61,24 @@ static const gb_key keys[] = {
      .help = "The executor boots one sandbox as it starts, and stops if it cannot."},
     NUMBER(pool, "2", 0, 256, "Unused sandboxes kept booted."),
     NUMBER(max_sandboxes, "64", 1, 4096, "Sandboxes at one time."),
+    NUMBER(max_boots, NULL, 1, 4096,
+           "Sandboxes that boot at one time, beside each tenant's first. If unset, three for each "
+           "CPU."),
+    NUMBER(turn_seconds, "5", 1, 600,
+           "How long a tenant that found the host full keeps its turn without asking again."),
     {"sandbox.min_free_memory_bytes", GB_KEY_SIZE, GB_FIELD(sandbox.min_free_memory_bytes),
      "128MiB", .maximum = 1024 * GB_TIB,
-     .help = "With less memory available, no sandbox starts. Below half, the largest ends."},
+     .help = "With less memory available, no sandbox starts. Below half, a large one ends."},
     {"sandbox.min_free_disk_bytes", GB_KEY_SIZE, GB_FIELD(sandbox.min_free_disk_bytes), "256MiB",
      .maximum = 1024 * GB_TIB,
-     .help = "With less free under state_dir, no sandbox starts. Below half, the largest ends."},
+     .help = "With less free under state_dir, no sandbox starts. Below half, a large one ends."},
     NUMBER(memory_overcommit, "32", 1, 100000,
            "The runs' memory limits may add up to this many times the host's memory."),
     NUMBER(disk_overcommit, "32", 1, 100000,
            "The runs' workspaces may add up to this many times the disk under state_dir."),
+    NUMBER(tenant_reserve_percent, NULL, 0, 50,
+           "The part of those two sums that one tenant must leave for others. If unset, 10 with "
+           "auth_mode token, and 0 without."),
     NUMBER(first_host_id, "1879113728", 65536, UINT32_MAX - GB_HOST_ID_COUNT,
            "The first of the 1,048,576 user and group ids that sandboxes take."),
 };
@@ -154,6 +163,9 @@ static bool check(gb_config *config, gb_error *err)
     for (size_t i = 0; i < GB_LIMIT_COUNT; i++)
         if (!check_limit(config, &gb_limit_fields[i], err))
             return false;
+    if (config->service.auth_mode == GB_AUTH_TOKEN &&
+        !gb_config_is_set(config, "sandbox.tenant_reserve_percent"))
+        config->sandbox.tenant_reserve_percent = TENANT_RESERVE_PERCENT;
     return check_isolation(config, err) && check_host_ids(config, err);
 }
 

@@ -37,6 +37,8 @@ typedef struct gb_sandbox_config {
     bool trial_boot;
     uint64_t pool;
     uint64_t max_sandboxes;
+    uint64_t max_boots; /* 0 for a number that follows the host's CPUs */
+    uint64_t turn_seconds, tenant_reserve_percent;
     uint64_t min_free_memory_bytes, min_free_disk_bytes;
     uint64_t memory_overcommit, disk_overcommit; /* times what the host has */
     uint64_t first_host_id; /* of the GB_HOST_ID_COUNT user and group ids that sandboxes take */

@@ -1,4 +1,4 @@
-#include "execd/cgroup/version.h"
+#include "execd/cgroup/cgroup.h"
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -11,44 +11,13 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <signal.h>
-#include <stdarg.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
 #define RECORD "cgroups"
-#define FILE_MAX (4 * 1024 * 1024)
-#define REMOVAL_PATIENCE_MS 3000
-
-bool gb_cgroup_write(const char *directory, const char *file, gb_error *err, const char *format,
-                     ...)
-{
-    char text[64];
-    va_list arguments;
-    va_start(arguments, format);
-    vsnprintf(text, sizeof text, format, arguments);
-    va_end(arguments);
-    GB_AUTO_FREE char *path = gb_format("%s/%s", directory, file);
-    return gb_write_file(AT_FDCWD, path, text, 0) ||
-           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write %s to the cgroup's %s", text, file);
-}
-
-char *gb_cgroup_of_self(const char *controller)
-{
-    GB_AUTO_BUFFER text = {0};
-    if (!gb_read_file(AT_FDCWD, "/proc/self/cgroup", FILE_MAX, &text))
-        return NULL;
-    for (char *lines = text.data, *line; (line = strsep(&lines, "\n"));) {
-        strsep(&line, ":");
-        char *names = strsep(&line, ":");
-        for (char *name; line && (name = strsep(&names, ","));)
-            if (strcmp(name, controller) == 0)
-                return gb_copy_string(line);
-    }
-    return NULL;
-}
+#define REMOVAL_TIMEOUT_MS 3000
 
 int gb_cgroup_open_counter(const gb_cgroup *cgroup, gb_counter counter, gb_counter_format *format)
 {
@@ -83,26 +52,26 @@ int gb_cgroup_open_entrance(const gb_cgroup *cgroup, size_t hierarchy)
     return open(path, O_WRONLY | O_CLOEXEC);
 }
 
-static size_t visit_directory(const gb_cgroup *cgroup, const char *directory,
-                              void (*visit)(pid_t, void *), void *context)
+static size_t each_thread_in(const gb_cgroup *cgroup, const char *directory,
+                             void (*action)(pid_t, void *), void *context)
 {
     GB_AUTO_FREE char *path = gb_format("%s/%s", directory, cgroup->version->threads);
     GB_AUTO_BUFFER text = {0};
     size_t count = 0;
-    if (!gb_read_file(AT_FDCWD, path, FILE_MAX, &text))
+    if (!gb_read_file(AT_FDCWD, path, GB_CGROUP_FILE_MAX, &text))
         return 0;
     for (char *lines = text.data, *line; (line = strsep(&lines, "\n")) && *line; count++) {
         pid_t thread = (pid_t)strtol(line, NULL, 10);
-        if (visit && thread > 0)
-            visit(thread, context);
+        if (action && thread > 0)
+            action(thread, context);
     }
     return count;
 }
 
-size_t gb_cgroup_visit(const gb_cgroup *cgroup, void (*visit)(pid_t, void *), void *context)
+size_t gb_cgroup_each_thread(const gb_cgroup *cgroup, void (*action)(pid_t, void *), void *context)
 {
     const gb_strings *directories = &cgroup->directories;
-    return directories->count ? visit_directory(cgroup, directories->items[0], visit, context) : 0;
+    return directories->count ? each_thread_in(cgroup, directories->items[0], action, context) : 0;
 }
 
 static void kill_thread(pid_t thread, void *unused)
@@ -113,14 +82,14 @@ static void kill_thread(pid_t thread, void *unused)
 
 bool gb_cgroup_remove(gb_cgroup *cgroup, gb_error *err)
 {
-    int64_t deadline = gb_now_ms() + REMOVAL_PATIENCE_MS;
+    int64_t deadline = gb_now_ms() + REMOVAL_TIMEOUT_MS;
     gb_cgroup_freeze(cgroup, false, err); /* On v1 a frozen process cannot die. */
     for (size_t i = 0; i < cgroup->directories.count; i++) {
         const char *directory = cgroup->directories.items[i];
         while (rmdir(directory) != 0 && errno != ENOENT) {
             if (errno != EBUSY || gb_now_ms() > deadline)
                 return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot remove a cgroup");
-            visit_directory(cgroup, directory, kill_thread, NULL);
+            each_thread_in(cgroup, directory, kill_thread, NULL);
             usleep(2000); /* v1 has no event for a cgroup that has emptied. */
         }
     }
@@ -154,7 +123,8 @@ bool gb_cgroup_create(const gb_cgroup *root, const char *name, const gb_limits *
     uint64_t tasks = 4 * (limits->pids_max + GB_PIDS_SLACK) + 512;
     *cgroup = child_of(root, name);
     return make_directories(cgroup, err) &&
-           root->version->limit(cgroup, limits->cpu_millicores * GB_CPU_PERIOD_US / 1000,
+           root->version->limit(&cgroup->directories,
+                                limits->cpu_millicores * GB_CPU_PERIOD_US / 1000,
                                 limits->memory_bytes, tasks, err);
 }
 
@@ -178,7 +148,7 @@ static bool remove_predecessor(const gb_cgroup_version *version, int state, cons
                                gb_error *err)
 {
     GB_AUTO_BUFFER record = {0};
-    if (!gb_read_file(state, RECORD, FILE_MAX, &record))
+    if (!gb_read_file(state, RECORD, GB_CGROUP_FILE_MAX, &record))
         return errno == ENOENT || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot read " RECORD);
     gb_cgroup old = {.version = version};
     for (char *lines = record.data, *line; (line = strsep(&lines, "\n"));)
@@ -216,5 +186,5 @@ bool gb_cgroup_open_root(int state, gb_cgroup *root, gb_error *err)
         return false;
     *root = child_of(&(gb_cgroup){version, parents}, name);
     return write_record(state, root, err) && make_directories(root, err) &&
-           (!version->prepare_root || version->prepare_root(root, err));
+           (!version->prepare_root || version->prepare_root(&root->directories, err));
 }

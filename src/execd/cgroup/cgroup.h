@@ -3,15 +3,12 @@
 #ifndef GB_EXECD_CGROUP_CGROUP_H
 #define GB_EXECD_CGROUP_CGROUP_H
 
-#include "base/strings.h"
-#include "wire/monitor.h"
+#include "execd/cgroup/version.h"
 
 #include <sys/types.h>
 
-#define GB_HIERARCHIES_MAX 5
-
 typedef struct gb_cgroup {
-    const struct gb_cgroup_version *version;
+    const gb_cgroup_version *version;
     gb_strings directories; /* one for each hierarchy; none once removed */
 } gb_cgroup;
 
@@ -34,9 +31,9 @@ int gb_cgroup_open_counter(const gb_cgroup *cgroup, gb_counter counter, gb_count
 /* While it yields, it has an eighth of another sandbox's weight when both want a processor. */
 bool gb_cgroup_yield(const gb_cgroup *cgroup, bool yielding, gb_error *err);
 
-/* Calls `visit`, which may be NULL, on every thread, and returns their number. */
-size_t gb_cgroup_visit(const gb_cgroup *cgroup, void (*visit)(pid_t thread, void *context),
-                       void *context);
+/* Calls `action`, which may be NULL, on every thread, and returns their number. */
+size_t gb_cgroup_each_thread(const gb_cgroup *cgroup, void (*action)(pid_t thread, void *context),
+                             void *context);
 
 /* Kills whatever is inside, and removes it. It can be tried again after a failure. */
 bool gb_cgroup_remove(gb_cgroup *cgroup, gb_error *err);

@@ -49,10 +49,10 @@ static bool limit_cpu(const char *directory, uint64_t quota_us, gb_error *err)
     return true;
 }
 
-static bool limit(const gb_cgroup *cgroup, uint64_t cpu_quota_us, uint64_t memory_bytes,
+static bool limit(const gb_strings *directories, uint64_t cpu_quota_us, uint64_t memory_bytes,
                   uint64_t tasks, gb_error *err)
 {
-    char *const *at = cgroup->directories.items;
+    char *const *at = directories->items;
     /* Where swap is not accounted, no swappiness still keeps the sandbox out of it. */
     return gb_cgroup_write(at[MEMORY], "memory.limit_in_bytes", err, "%" PRIu64, memory_bytes) &&
            (gb_cgroup_write(at[MEMORY], "memory.memsw.limit_in_bytes", err, "%" PRIu64,

@@ -31,11 +31,11 @@ static bool enable_controllers(const char *directory, gb_error *err)
 static void move_processes_to_leaf(const char *directory)
 {
     GB_AUTO_FREE char *leaf = gb_format("%s" LEAF, directory);
-    GB_AUTO_FREE char *members = gb_format("%s/cgroup.procs", directory);
+    GB_AUTO_FREE char *processes = gb_format("%s/cgroup.procs", directory);
     GB_AUTO_BUFFER pids = {0};
     gb_error exited;
     mkdir(leaf, 0755);
-    if (gb_read_file(AT_FDCWD, members, 1 << 20, &pids))
+    if (gb_read_file(AT_FDCWD, processes, 1 << 20, &pids))
         for (char *lines = pids.data, *pid; (pid = strsep(&lines, "\n")) && *pid;)
             gb_cgroup_write(leaf, "cgroup.procs", &exited, "%s", pid);
 }
@@ -57,9 +57,9 @@ static bool find_parents(gb_strings *parents, gb_error *err)
     return true;
 }
 
-static bool prepare_root(const gb_cgroup *root, gb_error *err)
+static bool prepare_root(const gb_strings *directories, gb_error *err)
 {
-    return enable_controllers(root->directories.items[0], err);
+    return enable_controllers(directories->items[0], err);
 }
 
 static bool host_has_swap(void)
@@ -68,10 +68,10 @@ static bool host_has_swap(void)
     return gb_read_file(AT_FDCWD, "/proc/swaps", 1 << 20, &swaps) && strchr(swaps.data, '/');
 }
 
-static bool limit(const gb_cgroup *cgroup, uint64_t cpu_quota_us, uint64_t memory_bytes,
+static bool limit(const gb_strings *directories, uint64_t cpu_quota_us, uint64_t memory_bytes,
                   uint64_t tasks, gb_error *err)
 {
-    const char *at = cgroup->directories.items[0];
+    const char *at = directories->items[0];
     return gb_cgroup_write(at, "memory.max", err, "%" PRIu64, memory_bytes) &&
            (gb_cgroup_write(at, "memory.swap.max", err, "0") || !host_has_swap()) &&
            gb_cgroup_write(at, "cpu.max", err, "%" PRIu64 " %d", cpu_quota_us, GB_CPU_PERIOD_US) &&

@@ -2,9 +2,12 @@
 #ifndef GB_EXECD_CGROUP_VERSION_H
 #define GB_EXECD_CGROUP_VERSION_H
 
-#include "execd/cgroup/cgroup.h"
+#include "base/strings.h"
+#include "wire/monitor.h"
 
 #define GB_CGROUP_MOUNT "/sys/fs/cgroup"
+#define GB_CGROUP_FILE_MAX (4 * 1024 * 1024)
+#define GB_HIERARCHIES_MAX 5
 #define GB_CPU_PERIOD_US 100000
 
 typedef struct gb_cgroup_file {
@@ -21,8 +24,8 @@ typedef struct gb_cgroup_counter {
 typedef struct gb_cgroup_version {
     /* Adds, for each hierarchy, the directory in which the executor may make its own. */
     bool (*find_parents)(gb_strings *parents, gb_error *err);
-    bool (*prepare_root)(const gb_cgroup *root, gb_error *err); /* may be NULL */
-    bool (*limit)(const gb_cgroup *cgroup, uint64_t cpu_quota_us, uint64_t memory_bytes,
+    bool (*prepare_root)(const gb_strings *directories, gb_error *err); /* may be NULL */
+    bool (*limit)(const gb_strings *directories, uint64_t cpu_quota_us, uint64_t memory_bytes,
                   uint64_t tasks, gb_error *err);
     const char *entrance, *threads;
     gb_cgroup_file freezer;

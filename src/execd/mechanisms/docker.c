@@ -21,7 +21,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#define GUEST_PATIENCE_MS 10000
+#define GUEST_TIMEOUT_MS 10000
 
 /* The daemon takes only paths, so the guest needs one. */
 static bool save_guest(const gb_host *host)
@@ -53,7 +53,7 @@ static bool run_container(const gb_sandbox *sandbox, int *guest, gb_error *err)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot listen in state_dir");
     bool running = gb_docker_run(sandbox, err);
     unlinkat(sockets, sandbox->id, 0);
-    return running && ((gb_wait_fd(listener, POLLIN, gb_now_ms() + GUEST_PATIENCE_MS) &&
+    return running && ((gb_wait_fd(listener, POLLIN, gb_now_ms() + GUEST_TIMEOUT_MS) &&
                         (*guest = accept4(listener, NULL, NULL, SOCK_CLOEXEC)) >= 0) ||
                        GB_FAIL(err, GB_INTERNAL,
                                "the container's guest did not call: Docker Engine must run as root "

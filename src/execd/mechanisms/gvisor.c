@@ -20,7 +20,7 @@
 
 /* The bundle is a private tmpfs, which covers this directory in the anchor's view. */
 #define STAGE "/run"
-#define RUNTIME_PATIENCE_MS 10000
+#define RUNTIME_TIMEOUT_MS 10000
 
 static char *find_runsc(gb_error *err)
 {
@@ -184,12 +184,12 @@ static void allow_cpus(pid_t thread, void *cpus)
 
 static bool settle(gb_sandbox *sandbox, gb_error *err)
 {
-    if (!gb_anchor_await_runtime(&sandbox->anchor, gb_now_ms() + RUNTIME_PATIENCE_MS))
+    if (!gb_anchor_await_runtime(&sandbox->anchor, gb_now_ms() + RUNTIME_TIMEOUT_MS))
         return GB_FAIL(err, GB_INTERNAL, "runsc failed");
     /* The second pass is for a thread that was born during the first. */
     cpu_set_t all;
     for (int pass = 0; pass < 2 && sched_getaffinity(0, sizeof all, &all) == 0; pass++)
-        gb_cgroup_visit(&sandbox->cgroup, allow_cpus, &all);
+        gb_cgroup_each_thread(&sandbox->cgroup, allow_cpus, &all);
     return true;
 }
 

@@ -62,7 +62,7 @@ static bool make_device(int stage, const char *path, dev_t device, uid_t owner)
            fchownat(stage, path, owner, owner, 0) == 0;
 }
 
-static bool furnish(int stage, const gb_sandbox *sandbox, const gb_microvm_parts *parts)
+static bool lay_out(int stage, const gb_sandbox *sandbox, const gb_microvm_parts *parts)
 {
     static const char *const directories[] = {
         "volume",   "share",    "share/" GB_VOLUME_WORKSPACE, "share/" GB_VOLUME_TMP, "jail",
@@ -152,7 +152,7 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
         open_tree(sandbox->image, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     GB_AUTO_CLOSE int kernel =
         open_tree(AT_FDCWD, config->kernel, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    if (stage < 0 || image < 0 || kernel < 0 || !furnish(stage, sandbox, &parts))
+    if (stage < 0 || image < 0 || kernel < 0 || !lay_out(stage, sandbox, &parts))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot gather the machine's files");
 
     const gb_identity *identity = &sandbox->identity;
