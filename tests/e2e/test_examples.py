@@ -68,6 +68,11 @@ def test_work_is_carried_across_a_suspend(python):
         "Files after the resume: 0\nSum of both halves: 5050\n")
 
 
+def test_a_dev_server_runs_beside_its_test(python):
+    assert python(EXAMPLES / "dev_server/serve_and_test.py") == (
+        "The tests: OK\nThe page: <h1>The shop is open</h1>\nRequests in the server's log: 2\n")
+
+
 def test_the_c_library_is_used_directly(server, tmp_path):
     library = BUILD / "lib"
     sanitizers = re.search("GLOVEBOX_SANITIZE:STRING=(.*)", (BUILD / "CMakeCache.txt").read_text())

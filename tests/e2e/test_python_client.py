@@ -331,7 +331,8 @@ def test_an_approval_is_asked_for_given_and_used(start_server):
             assert run.fetch(url).status == 200
 
 
-@pytest.mark.parametrize("name", ["Glovebox", "Run", "Output"])
+@pytest.mark.parametrize("name", ["Glovebox", "Run", "Output", "Process", "Attachment", "Forward",
+                                  "FileSystem", "Watch"])
 def test_the_async_classes_have_every_member(name):
     def members(kind):
         return {name: callable(member) and inspect.signature(member)

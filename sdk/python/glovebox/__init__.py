@@ -5,19 +5,30 @@
 """
 
 from . import errors
-from ._async import AsyncGlovebox, AsyncOutput, AsyncRun
+from ._async import (
+    AsyncAttachment, AsyncFileSystem, AsyncForward, AsyncGlovebox, AsyncOutput, AsyncProcess,
+    AsyncRun, AsyncWatch,
+)
+from ._attachment import Attachment
 from ._client import Glovebox
+from ._forward import Forward
+from ._fs import FileSystem, Watch
 from ._output import Chunk, Output
+from ._process import Process
 from ._run import Run
 from ._types import (
     Approval, Artifact, ArtifactRef, CommandResult, Destination, Entry, FetchResult, FileChange,
-    Limits, Listing, OutputArtifacts, RefusedHost, RunInfo, Usage,
+    FileEvent, FileInfo, FileListing, Limits, Listing, OutputArtifacts, Port, PortInfo, ProcessInfo,
+    ProcessOutput, ProcessResult, ProcessUsage, RefusedHost, RunInfo, SandboxEvent, Usage,
 )
 from .errors import GloveboxError
 
 __all__ = [
-    "Approval", "Artifact", "ArtifactRef", "AsyncGlovebox", "AsyncOutput", "AsyncRun", "Chunk",
-    "CommandResult", "Destination", "Entry", "FetchResult", "FileChange", "Glovebox",
-    "GloveboxError", "Limits", "Listing", "Output", "OutputArtifacts", "RefusedHost", "Run",
-    "RunInfo", "Usage", "errors",
+    "Approval", "Artifact", "ArtifactRef", "AsyncAttachment", "AsyncFileSystem", "AsyncForward",
+    "AsyncGlovebox", "AsyncOutput", "AsyncProcess", "AsyncRun", "AsyncWatch", "Attachment", "Chunk",
+    "CommandResult", "Destination", "Entry", "FetchResult", "FileChange", "FileEvent", "FileInfo",
+    "FileListing", "FileSystem", "Forward", "Glovebox", "GloveboxError", "Limits", "Listing",
+    "Output", "OutputArtifacts", "Port", "PortInfo", "Process", "ProcessInfo", "ProcessOutput",
+    "ProcessResult", "ProcessUsage", "RefusedHost", "Run", "RunInfo", "SandboxEvent", "Usage",
+    "Watch", "errors",
 ]

@@ -16,11 +16,15 @@ from concurrent.futures import Future
 from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from . import _cancel
+from ._attachment import Attachment
 from ._client import CAPACITY_SECONDS, SILENCE_SECONDS, Glovebox
+from ._forward import Forward
+from ._fs import FileSystem, Watch
 from ._output import Chunk, Output
+from ._process import Process
 from ._run import Run
 from ._transfer import LocalPath
-from ._types import CommandResult, RunInfo
+from ._types import CommandResult, FileEvent, ProcessResult, RunInfo
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -76,15 +80,15 @@ def _leave(blocking: Any, raised: tuple[object, ...]) -> None:
 
 
 class Opening(Generic[Opened]):
-    """Await it, or use it in `async with`."""
+    """Await it, or use it in `async with`. What is `owned` is left again if that is cancelled."""
 
-    def __init__(self, twin: type[Opened], start: Callable[[], object]) -> None:
-        self._twin, self._start = twin, start
+    def __init__(self, twin: type[Opened], start: Callable[[], object], owned: bool) -> None:
+        self._twin, self._start, self._owned = twin, start, owned
 
     async def __aenter__(self) -> Opened:
         raised = (asyncio.CancelledError, asyncio.CancelledError(), None)
-        self._opened = self._twin(
-            await _in_thread(self._start, undo=functools.partial(_leave, raised=raised)))
+        undo = functools.partial(_leave, raised=raised) if self._owned else None
+        self._opened = self._twin(await _in_thread(self._start, undo=undo))
         return self._opened
 
     async def __aexit__(self, *raised: object) -> None:
@@ -103,11 +107,11 @@ def _awaited(method: Callable[Concatenate[Any, P], T], cancellable: bool = True
     return call
 
 
-def _opened(method: Callable[Concatenate[Any, P], object], twin: type[Opened]
+def _opened(method: Callable[Concatenate[Any, P], object], twin: type[Opened], owned: bool = True
             ) -> Callable[Concatenate[Any, P], Opening[Opened]]:
     @functools.wraps(method)
     def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> Opening[Opened]:
-        return Opening(twin, lambda: method(self._blocking, *arguments, **options))
+        return Opening(twin, lambda: method(self._blocking, *arguments, **options), owned)
     return call
 
 
@@ -129,6 +133,109 @@ class AsyncOutput(_Twin[Output]):
         raise StopAsyncIteration
 
 
+class AsyncAttachment(_Twin[Attachment]):
+    """`Attachment`, for `async for`. Cancelling the wait for a chunk loses none."""
+
+    write = _awaited(Attachment.write)
+    signal = _awaited(Attachment.signal)
+    resize = _awaited(Attachment.resize)
+    close = _awaited(Attachment.close)
+
+    @property
+    def process_id(self) -> str:
+        return self._blocking.process_id
+
+    @property
+    def cursor(self) -> int:
+        return self._blocking.cursor
+
+    @property
+    def dropped_bytes(self) -> int:
+        return self._blocking.dropped_bytes
+
+    @property
+    def result(self) -> ProcessResult:
+        return self._blocking.result
+
+    def __aiter__(self) -> AsyncAttachment:
+        return self
+
+    async def __anext__(self) -> Chunk:
+        if chunk := await _in_thread(self._blocking._next, undo=self._blocking._put_back):
+            return chunk
+        raise StopAsyncIteration
+
+
+class AsyncProcess(_Twin[Process]):
+    """`Process`, with every method awaited. Cancelling one of them leaves the process running."""
+
+    read = _awaited(Process.read)
+    wait = _awaited(Process.wait)
+    write = _awaited(Process.write)
+    resize = _awaited(Process.resize)
+    signal = _awaited(Process.signal)
+    kill = _awaited(Process.kill, cancellable=False)
+    attach = _opened(Process.attach, AsyncAttachment)
+
+    @property
+    def id(self) -> str:
+        return self._blocking.id
+
+    @property
+    def pid(self) -> int:
+        return self._blocking.pid
+
+    @property
+    def workspace_fresh(self) -> bool:
+        return self._blocking.workspace_fresh
+
+
+class AsyncForward(_Twin[Forward]):
+    """`Forward`, for `async with`."""
+
+    close = _awaited(Forward.close)
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return self._blocking.address
+
+    @property
+    def url(self) -> str:
+        return self._blocking.url
+
+
+class AsyncWatch(_Twin[Watch]):
+    """`Watch`, for `async for`. Cancelling the wait for a change closes it."""
+
+    close = _awaited(Watch.close)
+
+    def __aiter__(self) -> AsyncWatch:
+        return self
+
+    async def __anext__(self) -> FileEvent:
+        if event := await _in_thread(self._blocking._next):
+            return event
+        raise StopAsyncIteration
+
+
+class AsyncFileSystem:
+    """`FileSystem`, with every method awaited."""
+
+    def __init__(self, blocking: FileSystem) -> None:
+        self._blocking = blocking
+
+    read = _awaited(FileSystem.read)
+    write = _awaited(FileSystem.write)
+    stat = _awaited(FileSystem.stat)
+    list = _awaited(FileSystem.list)
+    mkdir = _awaited(FileSystem.mkdir)
+    move = _awaited(FileSystem.move)
+    remove = _awaited(FileSystem.remove)
+    watch = _opened(FileSystem.watch, AsyncWatch)
+    upload = _awaited(FileSystem.upload)
+    download = _awaited(FileSystem.download)
+
+
 class AsyncRun(_Twin[Run]):
     """`Run`, with every method awaited."""
 
@@ -137,6 +244,15 @@ class AsyncRun(_Twin[Run]):
     stream = _opened(Run.stream, AsyncOutput)
     script = _awaited(Run.script)
     stream_script = _opened(Run.stream_script, AsyncOutput)
+    start = _opened(Run.start, AsyncProcess)
+    start_attached = _opened(Run.start_attached, AsyncAttachment)
+    process = _opened(Run.process, AsyncProcess, owned=False)
+    processes = _awaited(Run.processes)
+    wait_for_port = _awaited(Run.wait_for_port)
+    forward = _opened(Run.forward, AsyncForward)
+    open_port = _awaited(Run.open_port)
+    ports = _awaited(Run.ports)
+    close_port = _awaited(Run.close_port)
     fetch = _awaited(Run.fetch)
     write = _awaited(Run.write)
     read = _awaited(Run.read)
@@ -158,6 +274,10 @@ class AsyncRun(_Twin[Run]):
     @property
     def info(self) -> RunInfo:
         return self._blocking.info
+
+    @property
+    def fs(self) -> AsyncFileSystem:
+        return AsyncFileSystem(self._blocking.fs)
 
 
 class AsyncGlovebox(_Twin[Glovebox]):

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 
@@ -16,14 +16,13 @@ class Cancellation:
     def __init__(self) -> None:
         self.fired = threading.Event()
         self.lock = threading.Lock()
-        self.socket: socket.socket | None = None
+        self.wake: Callable[[], None] | None = None
 
     def fire(self) -> None:
-        with self.lock, contextlib.suppress(OSError):
+        with self.lock:
             self.fired.set()
-            if self.socket:
-                # Below TLS, whose state belongs to the blocked thread.
-                socket.socket.shutdown(self.socket, socket.SHUT_RDWR)
+            if self.wake:
+                self.wake()
 
 
 current: ContextVar[Cancellation | None] = ContextVar("cancellation", default=None)
@@ -37,16 +36,41 @@ def pause(seconds: float) -> None:
         raise Cancelled
 
 
+def hang_up(connection: socket.socket) -> None:
+    """Wakes every thread that is blocked on it. It acts below TLS, whose state is theirs."""
+    with contextlib.suppress(OSError):
+        socket.socket.shutdown(connection, socket.SHUT_RDWR)
+
+
 @contextlib.contextmanager
-def blocked_on(connection: socket.socket) -> Iterator[None]:
-    """A cancellation during the block hangs up, which also ends the command on the server."""
+def _woken_by(wake: Callable[[], None]) -> Iterator[threading.Event]:
     cancellation = current.get() or Cancellation()
     with cancellation.lock:
         if cancellation.fired.is_set():
             raise Cancelled
-        cancellation.socket = connection
+        cancellation.wake = wake
     try:
-        yield
+        yield cancellation.fired
     finally:
         with cancellation.lock:
-            cancellation.socket = None
+            cancellation.wake = None
+
+
+def blocked_on(connection: socket.socket) -> contextlib.AbstractContextManager[object]:
+    """A cancellation during the block hangs up, which also ends the command on the server."""
+    return _woken_by(lambda: hang_up(connection))
+
+
+@contextlib.contextmanager
+def once(condition: threading.Condition, is_met: Callable[[], object]) -> Iterator[None]:
+    """Waits until `is_met`, and holds the condition for the block, which may change its state."""
+    def wake() -> None:
+        with condition:
+            condition.notify_all()
+
+    with _woken_by(wake) as fired, condition:
+        condition.wait_for(lambda: fired.is_set() or is_met())
+        if fired.is_set():
+            raise Cancelled
+        yield
+        condition.notify_all()

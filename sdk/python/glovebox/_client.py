@@ -13,7 +13,7 @@ from ._connections import DEFAULT_URL, Connections
 from ._lease import Lease
 from ._run import Run, id_of
 from ._transfer import LocalPath
-from ._transport import Request, Transport, segment
+from ._transport import Request, Transport, given, segment
 from ._types import Approval, Artifact, ArtifactRef, Limits, RunInfo, parse
 
 CAPACITY_SECONDS = 60
@@ -43,12 +43,17 @@ class Glovebox:
     def run(self, *, image: str | None = None, limits: Limits | None = None,
             labels: Mapping[str, str] | None = None, deadline_seconds: int | None = None,
             lease_seconds: int | None = None, approve: Sequence[str] = (),
-            on_workspace_loss: Literal["recreate", "fail"] | None = None) -> Run:
-        """Starts a run. Use it in `with`, which always finishes it."""
+            on_workspace_loss: Literal["recreate", "fail"] | None = None,
+            env: Mapping[str, str] | None = None, idempotency_key: str | None = None) -> Run:
+        """Starts a run. Use it in `with`, which always finishes it.
+
+        The same `idempotency_key` again gives the same run.
+        """
         settings = {"image": image, "limits": limits, "labels": dict(labels or {}),
                     "deadline_seconds": deadline_seconds, "lease_seconds": lease_seconds,
-                    "approve": list(approve), "on_workspace_loss": on_workspace_loss}
-        return self._hold(Request("POST", "/v1/runs", json=settings))
+                    "approve": list(approve), "on_workspace_loss": on_workspace_loss,
+                    "env": dict(env) if env else None}
+        return self._hold(Request("POST", "/v1/runs", json=given(settings)).keyed(idempotency_key))
 
     def resume(self, run_id: str) -> Run:
         """Takes a run over, with an empty workspace. Its earlier holder loses the lease."""
@@ -83,9 +88,10 @@ class Glovebox:
             "media_type": media_type or (None if compression else guessed)})
         return parse(ArtifactRef, _transfer.send(self._transport, request, source, "sha256"))
 
-    def _content(self, artifact: ArtifactRef | str) -> tuple[Request, str]:
+    def _content(self, artifact: ArtifactRef | str) -> tuple[Request, _transfer.Content]:
         reference = self.artifact(artifact) if isinstance(artifact, str) else artifact
-        return Request("GET", f"{_path_of(artifact)}/content", idempotent=True), reference.sha256
+        return (Request("GET", f"{_path_of(artifact)}/content", idempotent=True),
+                _transfer.verified(reference.sha256))
 
     def read_artifact(self, artifact: ArtifactRef | str) -> bytes:
         """Returns all of an artifact's bytes."""

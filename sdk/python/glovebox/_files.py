@@ -6,13 +6,14 @@ import stat
 import warnings
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatch
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 from urllib.parse import quote
 
 from . import _transfer, errors
 from ._lease import Lease
 from ._output import Output
+from ._transfer import LocalPath
 from ._transport import Request
 from ._types import Listing, parse
 
@@ -30,25 +31,49 @@ def unescape(text: str) -> bytes:
     return re.sub(rf"\\{ESCAPED}".encode(), lambda match: bytes([int(match[1], 16)]), text.encode())
 
 
+def relative(path: str) -> str:
+    """The workspace's spelling of /workspace/a and ./a. All else is the server's to judge."""
+    return re.sub(r"\A(/workspace|\.)(/+\.)*(/+|\Z)", "", path) or path and "."
+
+
+def destination(source: LocalPath, path: str | None) -> str:
+    """The name that an upload gets."""
+    name = escape(os.fsencode(os.path.basename(os.path.abspath(source))))
+    if path and (relative(path) == "." or path.endswith("/")) and not os.path.isdir(source):
+        return f"{path.rstrip('/')}/{name}"
+    return (path or name).rstrip("/") or path or name
+
+
+def places(path: str, target: LocalPath | None) -> tuple[Path, Path]:
+    """Where a download goes if it is a directory, and where if it is a file."""
+    name = os.fsdecode(unescape(PurePosixPath(path).name))
+    place = Path(name if target is None else target)
+    return place, place / name if target is not None and os.fspath(target).endswith("/") else place
+
+
+def octal(mode: int | None) -> str | None:
+    return None if mode is None else f"{mode & 0o777:o}"
+
+
 def _request(lease: Lease, method: str, path: str, **query: str | None) -> Request:
     return lease.request(method, f"files/{quote(path)}", query=query, idempotent=True)
 
 
 def write(lease: Lease, path: str, data: bytes | BinaryIO, mode: int | None = None,
           kind: str | None = None) -> None:
-    octal = None if mode is None else f"{mode & 0o777:o}"
-    _transfer.send(lease.transport, _request(lease, "PUT", path, mode=octal, kind=kind), data,
+    _transfer.send(lease.transport, _request(lease, "PUT", path, mode=octal(mode), kind=kind), data,
                    "checksum")
 
 
-def _checksum(lease: Lease, path: str) -> str:
+def _verified(lease: Lease, path: str) -> _transfer.Content:
     arguments = {"path": path, "start_line": PAST_ANY_LINE}
-    return str(lease.call("workspace.read_text", arguments, idempotent=True)["checksum"])
+    return _transfer.verified(
+        lease.call("workspace.read_text", arguments, idempotent=True)["checksum"])
 
 
 def read(lease: Lease, path: str) -> bytes:
     return _transfer.receive_bytes(lease.transport, _request(lease, "GET", path),
-                                   _checksum(lease, path))
+                                   _verified(lease, path))
 
 
 def listing(lease: Lease, path: str, recursive: bool) -> Listing:
@@ -102,7 +127,7 @@ def _tree(lease: Lease, path: str) -> list[tuple[str, bytes]]:
 
 
 def _download_file(lease: Lease, path: str, target: Path) -> Path:
-    _transfer.receive_file(lease.transport, _request(lease, "GET", path), _checksum(lease, path),
+    _transfer.receive_file(lease.transport, _request(lease, "GET", path), _verified(lease, path),
                            target)
     return target
 

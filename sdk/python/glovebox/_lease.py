@@ -5,7 +5,7 @@ import weakref
 from typing import Any
 
 from . import errors
-from ._transport import Request, Transport, segment
+from ._transport import Request, Transport, given, segment
 from ._types import Json, RunInfo, parse
 
 HEARTBEATS_PER_LEASE = 4
@@ -40,10 +40,14 @@ class Lease:
         return Request(method, f"/v1/runs/{segment(self.info.run_id)}/{action}",
                        headers={"Glovebox-Lease-Epoch": str(self.info.lease_epoch)}, **options)
 
+    def upgrade_request(self, action: str, protocol: str) -> Request:
+        request = self.request("GET", action, idempotent=True)
+        request.headers.update({"Connection": "Upgrade", "Upgrade": protocol})
+        return request
+
     def tool_request(self, tool: str, arguments: Json, idempotent: bool = False) -> Request:
-        given = {name: value for name, value in arguments.items() if value is not None}
-        return self.request("POST", f"tools/{segment(tool)}", json=given, idempotent=idempotent,
-                            patient=True)
+        return self.request("POST", f"tools/{segment(tool)}", json=given(arguments),
+                            idempotent=idempotent, patient=True)
 
     def call(self, tool: str, arguments: Json, idempotent: bool = False) -> Json:
         return self.transport.call(self.tool_request(tool, arguments, idempotent))

@@ -7,7 +7,7 @@ import codecs
 import json
 from dataclasses import dataclass
 
-from . import errors
+from ._stream import Stream
 from ._transport import Reply, Request, Transport
 from ._types import CommandResult, parse
 
@@ -19,15 +19,23 @@ class Chunk:
     text: str  # a character that is split between two chunks is in the second
 
 
-class Output:
+class Decoder:
+    def __init__(self) -> None:
+        self._decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace")
+                          for stream in ("stdout", "stderr")}
+
+    def chunk(self, stream: str, data: bytes) -> Chunk:
+        return Chunk(stream, data, self._decoders[stream].decode(data))
+
+
+class Output(Stream[Chunk]):
     """Iterate for the chunks, then read `result`. Leaving `with` early kills the command."""
 
     def __init__(self, transport: Transport, request: Request) -> None:
         request.headers["Accept"] = "text/event-stream"
         self._reply: Reply | None = transport.perform(request, lambda reply: reply)
         self._result: CommandResult | None = None
-        self._decoders = {stream: codecs.getincrementaldecoder("utf-8")("replace")
-                          for stream in ("stdout", "stderr")}
+        self._decoder = Decoder()
 
     @property
     def result(self) -> CommandResult:
@@ -37,18 +45,12 @@ class Output:
         return self._result
 
     def _read_events(self, reply: Reply) -> Chunk | None:
-        event = ""
         while True:
-            name, _, value = reply.line().rstrip(b"\r\n").partition(b": ")
-            if name == b"event":
-                event = value.decode()
-            elif name == b"data" and event in self._decoders:
-                data = base64.b64decode(value)
-                return Chunk(event, data, self._decoders[event].decode(data))
-            elif name == b"data" and event == "error":
-                raise errors._from_reply(json.loads(value)["error"])
-            elif name == b"data" and event == "result":
-                self._result = parse(CommandResult, json.loads(value))
+            event, data = reply.event()
+            if event in ("stdout", "stderr"):
+                return self._decoder.chunk(event, base64.b64decode(data))
+            if event == "result":
+                self._result = parse(CommandResult, json.loads(data))
                 return None
 
     def _next(self) -> Chunk | None:
@@ -60,22 +62,8 @@ class Output:
             if not chunk:
                 self.close()
 
-    def __iter__(self) -> Output:
-        return self
-
-    def __next__(self) -> Chunk:
-        if chunk := self._next():
-            return chunk
-        raise StopIteration
-
     def close(self) -> None:
         """Kills the command, if it still runs."""
         reply, self._reply = self._reply, None
         if reply:
             reply.close()
-
-    def __enter__(self) -> Output:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -3,18 +3,27 @@
 from __future__ import annotations
 
 import base64
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, BinaryIO, Literal
 
-from . import _files, errors
+from . import _files, _forward, _process, errors
+from ._attachment import Attachment
+from ._files import relative
+from ._forward import Forward
+from ._fs import FileSystem
 from ._lease import Lease
 from ._output import Output
+from ._process import Process
 from ._transfer import LocalPath
-from ._types import ArtifactRef, CommandResult, FetchResult, Json, Listing, RunInfo, parse
+from ._transport import given, segment
+from ._types import (
+    ArtifactRef, CommandResult, FetchResult, Json, Listing, Port, PortInfo, ProcessInfo, RunInfo,
+    parse,
+)
 
 Language = Literal["python", "bash"]
+OnOutputLimit = Literal["kill", "truncate"]
 STDERR_SHOWN = 2000
 
 
@@ -28,8 +37,14 @@ def _arguments(stdin: str | bytes | None, **others: Any) -> Json:
     return {"stdin": stdin, **others}
 
 
-def _argv(command: Sequence[str]) -> list[str]:
-    return ["bash", "-c", command] if isinstance(command, str) else list(command)
+def _launch(command: Sequence[str], working_directory: str | None, env: Mapping[str, str] | None,
+            user: str | None, terminal: tuple[int, int] | None = None, **others: Any) -> Json:
+    """The arguments that commands and processes share."""
+    return given({
+        "command": ["bash", "-c", command] if isinstance(command, str) else list(command),
+        "working_directory": working_directory and relative(working_directory),
+        "env": dict(env) if env else None, "user": user,
+        "terminal": terminal and {"columns": terminal[0], "rows": terminal[1]}, **others})
 
 
 def _conclude(reply: Json, check: bool) -> CommandResult:
@@ -58,6 +73,11 @@ class Run:
         """The run as it was when this object last started, resumed or ended it."""
         return self._lease.info
 
+    @property
+    def fs(self) -> FileSystem:
+        """Any path in the sandbox."""
+        return FileSystem(self._lease)
+
     def call(self, tool: str, /, **arguments: Any) -> Json:
         """Calls any tool by its name, and returns its result as it came."""
         return self._lease.call(tool, arguments)
@@ -66,41 +86,105 @@ class Run:
                 working_directory: str | None = None, timeout_seconds: int | None = None,
                 maximum_output_bytes: int | None = None, network: bool = False,
                 install_packages: bool = False, approval_id: str | None = None,
-                check: bool = False) -> CommandResult:
+                check: bool = False, env: Mapping[str, str] | None = None, user: str | None = None,
+                on_output_limit: OnOutputLimit | None = None) -> CommandResult:
         """Runs a program with its arguments. One string is a line for bash."""
         return _conclude(self._lease.call("sandbox.run_command", _arguments(
-            stdin, command=_argv(command), working_directory=working_directory,
+            stdin, **_launch(command, working_directory, env, user),
             timeout_seconds=timeout_seconds, maximum_output_bytes=maximum_output_bytes,
+            on_output_limit=on_output_limit,
             network=network, install_packages=install_packages, approval_id=approval_id)), check)
 
     def stream(self, command: Sequence[str], *, stdin: str | bytes | None = None,
                working_directory: str | None = None, timeout_seconds: int | None = None,
                maximum_output_bytes: int | None = None, network: bool = False,
-               install_packages: bool = False, approval_id: str | None = None) -> Output:
+               install_packages: bool = False, approval_id: str | None = None,
+               env: Mapping[str, str] | None = None, user: str | None = None,
+               on_output_limit: OnOutputLimit | None = None) -> Output:
         """Starts a command, and gives its output as it comes."""
         return self._stream("sandbox.run_command", _arguments(
-            stdin, command=_argv(command), working_directory=working_directory,
+            stdin, **_launch(command, working_directory, env, user),
             timeout_seconds=timeout_seconds, maximum_output_bytes=maximum_output_bytes,
+            on_output_limit=on_output_limit,
             network=network, install_packages=install_packages, approval_id=approval_id))
 
     def script(self, source: str, *, language: Language = "python",
                stdin: str | bytes | None = None, timeout_seconds: int | None = None,
-               approval_id: str | None = None, check: bool = False) -> CommandResult:
+               approval_id: str | None = None, check: bool = False,
+               env: Mapping[str, str] | None = None, user: str | None = None) -> CommandResult:
         """Runs a script, which may call other tools over the bridge."""
         return _conclude(self._lease.call("sandbox.run_script", _arguments(
             stdin, source=source, language=language, timeout_seconds=timeout_seconds,
-            approval_id=approval_id)), check)
+            approval_id=approval_id, env=dict(env) if env else None, user=user)), check)
 
     def stream_script(self, source: str, *, language: Language = "python",
                       stdin: str | bytes | None = None, timeout_seconds: int | None = None,
-                      approval_id: str | None = None) -> Output:
+                      approval_id: str | None = None, env: Mapping[str, str] | None = None,
+                      user: str | None = None) -> Output:
         """Starts a script, and gives its output as it comes."""
         return self._stream("sandbox.run_script", _arguments(
             stdin, source=source, language=language, timeout_seconds=timeout_seconds,
-            approval_id=approval_id))
+            approval_id=approval_id, env=dict(env) if env else None, user=user))
 
     def _stream(self, tool: str, arguments: Json) -> Output:
         return Output(self._lease.transport, self._lease.tool_request(tool, arguments))
+
+    def start(self, command: Sequence[str], *, working_directory: str | None = None,
+              env: Mapping[str, str] | None = None, user: str | None = None,
+              terminal: tuple[int, int] | None = None, timeout_seconds: int | None = None,
+              network: bool = False, install_packages: bool = False,
+              approval_id: str | None = None, idempotency_key: str | None = None) -> Process:
+        """Starts a process, on a `terminal` of so many columns and rows if one is given.
+
+        The same `idempotency_key` again gives the same process.
+        """
+        request = self._lease.tool_request("process.start", _launch(
+            command, working_directory, env, user, terminal, timeout_seconds=timeout_seconds,
+            network=network, install_packages=install_packages, approval_id=approval_id))
+        return Process(self._lease, self._lease.transport.call(request.keyed(idempotency_key)))
+
+    def start_attached(self, command: Sequence[str], *, working_directory: str | None = None,
+                       env: Mapping[str, str] | None = None, user: str | None = None,
+                       terminal: tuple[int, int] | None = None, timeout_seconds: int | None = None,
+                       network: bool = False, install_packages: bool = False,
+                       approval_id: str | None = None, kill_on_detach: bool = True) -> Attachment:
+        """Starts a process that is attached from its first byte, so that none is dropped."""
+        return Attachment(self._lease, {"kill_on_detach": kill_on_detach, "start": _launch(
+            command, working_directory, env, user, terminal, timeout_seconds=timeout_seconds,
+            network=network, install_packages=install_packages, approval_id=approval_id)})
+
+    def processes(self) -> list[ProcessInfo]:
+        """Lists the sandbox's processes, with those that have ended."""
+        return _process.listing(self._lease)
+
+    def process(self, process_id: str) -> Process:
+        """Finds a process that was started earlier."""
+        for found in self.processes():
+            if found.process_id == process_id:
+                return Process(self._lease, {"process_id": process_id, "pid": found.pid})
+        raise errors.NotFound(f"this sandbox has no process {process_id!r}")
+
+    def wait_for_port(self, port: int, timeout: float = 60) -> None:
+        """Returns once something inside accepts a connection, or raises TimeoutError."""
+        _forward.wait_for_port(self._lease, port, timeout)
+
+    def forward(self, port: int, local_port: int = 0, *, host: str = "127.0.0.1") -> Forward:
+        """Listens on this machine, by default on a free port, and carries TCP to `port` inside."""
+        return Forward(self._lease, port, host, local_port)
+
+    def open_port(self, port: int) -> Port:
+        """Gives `port` a new secret URL at the server's ingress, until the lease ends."""
+        return parse(Port, self._lease.transport.call(
+            self._lease.request("POST", "ports", json={"port": port})))
+
+    def ports(self) -> list[PortInfo]:
+        """Lists the ports that are open at the ingress. Their URLs are not shown again."""
+        reply = self._lease.transport.call(self._lease.request("GET", "ports", idempotent=True))
+        return [parse(PortInfo, item) for item in reply["ports"]]
+
+    def close_port(self, port: int) -> None:
+        """Ends a port's URLs, and their connections."""
+        self._lease.transport.call(self._lease.request("DELETE", f"ports/{segment(str(port))}"))
 
     def fetch(self, url: str, *, method: str | None = None,
               headers: Mapping[str, str] | None = None, body: str | None = None,
@@ -112,15 +196,16 @@ class Run:
 
     def write(self, path: str, data: str | bytes | BinaryIO, *, mode: int | None = None) -> None:
         """Writes a file of the workspace, whole or not at all. Text goes as UTF-8."""
-        _files.write(self._lease, path, data.encode() if isinstance(data, str) else data, mode)
+        _files.write(self._lease, relative(path), data.encode() if isinstance(data, str) else data,
+                     mode)
 
     def read(self, path: str) -> bytes:
         """Returns all of a file of the workspace."""
-        return _files.read(self._lease, path)
+        return _files.read(self._lease, relative(path))
 
     def list_files(self, path: str = ".", *, recursive: bool = False) -> Listing:
         """Lists up to 1000 entries of a directory."""
-        return _files.listing(self._lease, path, recursive)
+        return _files.listing(self._lease, relative(path), recursive)
 
     def upload(self, source: LocalPath, path: str | None = None, *,
                exclude: Sequence[str] = ()) -> None:
@@ -128,30 +213,24 @@ class Run:
 
         `exclude` holds patterns of names to leave out, such as ".git" or "*.pyc".
         """
-        name = _files.escape(os.fsencode(os.path.basename(os.path.abspath(source))))
-        if path and (path == "." or path.endswith("/")) and not os.path.isdir(source):
-            path = name if path == "." else path + name
-        _files.upload(self._lease, Path(source), (path or name).rstrip("/"),
+        _files.upload(self._lease, Path(source), relative(_files.destination(source, path)),
                       [exclude] if isinstance(exclude, str) else exclude)
 
     def download(self, path: str, target: LocalPath | None = None) -> list[Path]:
         """Copies a file or directory to `target`, by default its own name. Returns the files."""
-        path = path.rstrip("/") or path or "."
-        name = os.fsdecode(_files.unescape(PurePosixPath(path).name))
-        place = Path(name if target is None else target)
-        is_directory = target is not None and os.fspath(target).endswith("/")
-        return _files.download(self._lease, path, place, place / name if is_directory else place)
+        path = relative(path.rstrip("/") or path or ".")
+        return _files.download(self._lease, path, *_files.places(path, target))
 
     def export(self, path: str, *, filename: str | None = None,
                media_type: str | None = None) -> ArtifactRef:
         """Stores a file of the workspace as an artifact, which outlasts the run."""
-        arguments = {"path": path, "filename": filename, "media_type": media_type}
+        arguments = {"path": relative(path), "filename": filename, "media_type": media_type}
         return parse(ArtifactRef, self._lease.call("artifact.export", arguments, idempotent=True))
 
     def import_artifact(self, artifact: ArtifactRef | str, path: str) -> None:
         """Puts an artifact's bytes in the workspace."""
-        self._lease.call("artifact.import", {"artifact_id": id_of(artifact), "path": path},
-                         idempotent=True)
+        arguments = {"artifact_id": id_of(artifact), "path": relative(path)}
+        self._lease.call("artifact.import", arguments, idempotent=True)
 
     def interrupt(self) -> None:
         """Kills the running command, and keeps the workspace."""

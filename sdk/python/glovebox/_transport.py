@@ -1,10 +1,12 @@
 """Requests and replies, and the one place that decides what may be tried again."""
 
 import contextlib
+import email.utils
 import http.client
 import json
 import random
 import re
+import secrets
 import socket
 import ssl
 import time
@@ -41,6 +43,14 @@ class Request:
     idempotent: bool = False  # doing it twice is the same as doing it once
     single_use: bool = False  # the body cannot be read a second time
     patient: bool = False  # only the server knows how long it may take
+
+    def keyed(self, key: str | None) -> "Request":
+        """With an Idempotency-Key, by which the server knows a repetition."""
+        if key is not None and not re.fullmatch("[ -~]{1,255}", key):
+            raise errors.BadRequest("an idempotency key is 1 to 255 characters of printable ASCII")
+        self.headers["Idempotency-Key"] = key or secrets.token_hex(16)
+        self.idempotent = True
+        return self
 
 
 class Reply:
@@ -103,11 +113,42 @@ class Reply:
             raise _lost_contact(self._connections.url, error) from error
         return line
 
+    def event(self) -> tuple[str, bytes]:
+        """The next server-sent event's name and data. An `error` is raised."""
+        event = ""
+        while True:
+            name, _, value = self.line().rstrip(b"\r\n").partition(b":")
+            if name == b"event":
+                event = value.decode().strip()
+            elif name == b"data" and event == "error":
+                raise errors._from_reply(json.loads(value)["error"])
+            elif name == b"data":
+                return event, value.removeprefix(b" ")
+
+    def switch_protocols(self) -> tuple[socket.socket, bytes]:
+        """Hands over the socket, which no longer blocks, and what came behind the headers."""
+        assert self._connection and self._response
+        if self.status != http.HTTPStatus.SWITCHING_PROTOCOLS or not self._connection.sock:
+            raise _NoAnswer(f"an upgrade was answered with status {self.status}")
+        self._socket.setblocking(False)
+        early = b""
+        with self._exchanging(), contextlib.suppress(ssl.SSLWantReadError):
+            early = self._response.fp.read1(CHUNK_BYTES)
+        self._connection.sock = None
+        return self._socket, early
+
     def json(self) -> Json:
         with contextlib.suppress(ValueError):
             if isinstance(value := json.loads(b"".join(self.chunks())), dict):
                 return value
         raise _NoAnswer(f"something other than Glovebox answered, with status {self.status}")
+
+    def abort(self) -> None:
+        """Closes it even while another thread is reading."""
+        if self._connection:
+            self._reusable = False
+            _cancel.hang_up(self._socket)
+        self.close()
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -139,6 +180,25 @@ def _chunked(pieces: Iterable[bytes]) -> Iterator[bytes]:
     yield b"0\r\n\r\n"
 
 
+def _retry_after(reply: Reply) -> float | None:
+    """The header's wait in seconds. It holds either those or a date."""
+    value = reply.headers.get("Retry-After", "").strip()
+    if re.fullmatch("[0-9]+", value):
+        return float(value)
+    with contextlib.suppress(ValueError, OverflowError):
+        return max(email.utils.parsedate_to_datetime(value).timestamp() - time.time(), 0)
+    return None
+
+
+def encode(message: Json) -> bytes:
+    return json.dumps(message, ensure_ascii=False).encode(errors="backslashreplace")
+
+
+def given(arguments: Mapping[str, Any]) -> Json:
+    """Without those that are None, which a server of an earlier release might not know."""
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
 def segment(name: str) -> str:
     """An id or a tool's name, as one part of a URL's path."""
     return quote(name, safe="")
@@ -155,12 +215,10 @@ class Transport:
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
 
     def _send(self, request: Request, reply: Reply) -> None:
-        query = urlencode({name: value for name, value in request.query.items()
-                           if value is not None}, doseq=True, quote_via=quote)
+        query = urlencode(given(request.query), doseq=True, quote_via=quote)
         headers = {**self._headers, **request.headers}
         if not request.body:
-            text = b"" if request.json is None else json.dumps(
-                request.json, ensure_ascii=False).encode(errors="backslashreplace")
+            text = b"" if request.json is None else encode(request.json)
             headers.update({"Content-Type": "application/json", "Content-Length": str(len(text))})
             body: Iterable[bytes] = [text]
         elif "Content-Length" in headers:
@@ -182,7 +240,9 @@ class Transport:
                 failure = reply.json().get("error")
                 if not isinstance(failure, dict) or not {"code", "message"} <= failure.keys():
                     raise _NoAnswer(f"something other than Glovebox answered {reply.status}")
-                raise errors._from_reply(failure)
+                refusal = errors._from_reply(failure)
+                refusal.retry_after = _retry_after(reply)
+                raise refusal
             taken = take(reply)
         except BaseException:
             reply.close()
@@ -205,9 +265,11 @@ class Transport:
                 _cancel.pause(reconnect_pauses.pop(0))
             except errors.GloveboxError as error:
                 left = give_up_at - time.monotonic()
-                if not error.retryable or request.single_use or left <= 0:
+                if not error.retryable or request.single_use or left <= (error.retry_after or 0):
                     raise
-                _cancel.pause(min(wait * random.uniform(1, 2), left))
+                # Chance keeps clients that were refused together from coming back together.
+                pause = max(error.retry_after or 0, wait) + random.uniform(0, wait)
+                _cancel.pause(min(pause, left))
                 wait = min(2 * wait, 1)
 
     def call(self, request: Request) -> Json:

@@ -103,6 +103,12 @@ class OutputArtifacts:
 
 
 @dataclass(frozen=True)
+class SandboxEvent:
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True)
 class CommandResult:
     exit_code: int | None
     killed_by: str | None
@@ -120,10 +126,93 @@ class CommandResult:
     workspace_fresh: bool
     expires_at: datetime
     trust: str
+    sandbox_events: list[SandboxEvent] = dataclasses.field(default_factory=list)
 
     @property
     def ok(self) -> bool:
         return self.exit_code == 0
+
+
+@dataclass(frozen=True)
+class ProcessResult:
+    state: str  # "running" or "ended"
+    exit_code: int | None
+    killed_by: str | None
+    cursor: int
+    files_changed: list[FileChange]
+    files_changed_truncated: bool
+    sandbox_events: list[SandboxEvent]
+    egress_refused: list[RefusedHost]
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_code == 0
+
+
+@dataclass(frozen=True)
+class ProcessOutput(ProcessResult):
+    stdout: str
+    stderr: str
+    dropped_bytes: int
+    trust: str
+
+
+@dataclass(frozen=True)
+class ProcessUsage:
+    cpu_ms: int
+    memory_bytes: int
+
+
+@dataclass(frozen=True)
+class ProcessInfo:
+    process_id: str
+    pid: int
+    command: list[str]
+    state: str
+    terminal: bool
+    started_at: datetime
+    ended_at: datetime | None
+    exit_code: int | None
+    killed_by: str | None
+    output_bytes: int
+    usage: ProcessUsage
+
+
+@dataclass(frozen=True)
+class Port:
+    port: int
+    url: str
+
+
+@dataclass(frozen=True)
+class PortInfo:
+    port: int
+    url_count: int
+    opened_at: datetime
+
+
+@dataclass(frozen=True)
+class FileInfo:
+    path: str
+    kind: str  # "file", "directory", "symlink" or "other"
+    size_bytes: int
+    mode: int
+    uid: int
+    gid: int
+    modified_at: datetime
+    link_target: str | None
+
+
+@dataclass(frozen=True)
+class FileListing:
+    entries: list[FileInfo]
+    truncated: bool
+
+
+@dataclass(frozen=True)
+class FileEvent:
+    path: str
+    change: str  # "CREATED", "MODIFIED" or "DELETED"
 
 
 @dataclass(frozen=True)
@@ -153,8 +242,10 @@ class Listing:
 
 
 def parse(kind: type[T], reply: Json) -> T:
-    """Leaves out fields that it does not know, since replies may gain some."""
-    return kind(**{name: _convert(hint, reply[name]) for name, hint in _hints(kind).items()})
+    """Leaves out fields that it does not know, since replies may gain some. One that came
+    with a later release has a default, for a server that lacks it."""
+    return kind(**{name: _convert(hint, reply[name]) for name, hint in _hints(kind).items()
+                   if name in reply})
 
 
 _hints: Any = functools.cache(typing.get_type_hints)

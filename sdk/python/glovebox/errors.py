@@ -12,6 +12,7 @@ class GloveboxError(Exception):
     """The base of all the others, and the class of a code that is newer than this client."""
 
     code = "unknown"
+    retry_after: float | None = None  # the seconds that the server asked the client to wait
 
     def __init__(self, message: str, details: Mapping[str, Any] | None = None) -> None:
         super().__init__(message)
