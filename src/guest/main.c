@@ -11,6 +11,7 @@
 #include "guest/lockdown.h"
 #include "guest/membership.h"
 #include "guest/ports.h"
+#include "guest/writes.h"
 #include "images/catalog.h"
 #include "wire/machine.h"
 
@@ -34,6 +35,7 @@ typedef struct guest {
     gb_jobs jobs;
     gb_ports ports;
     gb_file_servers file_servers;
+    gb_writes writes;
     uint32_t requests; /* SPAWNs and OPENs so far */
     bool idle;         /* and the keeper knows */
     bool making_room;  /* after pids_max was passed, until a new job would fit */
@@ -61,6 +63,9 @@ static bool open_stream(guest *self, const gb_frame *frame)
         return true;
     case GB_SERVICE_FILES:
         gb_file_servers_start(&self->file_servers, &self->jobs, frame->stream);
+        return true;
+    case GB_SERVICE_WRITES:
+        gb_writes_open(&self->writes, &self->jobs.streams.relay, frame->stream);
         return true;
     default:
         return false;
@@ -142,6 +147,7 @@ static void review(guest *self)
     gb_jobs_report_exits(jobs);
     if (!self->idle && !tasks && !jobs->newest && !self->file_servers.count) {
         self->idle = true;
+        gb_writes_forget(&self->writes);
         gb_link_put_number(&self->channel, GB_CHANNEL_IDLE, 0, self->requests);
     }
     self->next_review =
@@ -157,12 +163,14 @@ static bool step(guest *self, gb_watches *watches)
     gb_jobs_watch(&self->jobs, watches);
     gb_ports_watch(&self->ports, watches);
     gb_file_servers_watch(&self->file_servers, watches);
+    gb_writes_watch(&self->writes, watches);
     gb_watch_until(watches, self->next_review);
     gb_watches_wait(watches);
 
     gb_jobs_serve(&self->jobs, watches);
     gb_ports_serve(&self->ports, &self->jobs.streams.relay, watches);
     gb_file_servers_serve(&self->file_servers, watches);
+    gb_writes_serve(&self->writes, self->jobs.user, watches);
     if (gb_watched(watches, children)) {
         struct signalfd_siginfo signalled;
         TEMP_FAILURE_RETRY(read(self->children, &signalled, sizeof signalled));
@@ -202,8 +210,11 @@ static bool prepare(guest *self, gb_error *err)
 
 int main(int argc, char **argv)
 {
-    guest self = {
-        .task_counter = -1, .jobs.user = GB_SANDBOX_UID, .idle = true, .next_review = GB_NEVER};
+    guest self = {.task_counter = -1,
+                  .writes.keeper.fd = -1,
+                  .jobs.user = GB_SANDBOX_UID,
+                  .idle = true,
+                  .next_review = GB_NEVER};
     bool in_container = argc == 2 && strcmp(argv[1], GB_HANDOVER_OPTION) == 0;
     bool in_machine = strcmp(argv[argc - 1], GB_MACHINE_ARGUMENT) == 0;
     gb_error err = {.message = "this program runs only as process 1 of a sandbox"};

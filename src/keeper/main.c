@@ -9,7 +9,7 @@
  *   results.c                            what a session ends with, until it is delivered
  *   supervisor.c, table.c, process.c     the processes, which outlive any connection
  *   guest.c, gauge.c, grants.c           the guest, its use of the host, and its proxy
- *   scanner.c, files.c                   threads: for hashing, and for each file operation */
+ *   scanner.c, files.c, writes.c         threads: for hashing, and for each file operation */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
@@ -20,6 +20,7 @@
 #include "keeper/files.h"
 #include "keeper/loop.h"
 #include "keeper/session.h"
+#include "keeper/writes.h"
 #include "workspace/volume.h"
 
 #include <fcntl.h>
@@ -132,8 +133,9 @@ static bool prepare(gb_keeper *keeper, gb_error *err)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot open the workspace");
     gb_workspace *workspace = gb_volume_open(&volume);
     gb_supervisor_init(&keeper->supervisor, &keeper->setup, &keeper->bound.spec, workspace);
-    return gb_scanner_init(&keeper->scanner, workspace, keeper->setup.files_changed_max) ||
-           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make an eventfd");
+    return (gb_scanner_init(&keeper->scanner, workspace, keeper->setup.files_changed_max) &&
+            gb_writes_through_guest(keeper)) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot connect the keeper's threads");
 }
 
 /* It leaves by _exit, since other threads may be in the middle of a file. */

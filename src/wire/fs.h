@@ -14,7 +14,11 @@
  *   WATCH               READY, CHANGE...
  *
  * The guest lists a tree depth first, with each directory's names in ascending order, and gives an
- * entry's depth and last name alone. So no entry can lie outside the tree, or beneath a link. */
+ * entry's depth and last name alone. So no entry can lie outside the tree, or beneath a link.
+ *
+ * GB_SERVICE_WRITES has the same frames, with the keeper in the worker's place. Each REQUEST has a
+ * path from /workspace, and the name beside it that is to be renamed to it; with no such name the
+ * path is a directory to make. The answer is DONE, with 1 for success. */
 #ifndef GB_WIRE_FS_H
 #define GB_WIRE_FS_H
 

@@ -17,8 +17,9 @@ typedef struct gb_files {
     int staging;       /* `root` itself for a plain directory */
     uint64_t size_max; /* of a file that can be read; only a sparse one is larger */
     gb_record record;
-    pthread_mutex_t mutex; /* held to commit a write, and to use the tracker */
-    gb_tracker *tracker;   /* NULL for a plain directory */
+    pthread_mutex_t mutex;        /* held to commit a write, and to use the tracker */
+    gb_tracker *tracker;          /* NULL for a plain directory */
+    const gb_volume_guest *guest; /* or NULL */
 } gb_files;
 
 /* Takes over the descriptors. */

@@ -14,6 +14,11 @@ gb_workspace *gb_volume_open(const gb_volume_setup *setup)
     return &files->port;
 }
 
+void gb_volume_write_through(gb_workspace *volume, const gb_volume_guest *guest)
+{
+    ((gb_files *)volume)->guest = guest;
+}
+
 bool gb_volume_absorb(gb_workspace *volume)
 {
     gb_files *files = (gb_files *)volume;

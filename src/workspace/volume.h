@@ -22,6 +22,20 @@ bool gb_volume_watch(int directory, int *events, gb_error *err);
  * process with its pid in the events. */
 gb_workspace *gb_volume_open(const gb_volume_setup *setup);
 
+/* Somebody inside the sandbox who takes the last steps of a write, since its kernel tells watchers
+ * only of what it did itself. The volume serves one write at a time, and does whatever is left
+ * undone. */
+typedef struct gb_volume_guest {
+    bool (*begin)(void); /* false if nobody needs to hear of this write, or nobody can be asked */
+    /* To rename `temporary`, which lies beside `path`, or if that is NULL to make a directory and
+     * its parents. Returns whether the guest claims to have done so. */
+    bool (*ask)(const char *path, const char *temporary);
+    void (*end)(void);
+} gb_volume_guest;
+
+/* `guest` must outlive the volume. */
+void gb_volume_write_through(gb_workspace *volume, const gb_volume_guest *guest);
+
 /* Takes in the events so far, unless that would mean waiting. Cheap; calling it often keeps the
  * kernel's queue from overflowing, which would cost a full scan. Returns true if it is certain that
  * nothing has changed. */

@@ -24,6 +24,7 @@ typedef struct file_writer {
     gb_digest *digest;
     uint64_t size;
     bool spent;
+    const gb_volume_guest *guest; /* during a commit that goes through it */
 } file_writer;
 
 /* Where a write lands, and what is there now. */
@@ -79,7 +80,7 @@ static bool writer_write(gb_file_writer *port, const void *data, size_t size, gb
     return true;
 }
 
-/* This and the next two set errno. */
+/* From here to make_directory, each function sets errno. */
 static bool finish_staging(file_writer *writer, uint32_t mode, struct stat *status)
 {
     if (writer->options.kind == GB_ENTRY_SYMLINK) {
@@ -91,6 +92,35 @@ static bool finish_staging(file_writer *writer, uint32_t mode, struct stat *stat
            close(gb_take_fd(&writer->fd)) == 0;
 }
 
+static int open_or_make(const file_writer *writer, const char *directory)
+{
+    int root = writer->files->root;
+    int fd = gb_open_beneath(root, directory, O_RDONLY | O_DIRECTORY);
+    if (fd >= 0 || errno != ENOENT)
+        return fd;
+    if (writer->guest)
+        writer->guest->ask(directory, NULL);
+    return gb_make_beneath(root, directory);
+}
+
+/* The guest gets a second name of what is staged, so that the first is there whatever becomes of
+ * that. Once it has taken the name away and says that it is done, anything else in the file's place
+ * is the sandbox's own later change. */
+static bool rename_staged(const file_writer *writer, int parent, const char *name, const char *path)
+{
+    int staging = writer->files->staging;
+    const char *staged = writer->staged;
+    if (!writer->guest || linkat(staging, staged, parent, staged, 0) != 0)
+        return renameat(staging, staged, parent, name) == 0;
+    bool claimed = writer->guest->ask(path, staged);
+    bool taken = unlinkat(parent, staged, 0) != 0;
+    /* This rename does nothing if the guest has done it after all. */
+    if (!(claimed && taken) && renameat(staging, staged, parent, name) != 0)
+        return false;
+    unlinkat(staging, staged, 0);
+    return true;
+}
+
 static bool move_into_place(file_writer *writer, const place *at, const gb_file_info *info)
 {
     gb_files *files = writer->files;
@@ -99,8 +129,8 @@ static bool move_into_place(file_writer *writer, const place *at, const gb_file_
         return false;
     const char *slash = strrchr(at->path, '/'), *name = slash ? slash + 1 : at->path;
     GB_AUTO_FREE char *above = gb_copy_bytes(at->path, slash ? (size_t)(slash - at->path) : 0);
-    GB_AUTO_CLOSE int parent = gb_make_beneath(files->root, above);
-    if (parent < 0 || renameat(files->staging, writer->staged, parent, name) != 0)
+    GB_AUTO_CLOSE int parent = open_or_make(writer, above);
+    if (parent < 0 || !rename_staged(writer, parent, name, at->path))
         return false;
     free(GB_TAKE(writer->staged));
 
@@ -119,7 +149,7 @@ static bool move_into_place(file_writer *writer, const place *at, const gb_file_
 
 static bool make_directory(const file_writer *writer, const place *at, uint32_t mode)
 {
-    GB_AUTO_CLOSE int fd = gb_make_beneath(writer->files->root, at->path);
+    GB_AUTO_CLOSE int fd = open_or_make(writer, at->path);
     return fd >= 0 && (!writer->options.mode || fchmod(fd, mode) == 0);
 }
 
@@ -142,9 +172,14 @@ static bool writer_commit(gb_file_writer *port, gb_file_info *info, gb_error *er
         .created = !at.taken,
     };
     gb_digest_finish(writer->digest, info->sha256);
+    const gb_volume_guest *guest = writer->files->guest;
+    writer->guest = guest && guest->begin() ? guest : NULL;
     bool done = kind == GB_ENTRY_DIRECTORY ? make_directory(writer, &at, info->mode)
                                            : move_into_place(writer, &at, info);
-    return done || fail_to_write(writer, err);
+    done = done || fail_to_write(writer, err);
+    if (writer->guest)
+        writer->guest->end();
+    return done;
 }
 
 static void writer_free(gb_file_writer *port)

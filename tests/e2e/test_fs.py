@@ -175,3 +175,16 @@ def test_operations_are_capped_and_count_towards_no_pids_max(server):
         wait_for(lambda: fs.get(".", "/stat").status == 200, "a free place")
         for watch in watches:
             watch.close()
+
+
+@pytest.mark.long
+def test_a_stopped_server_holds_nothing_of_the_guests_and_goes_after_its_client(fs, run):
+    def servers():
+        return run.sh("grep -lx glovebox-files /proc/[0-9]*/comm | cut -d/ -f3")["stdout"].split()
+    descriptors = fs.get("/proc/self/fd", "/list")
+    assert descriptors.status == 403 or len(descriptors.ok()["entries"]) <= 2
+    watch = fs.watch(".")
+    (pid,) = servers()
+    output(run.sh(f"kill -STOP {pid}"))
+    watch.close()
+    wait_for(lambda: not servers(), "the server to be killed")

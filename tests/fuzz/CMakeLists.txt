@@ -11,6 +11,7 @@ target_link_libraries(gb_fuzz_support PUBLIC ${modules} PkgConfig::fuzz_ssl)
 set(channel_replaces gb_ask_executor gb_tell_executor gb_gauge_read)
 set(session_replaces ${channel_replaces})
 set(client_replaces gb_unix_connect)
+set(tar_replaces gb_fs_put)
 set(mcp_replaces gb_become gb_filter_refuse)
 set(bridge_replaces ${mcp_replaces} gb_execute gb_bridge_abandoned_fd)
 
