@@ -72,3 +72,22 @@ def test_one_result_after_a_restart_says_that_the_workspace_is_fresh(start_serve
     run.post("resume").ok()
     run.tool("workspace.read_text", path="a").error(404, "not_found")
     assert [run.command("true")["workspace_fresh"] for _ in range(2)] == [True, False]
+
+
+def test_a_waiting_call_whose_caller_hangs_up_never_runs(run):
+    running = run.start(WAIT)
+    waiting = run.api.send("POST", f"{run.path}/tools/sandbox.run_command",
+                           {"command": ["touch", "ran"]})
+    wait_for(lambda: in_flight(run) == 2, "the second call")
+    waiting.close()
+    wait_for(lambda: in_flight(run) == 1, "its end")
+    run.put("go", b"").ok()
+    assert running.result()["exit_code"] == 0 and run.command("ls")["stdout"] == "go\n"
+
+
+@pytest.mark.long
+def test_the_deadline_is_weighed_when_the_turn_comes(start_server):
+    run = start_server({"runs": {"deadline_floor_seconds": 50}}).api.start_run(deadline_seconds=60)
+    with contextlib.closing(run.start("sleep 10")):
+        reply = run.tool("sandbox.run_command", command=["true"])
+    assert "deadline" in reply.error(422, "execution_rejected")
