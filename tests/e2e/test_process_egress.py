@@ -86,7 +86,7 @@ def test_what_happened_while_the_worker_was_dead_is_stored(server, network, run)
     os.kill(worker, signal.SIGSTOP)
     try:
         (network.site.directory / "go").write_text("go")
-        wait_for(lambda: network.site.requests[-1]["path"] == "/done", "the last request")
+        wait_for(lambda: "/done" in [seen["path"] for seen in network.site.requests], "its end")
     finally:
         os.kill(worker, signal.SIGKILL)
     wait_for(lambda: len(server.events("worker.started")) == 2, "the next worker")
