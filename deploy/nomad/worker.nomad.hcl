@@ -35,6 +35,11 @@ variable "uid" {
   default     = 1879048192
 }
 
+variable "ingress_domain" {
+  description = "Turns the ingress on, for URLs under this domain. A proxy in front must end TLS."
+  default     = ""
+}
+
 variable "settings" {
   description = "More lines for the configuration file"
   default     = ""
@@ -50,6 +55,20 @@ job "glovebox-worker" {
     network {
       port "api" {
         host_network = var.host_network
+      }
+
+      port "ingress" {
+        host_network = var.host_network
+      }
+    }
+
+    dynamic "service" {
+      for_each = compact([var.ingress_domain])
+
+      content {
+        name     = "glovebox-ingress"
+        provider = "nomad"
+        port     = "ingress"
       }
     }
 
@@ -114,6 +133,8 @@ job "glovebox-worker" {
           cluster.nomad.address: unix:{{ env "NOMAD_SECRETS_DIR" }}/api.sock
           cluster.nomad.namespace: {{ env "NOMAD_NAMESPACE" }}
           cluster.nomad.token_file: nomad_token
+          %{ if var.ingress_domain != "" }ingress.listen: "{{ env "NOMAD_ADDR_ingress" }}"%{ endif }
+          %{ if var.ingress_domain != "" }ingress: {domain: ${var.ingress_domain}, https: true}%{ endif }
           ${var.settings}
         EOF
       }

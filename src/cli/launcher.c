@@ -18,11 +18,12 @@
 
 const char *gb_role_program(gb_role role)
 {
-    static const char *const programs[] = {"glovebox-execd", "glovebox-door", "glovebox-worker"};
+    static const char *const programs[] = {"glovebox-execd", "glovebox-door", "glovebox-ingress",
+                                           "glovebox-worker"};
     return programs[role];
 }
 
-/* The executor's side must hold no secret, so it inherits only what a sanitized build needs. */
+/* Only the worker may hold a secret, so the others inherit only what a sanitized build needs. */
 static void executor_environment(gb_strings *environment)
 {
     static const char *const names[] = {"ASAN_OPTIONS", "UBSAN_OPTIONS"};

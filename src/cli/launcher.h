@@ -10,6 +10,7 @@
 typedef enum gb_role {
     GB_ROLE_EXECUTOR,
     GB_ROLE_DOOR,
+    GB_ROLE_INGRESS,
     GB_ROLE_WORKER,
     GB_ROLES,
 } gb_role;

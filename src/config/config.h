@@ -6,6 +6,7 @@
 
 #include "config/sections/cluster.h"
 #include "config/sections/egress.h"
+#include "config/sections/ingress.h"
 #include "config/sections/sandbox.h"
 #include "config/sections/service.h"
 #include "config/sections/storage.h"
@@ -26,6 +27,7 @@ typedef struct gb_config {
     gb_storage_config storage;
     gb_egress_config egress;
     gb_cluster_config cluster;
+    gb_ingress_config ingress;
 } gb_config;
 
 /* A NULL `file` means GB_DEFAULT_CONFIG if that exists. `overrides` is NULL, or "dotted.key=YAML"

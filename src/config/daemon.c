@@ -21,6 +21,7 @@
 #include <unistd.h>
 
 #define STATE_MODE 0711
+#define OUT_OF_DESCRIPTORS_MS 100
 
 static bool adopt(const char *option, const char *text, int *adopted, gb_error *err)
 {
@@ -101,7 +102,8 @@ static bool open_state(const char *path, int *state, gb_error *err)
                        "state_dir %s must belong to %s, and only %s may write to it: fix that, "
                        "or name a directory that does not exist yet",
                        path, owner, owner);
-    return fchmod(*state, (status.st_mode & ALLPERMS) | STATE_MODE) == 0 ||
+    return (status.st_mode & STATE_MODE) == STATE_MODE ||
+           fchmod(*state, (status.st_mode & ALLPERMS) | STATE_MODE) == 0 ||
            GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot set the mode of state_dir %s", path);
 }
 
@@ -146,6 +148,18 @@ bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t gro
     return true;
 }
 
+bool gb_daemon_open_shared(const gb_daemon *daemon, const char *name, int *directory, gb_error *err)
+{
+    const char *path = daemon->config->service.state_dir;
+    GB_AUTO_CLOSE int state = -1;
+    if (!open_state(path, &state, err))
+        return false;
+    bool exists = mkdirat(state, name, STATE_MODE) == 0 ? fchmodat(state, name, STATE_MODE, 0) == 0
+                                                        : errno == EEXIST;
+    *directory = exists ? openat(state, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC) : -1;
+    return *directory >= 0 || GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot use %s/%s", path, name);
+}
+
 /* For a unit of Type=notify. Its manager reports a daemon that it never hears from. */
 static void notify_systemd(void)
 {
@@ -176,6 +190,20 @@ int gb_daemon_next_signal(const gb_daemon *daemon)
     gb_wait_fd(daemon->signals, POLLIN, GB_NEVER);
     int number = gb_signals_next(daemon->signals);
     return number ? number : SIGTERM;
+}
+
+void gb_daemon_accept_until_stopped(const gb_daemon *daemon, int listener,
+                                    bool (*accept)(void *context, int listener), void *context)
+{
+    for (;;) {
+        struct pollfd watches[] = {{.fd = daemon->signals, .events = POLLIN},
+                                   {.fd = listener, .events = POLLIN}};
+        poll(watches, GB_COUNT(watches), -1);
+        if (watches[0].revents && gb_daemon_next_signal(daemon) != SIGHUP)
+            return;
+        if (watches[1].revents && !accept(context, listener))
+            poll(watches, 1, OUT_OF_DESCRIPTORS_MS);
+    }
 }
 
 int gb_daemon_take_config_file(const gb_daemon *daemon)

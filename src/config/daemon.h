@@ -6,8 +6,10 @@
  *
  *   execd/    root's, mode 0711, with the executor's socket
  *   worker/   the worker's, mode 0700, with its database and artifacts
+ *   ingress/  root's, mode 0711, with the worker's socket for the ingress
  *
- * Only a worker may be started by another user than root. Its state_dir is then that user's. */
+ * Only a worker and its ingress may be started by another user than root. Its state_dir is then
+ * that user's. */
 #ifndef GB_CONFIG_DAEMON_H
 #define GB_CONFIG_DAEMON_H
 
@@ -18,6 +20,7 @@
 #define GB_EXECD_DIRECTORY "execd"
 #define GB_EXECD_SOCKET "execd.sock"
 #define GB_WORKER_DIRECTORY "worker"
+#define GB_INGRESS_DIRECTORY "ingress"
 
 typedef struct gb_daemon {
     gb_config *config;
@@ -37,12 +40,21 @@ bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err);
 bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t group, mode_t mode,
                      int *directory, gb_error *err);
 
+/* Opens a directory of state_dir in which two daemons meet. The first of them makes it. */
+bool gb_daemon_open_shared(const gb_daemon *daemon, const char *name, int *directory,
+                           gb_error *err);
+
 /* Tells whoever started the daemon that it serves: one byte, and then the end of the file.
  * Without --ready-fd it tells systemd, if that is listening. */
 void gb_daemon_ready(gb_daemon *daemon);
 
 /* Waits for the next of the three signals, and returns it. */
 int gb_daemon_next_signal(const gb_daemon *daemon);
+
+/* Calls `accept` whenever somebody waits at the listener, until SIGTERM or SIGINT. It pauses for a
+ * moment if that returns false, for want of descriptors or threads. */
+void gb_daemon_accept_until_stopped(const gb_daemon *daemon, int listener,
+                                    bool (*accept)(void *context, int listener), void *context);
 
 /* The configuration file as it was last opened for this daemon, or -1 if none has come since. */
 int gb_daemon_take_config_file(const gb_daemon *daemon);

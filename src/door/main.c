@@ -7,44 +7,27 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "config/daemon.h"
-#include "confine/filter.h"
-#include "confine/identity.h"
+#include "confine/isolate.h"
 #include "door/hall.h"
 #include "tls/tcp.h"
 #include "wire/protocol.h"
 
-#include <poll.h>
-#include <sched.h>
-#include <signal.h>
+#include <fcntl.h>
 #include <unistd.h>
-
-#define OUT_OF_DESCRIPTORS_MS 100
 
 static bool isolate(const gb_service_config *service, gb_error *err)
 {
-    static const int calls[] = {SCMP_SYS(accept4), SCMP_SYS(socket), SCMP_SYS(connect),
-                                SCMP_SYS(getsockopt)};
-    GB_AUTO_FREE char *directory = gb_format("%s/" GB_EXECD_DIRECTORY, service->state_dir);
-    if (unshare(CLONE_NEWNET) != 0)
-        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot leave the host's network; is it root?");
-    if (chdir(directory) != 0 || chroot(".") != 0)
+    GB_AUTO_FREE char *path = gb_format("%s/" GB_EXECD_DIRECTORY, service->state_dir);
+    GB_AUTO_CLOSE int directory = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot enter %s; has glovebox-execd started?",
-                             directory);
-    return gb_become(service->worker_uid, service->worker_gid, err) &&
-           gb_filter_allow_only(calls, GB_COUNT(calls), err);
+                             path);
+    return gb_isolate(directory, service->worker_uid, service->worker_gid, err);
 }
 
-static void accept_until_stopped(const gb_daemon *daemon, int listener, gb_hall *hall)
+static bool accept_one(void *hall, int listener)
 {
-    for (;;) {
-        struct pollfd watches[] = {{.fd = daemon->signals, .events = POLLIN},
-                                   {.fd = listener, .events = POLLIN}};
-        poll(watches, GB_COUNT(watches), -1);
-        if (watches[0].revents && gb_daemon_next_signal(daemon) != SIGHUP)
-            return;
-        if (watches[1].revents && !gb_hall_accept(hall, listener))
-            poll(watches, 1, OUT_OF_DESCRIPTORS_MS);
-    }
+    return gb_hall_accept(hall, listener);
 }
 
 static bool run(gb_daemon *daemon, gb_error *err)
@@ -63,11 +46,12 @@ static bool run(gb_daemon *daemon, gb_error *err)
         gb_daemon_ready(daemon);
     if (!isolate(&daemon->config->service, err))
         return false;
+    gb_log_detach();
     GB_LOG(GB_INFO, "door.started", GB_TEXT("version", GB_VERSION),
            GB_TEXT("address", cluster->listen));
     gb_daemon_ready(daemon);
     gb_hall *hall = gb_hall_new(context);
-    accept_until_stopped(daemon, listener, hall);
+    gb_daemon_accept_until_stopped(daemon, listener, accept_one, hall);
     gb_close(&listener);
     gb_hall_await_empty(hall);
     return true;
@@ -80,6 +64,7 @@ int main(int argc, char **argv)
     bool served = gb_daemon_start(argc, argv, &daemon, &err) && run(&daemon, &err);
     if (!served)
         GB_LOG(GB_ERROR, "door.failed", GB_TEXT("message", err.message));
+    gb_log_flush();
     /* Connections may remain, and exit handlers would pull OpenSSL from under their threads. */
     _exit(!served);
 }

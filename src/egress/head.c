@@ -86,13 +86,34 @@ static bool read_authority(text authority, gb_proxy_request *request)
     return request->port != 0;
 }
 
-static bool read_request_line(text line, gb_proxy_request *request, gb_buffer *forward)
+static bool is_version(text part)
+{
+    return is(part, "HTTP/1.1") || is(part, "HTTP/1.0");
+}
+
+static bool split_request_line(text line, text *method, text *target, text *version)
 {
     if (!gb_is_http_value(line.data, line.length) || memchr(line.data, '\t', line.length))
         return false;
-    text method = take_until(&line, ' '), target = take_until(&line, ' '), version = line;
-    if (!gb_is_http_token(method.data, method.length) ||
-        !(is(version, "HTTP/1.1") || is(version, "HTTP/1.0")))
+    *method = take_until(&line, ' ');
+    *target = take_until(&line, ' ');
+    *version = line;
+    return gb_is_http_token(method->data, method->length) && is_version(*version);
+}
+
+static bool split_field(text line, text *name, text *value)
+{
+    bool has_colon = memchr(line.data, ':', line.length);
+    *name = take_until(&line, ':');
+    *value = trimmed(line);
+    return has_colon && gb_is_http_token(name->data, name->length) &&
+           gb_is_http_value(value->data, value->length);
+}
+
+static bool read_request_line(text line, gb_proxy_request *request, gb_buffer *forward)
+{
+    text method, target, version;
+    if (!split_request_line(line, &method, &target, &version))
         return false;
     request->tunnel = is(method, "CONNECT");
     if (request->tunnel)
@@ -153,20 +174,14 @@ static void end_head(gb_proxy_request *request, text protocol, gb_buffer *forwar
         gb_buffer_append_text(forward, CLOSING_FIELDS);
 }
 
-bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *request,
-                           gb_buffer *forward)
+/* Passes on all but Host, which the caller has written. */
+static bool read_fields(text rest, gb_proxy_request *request, gb_buffer *forward)
 {
-    text rest = {head, length};
-    *request = (gb_proxy_request){0};
-    if (!read_request_line(take_line(&rest), request, forward))
-        return false;
     unsigned framings = 0;
     text protocol = {0};
     for (text line; (line = take_line(&rest)).length > 0;) {
-        bool has_colon = memchr(line.data, ':', line.length);
-        text name = take_until(&line, ':'), value = trimmed(line);
-        if (!has_colon || !gb_is_http_token(name.data, name.length) ||
-            !gb_is_http_value(value.data, value.length))
+        text name, value;
+        if (!split_field(line, &name, &value))
             return false;
         bool sized = is(name, "Content-Length"), coded = is(name, "Transfer-Encoding");
         framings += sized || coded;
@@ -182,6 +197,52 @@ bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *re
     if (!request->tunnel)
         end_head(request, protocol, forward);
     return true;
+}
+
+bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *request,
+                           gb_buffer *forward)
+{
+    text rest = {head, length};
+    *request = (gb_proxy_request){0};
+    return read_request_line(take_line(&rest), request, forward) &&
+           read_fields(rest, request, forward);
+}
+
+static bool find_host(text fields, text *host)
+{
+    unsigned count = 0;
+    for (text line, name, value; (line = take_line(&fields)).length > 0;)
+        if (split_field(line, &name, &value) && is(name, "Host") && count++ == 0)
+            *host = value;
+    return count == 1;
+}
+
+bool gb_server_request_read(const char *head, size_t length, gb_proxy_request *request,
+                            gb_buffer *forward)
+{
+    text rest = {head, length}, method, target, version, host = {0};
+    *request = (gb_proxy_request){.port = HTTP_PORT};
+    if (!split_request_line(take_line(&rest), &method, &target, &version) ||
+        is(method, "CONNECT") || !starts(target, "/") || !find_host(rest, &host) ||
+        !read_authority(host, request))
+        return false;
+    gb_buffer_printf(forward, "%.*s %.*s %.*s\r\nHost: %.*s\r\n", SHOWN(method), SHOWN(target),
+                     SHOWN(version), SHOWN(host));
+    return read_fields(rest, request, forward);
+}
+
+unsigned gb_reply_status(const char *head, size_t length)
+{
+    text rest = {head, length}, line = take_line(&rest);
+    text version = take_until(&line, ' '), digits = take_until(&line, ' ');
+    uint64_t status = 0;
+    if (!is_version(version) || digits.length != 3 || !read_length(digits, &status) ||
+        status < 100 || !gb_is_http_value(line.data, line.length))
+        return 0;
+    for (text name, value; (line = take_line(&rest)).length > 0;)
+        if (!split_field(line, &name, &value))
+            return 0;
+    return (unsigned)status;
 }
 
 static void pass_reply_lines(text head, bool switching, gb_buffer *cleared)

@@ -1,5 +1,4 @@
-/* A strict reader of HTTP/1.x heads. A request's comes from the sandbox, and a reply's from a host
- * that is allowed but not trusted. */
+/* A strict reader of HTTP/1.x heads. It trusts neither a request nor a reply. */
 #ifndef GB_EGRESS_HEAD_H
 #define GB_EGRESS_HEAD_H
 
@@ -27,6 +26,13 @@ size_t gb_head_length(const gb_buffer *received);
  * meant for the proxy. */
 bool gb_proxy_request_read(const char *head, size_t length, gb_proxy_request *request,
                            gb_buffer *forward);
+
+/* The same for a request to a server, which has a path and exactly one Host. That is passed on. */
+bool gb_server_request_read(const char *head, size_t length, gb_proxy_request *request,
+                            gb_buffer *forward);
+
+/* The status of a reply's whole head, or 0 if any line of it is malformed. */
+unsigned gb_reply_status(const char *head, size_t length);
 
 /* A screen for the reply to a plain request, which tells the client not to reuse the connection.
  * `switched` is NULL unless the request was an upgrade. Then it is a bool, which a 101 sets. */

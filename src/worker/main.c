@@ -7,6 +7,7 @@
  *   fronts/http/    listeners, authentication and replies; routes/ has a table of routes per file
  *   fronts/mcp/     the Model Context Protocol
  *   fronts/bridge/  scripts that call tools
+ *   fronts/ingress/ connections from glovebox-ingress to the ports that callers have opened
  *
  *   operations/     what a caller can do to a run: start it, renew it, interrupt it and end it
  *   tools/          what a caller can do inside a run, one tool per file
@@ -25,6 +26,7 @@
  * startup.c builds the parts, and worker.h only names them. A route, tool, sweep or collector is
  * one new file, which the build finds. No file includes itself by way of others. */
 #include "base/clock.h"
+#include "base/fd.h"
 #include "base/log.h"
 #include "config/daemon.h"
 #include "worker/calls/list.h"
@@ -32,6 +34,7 @@
 #include "worker/egress/boundary.h"
 #include "worker/executors/roster.h"
 #include "worker/fronts/http/server.h"
+#include "worker/fronts/ingress/server.h"
 #include "worker/startup.h"
 #include "worker/sweep.h"
 
@@ -50,11 +53,13 @@ static void stop_calls(gb_worker *worker, gb_http_server *server)
 }
 
 static bool serve(gb_daemon *daemon, gb_worker *worker, const gb_listeners *listeners,
-                  gb_error *err)
+                  int for_ingress, gb_error *err)
 {
     GB_AUTO(gb_sweepers) *sweepers = NULL;
     GB_AUTO(gb_http_server) *server = NULL;
+    GB_AUTO(gb_ingress_server) *ingress = NULL;
     if (!gb_sweepers_start(worker, &sweepers, err) ||
+        (for_ingress >= 0 && !gb_ingress_server_start(worker, for_ingress, &ingress, err)) ||
         !gb_http_server_start(worker, listeners, &server, err))
         return false;
     GB_LOG(GB_INFO, "worker.started", GB_TEXT("version", GB_VERSION), GB_NUMBER("uid", getuid()));
@@ -70,16 +75,20 @@ static bool run(gb_daemon *daemon, gb_error *err)
 {
     const gb_config *config = daemon->config;
     int directory = -1;
+    GB_AUTO_CLOSE int for_ingress = -1;
     GB_AUTO(gb_listeners) *listeners = NULL;
     GB_AUTO(gb_worker) *worker = NULL;
     if (!gb_daemon_claim(daemon, GB_WORKER_DIRECTORY, config->service.worker_uid,
                          config->service.worker_gid, 0700, &directory, err))
         return false;
     bool opened = gb_listeners_open(config, &listeners, err) &&
+                  gb_ingress_listen(daemon, &for_ingress, err) &&
                   gb_worker_open(config, directory, &worker, err);
     close(directory);
+    if (opened)
+        gb_log_detach();
     return opened && gb_peers_join(worker->peers, err) && gb_roster_refresh(worker->roster, err) &&
-           serve(daemon, worker, listeners, err) && gb_peers_leave(worker->peers, err);
+           serve(daemon, worker, listeners, for_ingress, err) && gb_peers_leave(worker->peers, err);
 }
 
 int main(int argc, char **argv)

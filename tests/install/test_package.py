@@ -207,6 +207,29 @@ def test_the_door_lets_a_worker_of_another_host_in(host):
                     "127.0.0.1:7481", *files], check=True)
 
 
+def test_the_ingress_serves_a_port_through_restarts(host):
+    host.path(CONFIG).write_text("ingress.listen: 127.0.0.1:7482\n")
+    host.run("systemctl enable --quiet glovebox-ingress")
+    token = serve_tenants(host)
+
+    def check():
+        host.run("systemctl start glovebox-worker glovebox-ingress")
+        run = post(host, token, "")["run_id"]
+        command(host, token, run, "echo hi >page; python3 -m http.server 8000 >/dev/null 2>&1 &")
+        url = post(host, token, f"/{run}/ports", port=8000)["url"]
+        assert host.run(f"curl -sf --retry 30 --retry-delay 1 {url}/page") == "hi\n"
+
+    wait_for(lambda: "ingress.started" in host.run("journalctl"), "the ingress")
+    check()
+    for daemon in ("ingress", "worker"):
+        old = pid_of(host, daemon)
+        host.run(f"kill -KILL {old}")
+        wait_for(lambda: pid_of(host, daemon) not in (0, old), f"another {daemon}")
+        check()
+    host.run("systemctl stop glovebox")
+    wait_for(lambda: not pid_of(host, "ingress"), "the ingress to stop")
+
+
 def test_an_upgrade_keeps_everything_and_restarts_nothing(host, package):
     token = serve_tenants(host)
     client = f"GLOVEBOX_TOKEN={token} glovebox"

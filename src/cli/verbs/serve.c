@@ -111,6 +111,7 @@ static bool choose_daemons(const char *role, const gb_config *config, bool *want
     wanted[GB_ROLE_EXECUTOR] = role ? executor : local;
     wanted[GB_ROLE_DOOR] = wanted[GB_ROLE_EXECUTOR] && listens;
     wanted[GB_ROLE_WORKER] = !executor;
+    wanted[GB_ROLE_INGRESS] = !executor && config->ingress.listen;
     return geteuid() == 0 || (role && !executor) ||
            GB_FAIL(err, GB_FORBIDDEN, "serve needs root to create sandboxes: use sudo");
 }

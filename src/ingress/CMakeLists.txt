@@ -1,0 +1,2 @@
+gb_module(ingress USES config confine egress tls wire)
+gb_program(glovebox-ingress ingress)
