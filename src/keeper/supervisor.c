@@ -18,7 +18,7 @@
 #define BACKGROUND_LOOK_MS 250
 
 #define EACH_PROCESS(self, process)                                                                \
-    for (gb_process *process = (self)->table.oldest; process; (process) = (process)->next)
+    for (gb_process * (process) = (self)->table.oldest; (process); (process) = (process)->next)
 
 void gb_supervisor_init(gb_supervisor *self, const gb_monitor_message *setup, const gb_spec *spec,
                         gb_workspace *volume)
