@@ -108,13 +108,13 @@ void gb_guest_keep_time(gb_guest *guest, bool needed, gb_watches *watches)
     }
     if (guest->state != GB_GUEST_RUNNING)
         return;
-    if (!guest->idle && now >= guest->yield_at) {
+    bool busy = needed || !guest->idle;
+    if (busy && now >= guest->yield_at) {
         gb_ask_executor(GB_MONITOR_YIELD, NULL);
         guest->yield_at = GB_NEVER;
     }
-    if (!guest->idle)
+    if (busy) {
         gb_watch_until(watches, guest->yield_at);
-    if (needed || !guest->idle) {
         guest->freeze_at = GB_NEVER;
         return;
     }

@@ -26,7 +26,7 @@ void gb_supervisor_init(gb_supervisor *self, const gb_monitor_message *setup, co
     *self = (gb_supervisor){
         .spec = spec,
         .guest = gb_guest_on(setup, volume),
-        .relay.channel = &self->guest.channel,
+        .relay = {.channel = &self->guest.channel, .notices_hang_ups = true},
         .grants.proxy = -1,
         .leftovers_by = GB_NEVER,
     };
@@ -430,13 +430,24 @@ static bool take_leftovers_frame(gb_supervisor *self, const gb_frame *frame)
     return true;
 }
 
+/* An idle guest is not watched, so it cannot be one while a job of its runs. */
+static bool take_idle(gb_supervisor *self, const gb_frame *frame)
+{
+    bool sound = gb_guest_take(&self->guest, frame);
+    EACH_PROCESS (self, process)
+        sound &= !self->guest.idle || process->state != GB_PROCESS_RUNNING;
+    return sound;
+}
+
 static bool take_frame(gb_supervisor *self, const gb_frame *frame)
 {
-    if (self->guest.state != GB_GUEST_RUNNING || frame->kind == GB_CHANNEL_IDLE)
+    if (self->guest.state != GB_GUEST_RUNNING)
         return gb_guest_take(&self->guest, frame);
     gb_process *process =
         gb_table_find_job(&self->table, frame->stream - frame->stream % GB_IDS_PER_BLOCK);
     switch (frame->kind) {
+    case GB_CHANNEL_IDLE:
+        return take_idle(self, frame);
     case GB_CHANNEL_OPEN:
         return take_open(self, frame);
     case GB_CHANNEL_OPENED:

@@ -65,6 +65,8 @@ void gb_relay_watch(gb_relay *relay, gb_watches *watches)
         relayed *stream = &relay->streams[i];
         int events =
             (may_read(relay, stream) ? POLLIN : 0) | (stream->pending.length ? POLLOUT : 0);
+        if (relay->notices_hang_ups && stream->read_all)
+            events |= POLLHUP;
         stream->slot = gb_watch(watches, stream->fd, events);
     }
 }
@@ -149,6 +151,8 @@ void gb_relay_serve(gb_relay *relay, const gb_watches *watches)
             gb_buffer_consume(pending, write_socket(relay, stream, pending->data, pending->length));
         if ((events & ~POLLOUT) && may_read(relay, stream))
             read_socket(relay, stream);
+        else if (relay->notices_hang_ups && stream->read_all && events & (POLLHUP | POLLERR))
+            stream->deaf = true;
         settle(relay, stream);
     }
 }

@@ -24,6 +24,7 @@ typedef struct gb_relay {
     size_t count;
     size_t opened_by_guest; /* of those */
     size_t wide_places;     /* how many more windows this end may widen */
+    bool notices_hang_ups;  /* of sockets that have ended; a closed pair then closes its stream */
 } gb_relay;
 
 typedef enum gb_stream_shape {

@@ -90,33 +90,47 @@ static bool protect_mappings(int fd)
                                SYNC_FILE_RANGE_WAIT_AFTER) == 0;
 }
 
-/* `changed` says that it is known to differ, and `has_writer` that it is open for writing. */
+/* What is known of a file before it is read. */
+typedef struct evidence {
+    bool changed;    /* its bytes must be taken to differ */
+    bool has_writer; /* it is open or mapped for writing */
+} evidence;
+
+static bool should_put_off(const gb_tracker *tracker, const gb_inode *inode, uint64_t size,
+                           evidence known)
+{
+    if (known.has_writer && known.changed && size > LARGE_BYTES)
+        return true;
+    /* A caller in a hurry would only be cut short at the same place again. */
+    return inode->put_off && !known.changed && tracker->hash_until &&
+           *tracker->hash_until != GB_NEVER;
+}
+
 static bool hash(gb_tracker *tracker, int fd, gb_inode *inode, const struct stat *status,
-                 bool changed, bool has_writer)
+                 evidence known)
 {
     gb_content content = {.size = (uint64_t)status->st_size};
     int64_t age_ms =
         gb_wall_ms() - status->st_ctim.tv_sec * 1000 - status->st_ctim.tv_nsec / 1000000;
-    bool put_off = has_writer && changed && content.size > LARGE_BYTES, guarded = false;
-    if (!put_off && fits_budget(tracker, status)) {
-        tracker->hashing = inode;
-        pthread_mutex_unlock(tracker->mutex);
-        guarded = age_ms >= GUARD_MS && (!has_writer || protect_mappings(fd));
-        bool was_read = read_content(tracker, fd, &content);
-        pthread_mutex_lock(tracker->mutex);
-        tracker->hashing = NULL;
-        if (!was_read)
-            return false;
-        put_off = !*content.sha256;
-    }
+    bool put_off = should_put_off(tracker, inode, content.size, known);
+    bool reads = !put_off && fits_budget(tracker, status);
+    tracker->hashing = inode;
+    pthread_mutex_unlock(tracker->mutex);
+    bool guarded = age_ms >= GUARD_MS && (!known.has_writer || protect_mappings(fd));
+    bool was_read = !reads || read_content(tracker, fd, &content);
+    pthread_mutex_lock(tracker->mutex);
+    tracker->hashing = NULL;
+    if (!was_read)
+        return false;
+    inode->put_off = put_off || (reads && !*content.sha256);
     if (!*content.sha256)
-        content.unhashed =
-            inode->put_off && put_off && !changed ? inode->content.unhashed : tracker->round;
-    inode->content = content;
+        content.unhashed = tracker->round;
+    /* A mere doubt that could not be settled yet is no change. */
+    if (known.changed || !inode->put_off)
+        inode->content = content;
     inode->changed_at = status->st_ctim;
     inode->settled = age_ms >= SETTLING_SECONDS * 1000;
     inode->guarded = guarded;
-    inode->put_off = put_off;
     return true;
 }
 
@@ -139,10 +153,15 @@ static bool check(gb_tracker *tracker, int fd, gb_inode *inode)
     }
     doubt = GB_MAX(doubt, inode->doubt);
     inode->doubt = GB_MIN(inode->doubt, GB_OPENED);
-    bool changed = doubt == GB_WRITTEN || !looks_unchanged(inode, &status);
-    bool unsure = has_writer ? !inode->guarded && !inode->put_off : doubt == GB_WRITABLE;
+    /* With no digest to compare, a write through a mapping can only be assumed. */
+    bool stays_unhashed = has_writer && inode->put_off && inode->content.unhashed &&
+                          (uint64_t)status.st_size > LARGE_BYTES;
+    bool changed = doubt == GB_WRITTEN || !looks_unchanged(inode, &status) ||
+                   (stays_unhashed && !inode->guarded);
+    bool unsure = has_writer ? !stays_unhashed && (!inode->guarded || inode->put_off)
+                             : doubt == GB_WRITABLE;
     bool stale = changed || unsure || (inode->losses != tracker->losses && !inode->settled);
-    if (stale && !hash(tracker, fd, inode, &status, changed, has_writer))
+    if (stale && !hash(tracker, fd, inode, &status, (evidence){changed, has_writer}))
         return false;
     inode->round = tracker->round;
     inode->losses = losses;

@@ -107,6 +107,20 @@ time.sleep(600)""").ok()
     assert closed["db"] == ("MODIFIED", sha256(run.get("db").body))
 
 
+def test_each_write_through_the_mapping_of_a_large_file_is_seen(run):
+    run.put("map.py", b"""import mmap
+with open("large", "w+b") as file:
+    file.truncate(20 << 20)
+    mapping = mmap.mmap(file.fileno(), 0)
+while True:
+    mapping[0] = int(open("/tmp/ask").read())
+    open("/tmp/answer", "w").close()""").ok()
+    run.sh("mkfifo /tmp/ask /tmp/answer; python3 map.py &")
+    for number in range(1, 5):
+        result = run.sh(f"echo {number} >/tmp/ask; cat /tmp/answer; sleep 0.{number % 2}")
+        assert [digest for _, digest in listed(result).values()] == [None]
+
+
 def test_a_large_log_that_grows_is_listed_without_being_read(server, run):
     run.sh("exec 3>>log; head -c 20M /dev/zero >&3; while :; do echo >&3; sleep 0.02; done &")
     keeper = host_of(server, run).keeper

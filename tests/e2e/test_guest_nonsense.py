@@ -13,7 +13,7 @@ from harness.borrow import borrowed
 from harness.executor import Executor, read_or_empty
 from harness.waiting import wait_for
 
-READY, SPAWN, EXITED, KILLED, OPEN, DATA, CREDIT = 1, 4, 8, 10, 17, 19, 21
+READY, SPAWN, EXITED, KILLED, IDLE, OPEN, DATA, CREDIT = 1, 4, 8, 10, 13, 17, 19, 21
 JOB, STDOUT = 4, 5  # of a sandbox's first command; each later one adds 4
 
 
@@ -34,6 +34,7 @@ def nonsense_about(job):
         "another job's exit": frame(EXITED, bytes(24), job + 4),
         "a kill that nobody ordered": frame(KILLED, stream=job),
         "credit beyond the window": frame(CREDIT, 2**31, job),
+        "idleness under a command": frame(IDLE, 1),
         "an unknown service": frame(OPEN, struct.pack("<II", 99, job), 0x800001),
     }
 
