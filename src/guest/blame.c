@@ -31,10 +31,11 @@ static void take_census(uint64_t newest, uint32_t *its_tasks, share *largest)
     }
 }
 
-static uint64_t choose(const gb_job *newest, uint32_t tasks, bool again)
+static uint64_t choose(const gb_jobs *jobs, uint32_t tasks, bool again)
 {
+    const gb_job *newest = jobs->newest;
     /* A census is slow under a fork bomb, and needless for a job that is alone. */
-    if (!again && !newest->tasks_before && !newest->next)
+    if (!again && !newest->tasks_before && !newest->next && newest->serial == jobs->last_serial)
         return newest->serial;
     uint32_t its_tasks = 0;
     share largest = {0};
@@ -46,7 +47,7 @@ static uint64_t choose(const gb_job *newest, uint32_t tasks, bool again)
 
 void gb_blame_for_tasks(gb_jobs *jobs, uint32_t tasks, bool again)
 {
-    uint64_t serial = jobs->newest ? choose(jobs->newest, tasks, again) : 0;
+    uint64_t serial = jobs->newest ? choose(jobs, tasks, again) : 0;
     gb_job *job = jobs->newest;
     while (job && job->serial != serial)
         job = job->next;

@@ -60,6 +60,7 @@ bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks)
     GB_CLEANUP(gb_launch_release) gb_launch launch = {.user = jobs->user};
     if (!gb_launch_read(frame, &launch))
         return false;
+    jobs->last_serial = launch.head.serial;
     jobs->pids_max = launch.head.pids_max;
     gb_job *job = add(jobs, frame->stream, launch.head.serial);
     job->tasks_before = tasks;

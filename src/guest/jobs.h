@@ -28,6 +28,7 @@ typedef struct gb_jobs {
     gb_machine machine;
     gb_manifest manifest;
     gb_job *newest;
+    uint64_t last_serial; /* that was spawned */
     uint32_t pids_max;
 } gb_jobs;
 

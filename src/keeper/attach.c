@@ -130,6 +130,7 @@ static bool follow(gb_keeper *keeper, gb_session *session, gb_error *err)
 bool gb_attach(gb_session *session)
 {
     session->attached = true;
+    session->kills_on_detach = session->request.kill_on_detach;
     if (session->process->input_open && !session->process->input_shared)
         give_credit(session, GB_STREAM_WINDOW);
     return gb_session_go(session, follow, true);
@@ -143,7 +144,7 @@ static bool write_only(gb_keeper *keeper, gb_session *session, gb_error *err)
     bool refused = !process->input_open && session->input.length;
     if (!refused && (!session->input_complete || session->input.length))
         return !session->link.ended || gb_session_close(session);
-    session->request.kill_on_detach = false;
+    session->kills_on_detach = false;
     /* A kill is answered once it has worked. */
     if (!gb_process_is_command(process) && process->state != GB_PROCESS_RUNNING &&
         process->state != GB_PROCESS_ENDED)
@@ -156,6 +157,7 @@ static bool write_only(gb_keeper *keeper, gb_session *session, gb_error *err)
 
 bool gb_attach_input(gb_session *session)
 {
+    session->kills_on_detach = session->request.kill_on_detach;
     give_credit(session, GB_STREAM_WINDOW);
     return gb_session_go(session, write_only, true);
 }
@@ -163,7 +165,7 @@ bool gb_attach_input(gb_session *session)
 void gb_detach(gb_keeper *keeper, gb_session *session)
 {
     gb_process *process = session->process;
-    if (process && session->request.kill_on_detach)
+    if (process && session->kills_on_detach)
         gb_process_kill(process, GB_KILL_CANCELLED);
     /* A command's bridge and decisions have nowhere else to go. */
     if (process && gb_process_is_command(process) && session->order.argv.count) {

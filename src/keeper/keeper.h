@@ -28,6 +28,7 @@ struct gb_session {
     gb_process *process;
 
     bool attached; /* output from `cursor` on is kept for it */
+    bool kills_on_detach;
     uint64_t cursor, dropped_bytes;
     size_t credit;   /* for its input */
     gb_buffer input; /* that the guest has had no room for */

@@ -83,7 +83,6 @@ static bool start(gb_keeper *keeper, gb_session *session, gb_error *err)
         return true;
     gb_order_release(&session->order);
     gb_session_hold(session, process);
-    session->request.kill_on_detach &= session->request.attach;
     session->attached = session->request.attach;
     skip_dropped(session);
     return gb_session_go(session, await_pid, false);

@@ -80,14 +80,19 @@ static bool send_result(gb_keeper *keeper, gb_session *session)
     return session->abandoned ? gb_session_close(session) : deliver(session);
 }
 
-static bool await_scan(gb_keeper *keeper, gb_session *session, gb_error *err)
+static void hear_cancellation(gb_session *session)
 {
-    gb_scanner *scanner = &keeper->scanner;
     for (gb_frame frame; gb_link_next(&session->link, &frame);) {
         session->cancelled |= frame.kind == GB_WIRE_CANCEL;
         session->abandoned |= frame.kind == GB_WIRE_ABANDON;
     }
     session->abandoned |= session->link.ended;
+}
+
+static bool await_scan(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    gb_scanner *scanner = &keeper->scanner;
+    hear_cancellation(session);
     if (scanner->result) {
         if (session->cancelled || session->abandoned || keeper->supervisor.ended_by ||
             (is_read(session) && !session->process->info.ended))
@@ -124,15 +129,19 @@ static bool awaits_decisions(gb_session *session)
 bool gb_step_report(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     (void)err;
-    session->abandoned |= session->link.ended;
+    session->listening = true;
+    hear_cancellation(session);
     if (!session->abandoned && awaits_decisions(session))
         return true;
     bool scans = !session->abandoned && !keeper->evicted && !belong_to_a_command(keeper, session);
     /* Output never waits for hashing, and a later result has what this one leaves out. */
     if (scans && keeper->scanning_for && is_read(session))
         scans = false;
-    if (scans && keeper->scanning_for)
+    if (scans && keeper->scanning_for) {
+        if (session->cancelled)
+            gb_scanner_hurry(&keeper->scanner);
         return true;
+    }
     session->result = gb_alloc(sizeof *session->result);
     /* Hashing would keep from the host what it is short of. */
     session->result->files_changed_truncated = keeper->evicted;

@@ -58,6 +58,15 @@ def test_detaching_kills_only_if_asked(run):
         assert late.finish()["killed_by"] == "CANCELLED" and late.stdout == b"before after"
 
 
+def test_a_refused_attach_kills_nothing(run):
+    process = start(run, ["cat"])
+    with connect(run) as client:
+        client.send(REQUEST, {"process_id": process.id, "cursor": 99, "kill_on_detach": True})
+        assert next(client)[1]["error"]["code"] == "tool_validation"
+    process.write("alive")
+    process.expect("alive")
+
+
 def test_a_key_attaches_to_the_same_process_again(run):
     key = {"Idempotency-Key": "once"}
     with Attached(run, key, start=CAT) as first, Attached(run, key, start=CAT) as second:

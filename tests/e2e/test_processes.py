@@ -206,6 +206,15 @@ def test_passing_the_pids_limit_spares_a_command(server):
         assert [event["kind"] for event in result["sandbox_events"]] == ["PIDS"]
 
 
+def test_a_commands_leftovers_that_pass_the_pids_limit_spare_a_process(server):
+    with server.api.start_run(limits={"pids_max": 16}) as run:
+        innocent = start(run, ["cat"])
+        run.sh("(until [ -e go ]; do :; done; for i in $(seq 40); do sleep 600 & done; wait) &")
+        run.put("go", b"").ok()
+        (event,) = wait_for(lambda: innocent.read(wait_seconds=0)["sandbox_events"], "the kill")
+        assert event["kind"] == "PIDS" and innocent.listed()["state"] == "running"
+
+
 def test_passing_the_memory_limit_ends_all_and_says_why(server):
     with server.api.start_run(limits={"memory_bytes": 128 * MIB}) as run:
         greedy = start(run, "echo kept > file; read go; exec python3 -c 'b\"x\" * (400 << 20)'")
