@@ -108,13 +108,30 @@ void gb_boundary_reload(gb_boundary *boundary, int file, const char *const *over
         boundary->reloaded = config;
     }
     GB_LOG(GB_INFO, "config.reloaded",
-           GB_TEXT("message", "egress and policy are new; all other keys need a restart"));
+           GB_TEXT("message", "egress, policy and tenants are new; all other keys need a restart"));
+}
+
+static const gb_config *present(const gb_boundary *boundary)
+{
+    return boundary->reloaded ? boundary->reloaded : boundary->first;
+}
+
+gb_tenant_settings gb_boundary_tenant(gb_boundary *boundary, const char *tenant_id)
+{
+    GB_LOCKED(&boundary->lock);
+    return gb_tenant_settings_of(present(boundary), tenant_id);
+}
+
+gb_tenant_quotas gb_boundary_quotas(gb_boundary *boundary, const char *tenant_id)
+{
+    GB_LOCKED(&boundary->lock);
+    return gb_tenant_quotas_of(present(boundary), tenant_id);
 }
 
 gb_egress_config gb_boundary_settings(gb_boundary *boundary)
 {
     GB_LOCKED(&boundary->lock);
-    gb_egress_config settings = (boundary->reloaded ? boundary->reloaded : boundary->first)->egress;
+    gb_egress_config settings = present(boundary)->egress;
     settings.policy = gb_egress_policy_copy(&settings.policy);
     settings.credentials = (gb_credential_bindings){0};
     return settings;

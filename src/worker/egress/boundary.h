@@ -8,7 +8,7 @@
 #ifndef GB_WORKER_EGRESS_BOUNDARY_H
 #define GB_WORKER_EGRESS_BOUNDARY_H
 
-#include "config/config.h"
+#include "config/tenant.h"
 #include "egress/resolver.h"
 #include "worker/egress/vault.h"
 
@@ -31,10 +31,14 @@ typedef struct gb_boundary {
 bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error *err);
 void gb_boundary_free(gb_boundary *boundary);
 
-/* Reads the keys under `egress` and `policy` again, and logs how that went. A failure changes
- * nothing. It takes `file`, the configuration as root has just opened it, or -1. One thread calls
- * this. */
+/* Reads the keys under `egress`, `policy` and `tenants` again, and logs how that went. A failure
+ * changes nothing. It takes `file`, the configuration as root has just opened it, or -1. One thread
+ * calls this. */
 void gb_boundary_reload(gb_boundary *boundary, int file, const char *const *overrides);
+
+/* What applies to a tenant at present. The quotas alone cost no allocation. */
+gb_tenant_settings gb_boundary_tenant(gb_boundary *boundary, const char *tenant_id);
+gb_tenant_quotas gb_boundary_quotas(gb_boundary *boundary, const char *tenant_id);
 
 #define GB_AUTO_SETTINGS GB_CLEANUP(gb_boundary_settings_release) gb_egress_config
 
