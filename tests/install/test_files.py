@@ -82,5 +82,5 @@ def test_bash_completes_every_command_and_option(prefix, commands):
 
 def test_systemd_understands_the_units(prefix):
     units = list((prefix / "lib/systemd/system").iterdir())
-    assert len(units) == 5
+    assert len(units) == 6
     assert call("systemd-analyze", "verify", "--man=no", "--recursive-errors=no", *units) == ""
