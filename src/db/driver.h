@@ -14,6 +14,7 @@ typedef struct gb_db_connection {
 } gb_db_connection;
 
 typedef struct gb_db_driver {
+    const char *name; /* as a schema file writes it */
     /* The most connections for lone SELECTs, and for all else. Reads never queue behind a lock. */
     size_t readers, writers;
     bool (*connect)(const char *target, gb_db_connection **connection, gb_error *err);

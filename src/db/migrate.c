@@ -1,9 +1,14 @@
 #include "db/migrate.h"
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/text.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+#define SECTION "\n-- Only for "
 
 const gb_migration gb_db_schema[] = {
 #include "schema.inc"
@@ -44,6 +49,19 @@ static bool back_up(const gb_db_driver *driver, gb_db_connection *connection, in
     return true;
 }
 
+static char *in_dialect(const gb_db_driver *driver, const char *sql)
+{
+    gb_buffer kept = {0};
+    for (bool applies = true; sql;) {
+        const char *next = strstr(sql, SECTION);
+        if (applies)
+            gb_buffer_append(&kept, sql, next ? (size_t)(next - sql) + 1 : strlen(sql));
+        applies = next && gb_starts_with(next + strlen(SECTION), driver->name);
+        sql = next ? next + 1 : NULL;
+    }
+    return gb_buffer_take(&kept);
+}
+
 bool gb_db_migrate(const gb_db_driver *driver, gb_db_connection *connection,
                    const gb_migration *schema, gb_error *err)
 {
@@ -61,7 +79,8 @@ bool gb_db_migrate(const gb_db_driver *driver, gb_db_connection *connection,
         if (needs_backup && !back_up(driver, connection, step->version, err))
             return false;
         needs_backup = false;
-        if (!driver->script(connection, step->sql, err) ||
+        GB_AUTO_FREE char *sql = in_dialect(driver, step->sql);
+        if (!driver->script(connection, sql, err) ||
             !driver->run(connection, "INSERT INTO schema_versions VALUES ($1)",
                          GB_VALUES(GB_SQL_NUMBER(step->version)), NULL, err))
             return GB_WRAP(err, "cannot migrate the database to version %" PRId64, step->version);

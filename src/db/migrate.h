@@ -5,7 +5,8 @@
 
 #include "db/driver.h"
 
-/* A schema is a list of these in rising order, and ends with version 0. */
+/* A schema is a list of these in rising order, and ends with version 0. A line "-- Only for
+ * SQLite." or "-- Only for PostgreSQL." starts a section that the other skips. */
 typedef struct gb_migration {
     int64_t version;
     const char *sql;

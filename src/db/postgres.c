@@ -314,6 +314,7 @@ static bool back_up(gb_db_connection *connection, const char *label, gb_error *e
 }
 
 const gb_db_driver gb_postgres_driver = {
+    .name = "PostgreSQL",
     .readers = 4,
     .writers = 8,
     .connect = open_link,

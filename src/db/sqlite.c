@@ -96,6 +96,22 @@ static void close_link(gb_db_connection *connection)
     free(link);
 }
 
+/* PostgreSQL has it, and SQLite only from 3.43. */
+static void octet_length(sqlite3_context *context, int count, sqlite3_value **values)
+{
+    (void)count;
+    if (sqlite3_value_type(*values) != SQLITE_NULL)
+        sqlite3_result_int(context, sqlite3_value_bytes(*values));
+}
+
+static bool extend(sqlite_link *link, gb_error *err)
+{
+    return sqlite3_create_function(link->handle, "octet_length", 1,
+                                   SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL, octet_length, NULL,
+                                   NULL) == SQLITE_OK ||
+           fail(link->handle, err);
+}
+
 static bool open_link(const char *path, gb_db_connection **connection, gb_error *err)
 {
     static const char settings[] = "PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
@@ -103,7 +119,7 @@ static bool open_link(const char *path, gb_db_connection **connection, gb_error 
                                    "PRAGMA journal_size_limit = 16777216";
     sqlite_link *link = gb_alloc(sizeof *link);
     if (!open_file(path, &link->handle, err) || !use_wal(link->handle, err) ||
-        !execute(link->handle, settings, err)) {
+        !execute(link->handle, settings, err) || !extend(link, err)) {
         close_link(&link->base);
         return false;
     }
@@ -229,6 +245,7 @@ static bool back_up(gb_db_connection *connection, const char *label, gb_error *e
 }
 
 const gb_db_driver gb_sqlite_driver = {
+    .name = "SQLite",
     .readers = 4,
     .writers = 1,
     .connect = open_link,

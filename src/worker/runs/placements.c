@@ -38,26 +38,39 @@ typedef struct reservation {
     int64_t duration_ms;
 } reservation;
 
+static bool count_places(gb_db *db, const char *tenant_id, const char *except_run_id,
+                         uint64_t *count, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(db,
+                   "SELECT COUNT(*) FROM runs WHERE tenant_id = $1 AND state = 'active' AND "
+                   "sandbox_expires_at > $3 AND run_id <> $2",
+                   GB_VALUES(GB_SQL_TEXT(tenant_id), GB_SQL_TEXT(except_run_id),
+                             GB_SQL_NUMBER(gb_wall_ms())),
+                   &rows, err))
+        return false;
+    *count = (uint64_t)gb_rows_number(rows, 0, 0);
+    return true;
+}
+
+bool gb_placements_count(gb_db *db, const char *tenant_id, uint64_t *count, gb_error *err)
+{
+    return count_places(db, tenant_id, "", count, err);
+}
+
 static bool reserve(gb_db *tx, void *context, gb_error *err)
 {
     const reservation *wanted = context;
     const gb_run *run = wanted->run;
-    int64_t now_ms = gb_wall_ms();
-    GB_AUTO(gb_rows) *rows = NULL;
-    /* The concatenation keeps the planner off the index of all the tenant's past runs. */
-    if (!gb_db_run(
-            tx,
-            "SELECT COUNT(*) FROM runs WHERE state = 'active' AND tenant_id || '' = $1 AND "
-            "run_id <> $2 AND sandbox_expires_at > $3",
-            GB_VALUES(GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->id), GB_SQL_NUMBER(now_ms)),
-            &rows, err))
+    uint64_t count;
+    if (!count_places(tx, run->tenant_id, run->id, &count, err))
         return false;
-    if ((uint64_t)gb_rows_number(rows, 0, 0) >= wanted->cap)
+    if (count >= wanted->cap)
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
                        "the tenant has %" PRIu64 " sandboxes, which is tenants.max_sandboxes: "
                        "finish or suspend a run, then try again",
                        wanted->cap);
-    return set_both_times(tx, run, now_ms + wanted->duration_ms, err);
+    return set_both_times(tx, run, gb_wall_ms() + wanted->duration_ms, err);
 }
 
 bool gb_placement_reserve(gb_db *db, const gb_run *run, uint64_t cap, int64_t duration_ms,

@@ -15,6 +15,9 @@ typedef enum gb_sandbox_state {
 
 gb_sandbox_state gb_run_sandbox_state(const gb_run *run);
 
+/* The tenant's sandboxes that are reserved or live. */
+bool gb_placements_count(gb_db *db, const char *tenant_id, uint64_t *count, gb_error *err);
+
 /* Reserves a place for `duration_ms`, unless the tenant has `cap` of them without this run's. */
 bool gb_placement_reserve(gb_db *db, const gb_run *run, uint64_t cap, int64_t duration_ms,
                           gb_error *err);

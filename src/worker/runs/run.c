@@ -153,8 +153,10 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
     for (void *at = json_object_iter(labels); at; at = json_object_iter_next(labels, at)) {
         GB_AUTO_FREE char *label = gb_format("%s=%s", json_object_iter_key(at),
                                              json_string_value(json_object_iter_value(at)));
-        if (!gb_db_run(tx, "INSERT INTO run_labels (run_id, label) VALUES ($1, $2)",
-                       GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(label)), NULL, err))
+        if (!gb_db_run(
+                tx, "INSERT INTO run_labels (run_id, label, tenant_id) VALUES ($1, $2, $3)",
+                GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(label), GB_SQL_TEXT(run->tenant_id)),
+                NULL, err))
             return false;
     }
     GB_AUTO_FREE char *text = labels ? json_dumps(labels, JSON_COMPACT) : gb_copy_string("{}");
