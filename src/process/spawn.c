@@ -148,18 +148,20 @@ bool gb_child_kill(gb_child *child, int64_t deadline)
     return child->pid <= 0 || gb_child_wait(child, deadline, NULL);
 }
 
-/* The child exits at once. Until it is reaped, /proc still leads to its namespace. */
+/* The child exits at once. Until it is reaped, /proc still leads to its namespace, and for a parent
+ * without CAP_SYS_PTRACE only if the child was dumpable. */
 bool gb_user_namespace_new(const char *id_map, int *users, gb_error *err)
 {
     gb_child child = {0};
     child.pid = (pid_t)syscall(SYS_clone, CLONE_NEWUSER | CLONE_FILES | CLONE_PIDFD | SIGCHLD, NULL,
                                &child.fd, NULL, NULL);
     if (child.pid == 0)
-        syscall(SYS_exit, 0);
+        syscall(SYS_exit, prctl(PR_SET_DUMPABLE, 1));
     GB_AUTO_FREE char *path = gb_format("/proc/%d/ns/user", child.pid);
-    bool made = (child.pid > 0 && write_id_maps(child.pid, id_map) &&
-                 (*users = open(path, O_RDONLY | O_CLOEXEC)) >= 0) ||
-                GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make a user namespace");
+    bool made =
+        (child.pid > 0 && gb_wait_fd(child.fd, POLLIN, GB_NEVER) &&
+         write_id_maps(child.pid, id_map) && (*users = open(path, O_RDONLY | O_CLOEXEC)) >= 0) ||
+        GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make a user namespace");
     gb_child_kill(&child, GB_NEVER);
     return made;
 }

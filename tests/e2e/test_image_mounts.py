@@ -72,6 +72,13 @@ def test_runs_work_on_a_kernel_without_id_mapped_mounts(start_server, cause):
         assert (result["exit_code"], result["stdout"]) == (0, "65534\n1\n")
 
 
+def test_ids_are_mapped_without_the_capability_to_trace(start_server):
+    as_under_its_unit = ["setpriv", "--bounding-set=-sys_ptrace"]
+    server = start_server({"sandbox": {"pool": 0}}, prefix=as_under_its_unit)
+    with server.api.start_run() as run:
+        assert run.command("stat", "-c", "%u", "/etc/passwd")["stdout"] == "0\n"
+
+
 def test_a_loop_device_that_is_missing_from_a_copied_dev_is_made(start_server, tmp_path):
     copy_dev = (f"mount -t tmpfs -o mode=755 none {tmp_path} && "
                 f"cp -a /dev/null /dev/zero /dev/random /dev/urandom /dev/loop-control {tmp_path} "
