@@ -33,6 +33,18 @@ def on_docker(engine, start_server):
                                           **engine.options)
 
 
+class LoopDevice:
+    """The one under a path. A mount holds it, and its sequence number moves when it is let go."""
+
+    def __init__(self, path):
+        device = os.stat(path).st_dev
+        self.sequence = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}/diskseq")
+        self.first = self.sequence.read_text()
+
+    def is_held(self):
+        return read_or_empty(self.sequence) == self.first
+
+
 class Container:
     """A run's container, as the daemon and the host see it."""
 
@@ -42,22 +54,18 @@ class Container:
         (self.details,) = json.loads(engine("inspect", f"glovebox-{self.id}").stdout)
         self.pid = self.details["State"]["Pid"]
         self.cgroups = [root / self.id for root in executor_cgroups(server)]
-        self.loops = {}
-        for path in ("", "workspace"):
-            device = os.stat(f"/proc/{self.pid}/root/{path}").st_dev
-            block = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}")
-            self.loops[block] = (block / "diskseq").read_text()
+        self.image, self.volume = (LoopDevice(f"/proc/{self.pid}/root/{path}")
+                                   for path in ("", "workspace"))
 
     def setting(self, *names):
         return next(int(path.read_text()) for name in names for cgroup in self.cgroups
                     if (path := cgroup / name).exists())
 
     def remains(self):
-        """A mount would hold its loop device, whose sequence number moves when it is let go."""
+        """The image's device is not among them, since the executor keeps it for the next."""
         return ([name for name in self.engine.containers() if self.id in name]
                 + [cgroup for cgroup in self.cgroups if cgroup.exists()]
-                + [loop for loop, was in self.loops.items()
-                   if read_or_empty(loop / "diskseq") == was])
+                + [self.volume] * self.volume.is_held())
 
 
 @pytest.mark.parametrize("suite", ["execution_test", "workspace_test"])
@@ -92,8 +100,11 @@ def test_the_container_is_hardened_and_leaves_nothing(engine, on_docker):
                 "ro,nosuid,nodev", "[1]", "ran"]
         users = {int(each.command("id", "-u")["stdout"]) for each in (run, other)}
         assert len(users) == 2 and min(users) > 65535
-        assert len(container.remains()) == 3 + len(container.cgroups)
+        assert len(container.remains()) == 2 + len(container.cgroups)
     wait_for(lambda: not container.remains(), "the container to go")
+    assert container.image.is_held()
+    server.stop()
+    wait_for(lambda: not container.image.is_held(), "the image to be let go")
 
 
 def test_limits_hold_and_a_kill_spares_earlier_commands(engine, on_docker):

@@ -33,7 +33,7 @@ def test_every_route_refuses_no_token_a_narrow_one_and_another_tenant(shared):
     before = owner.request("GET", run.path).ok()
     tokenless, on_runs = set(), 0
     for (method, template), operation in owner.operations.items():
-        path = re.sub(r"{\w+}", "a", template.replace("{run}", run.id))
+        path = re.sub(r"{\w+}", "a", template.replace("{run}", run.id).replace("{port}", "80"))
         if not operation["security"]:
             tokenless.add(template)
             continue
