@@ -52,7 +52,8 @@ bool gb_pump_serve(gb_pump *pump, gb_link *link, const gb_watches *watches)
         return false;
     bool writable = write_socket(pump);
     if (!pump->read_all && gb_watched(watches, pump->slot) & ~POLLOUT) {
-        ssize_t got = gb_link_put_from(link, GB_WIRE_DATA, 0, pump->socket, 2 * GB_CHUNK_SIZE);
+        size_t size = GB_MIN(link->read_size, 2 * GB_CHUNK_SIZE);
+        ssize_t got = gb_link_put_from(link, GB_WIRE_DATA, 0, pump->socket, size);
         pump->read_all = got == 0 || (got < 0 && errno != EAGAIN);
         if (pump->read_all)
             gb_link_put(link, GB_WIRE_END, 0, NULL, 0);
