@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <openssl/evp.h>
+#include <stdint.h>
 #include <string.h>
 
 static bool is_continuation(char byte)
@@ -74,10 +75,30 @@ static char escaped_byte(const char *text)
     return (char)(byte >= 0x80 || byte == '\\' ? byte : 0);
 }
 
+/* 0 for a byte that starts no character. */
+static uint32_t code_point(const char *text)
+{
+    size_t length = character_length(text, strnlen(text, 4));
+    uint32_t point = (unsigned char)*text & (length > 1 ? 0x7fU >> length : 0x7fU);
+    for (size_t i = 1; i < length; i++)
+        point = point << 6 | ((unsigned char)text[i] & 0x3fU);
+    return length ? point : 0;
+}
+
+/* What drives a terminal, reorders or breaks a line, or hides text. The two joiners are not here,
+ * since several scripts and many emoji need them. */
 static bool is_control(const char *text)
 {
-    const unsigned char *bytes = (const unsigned char *)text;
-    return bytes[0] < 0x20 || bytes[0] == 0x7f || (bytes[0] == 0xc2 && bytes[1] < 0xa0);
+    static const uint32_t ranges[][2] = {
+        {0, 0x1f},        {0x7f, 0x9f},     {0x61c, 0x61c},     {0x180e, 0x180e},
+        {0x200b, 0x200b}, {0x200e, 0x200f}, {0x2028, 0x202e},   {0x2060, 0x206f},
+        {0xfeff, 0xfeff}, {0xfff9, 0xfffb}, {0xe0000, 0xe007f},
+    };
+    uint32_t point = code_point(text);
+    for (size_t i = 0; i < GB_COUNT(ranges) && point >= ranges[i][0]; i++)
+        if (point <= ranges[i][1])
+            return true;
+    return false;
 }
 
 static bool reads_as_escape(const char *text)
@@ -107,6 +128,22 @@ char *gb_escape_name(const char *name)
 char *gb_printable(const char *text)
 {
     return escape(text, is_control);
+}
+
+char *gb_printable_json(const char *json)
+{
+    gb_buffer text = {0};
+    for (size_t length; (length = character_length(json, strnlen(json, 4))); json += length) {
+        uint32_t point = code_point(json);
+        if (!is_control(json))
+            gb_buffer_append(&text, json, length);
+        else if (point <= 0xffff)
+            gb_buffer_printf(&text, "\\u%04x", point);
+        else
+            gb_buffer_printf(&text, "\\u%04x\\u%04x", 0xd7c0 + (point >> 10),
+                             0xdc00 + (point & 0x3ff));
+    }
+    return gb_buffer_take(&text);
 }
 
 char *gb_unescape_name(const char *text)

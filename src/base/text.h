@@ -18,8 +18,12 @@ size_t gb_utf8_floor(const char *data, size_t size, size_t offset);
 char *gb_escape_name(const char *name);
 char *gb_unescape_name(const char *text);
 
-/* Bytes made safe for one line of a terminal: control characters become \xNN too. For free(). */
+/* Bytes made safe for one line of a terminal: control characters become \xNN too, as do those
+ * that change the direction of text or are invisible. For free(). */
 char *gb_printable(const char *text);
+
+/* Valid JSON on one line, with the same characters as \uNNNN, so its value is unchanged. */
+char *gb_printable_json(const char *json);
 
 void gb_append_base64(gb_buffer *text, const void *data, size_t size);
 

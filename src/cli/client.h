@@ -1,6 +1,7 @@
-/* A client of the HTTP API. It keeps its connection, never sends a request twice, and goes through
- * no proxy. One thread uses it at a time. It trusts the server with the token and nothing more:
- * replies are bounded, and their messages are made safe to print.
+/* A client of the HTTP API. It keeps its connection, and goes through no proxy. It sends a request
+ * again only if the server says that nothing was started, and when to come back. One thread uses it
+ * at a time. It trusts the server with the token and nothing more: replies are bounded, and their
+ * messages are made safe to print.
  *
  * A refusal fails with the server's own code and message. A server that cannot be reached is
  * GB_EXECUTION_UNAVAILABLE, and one that is lost on the way is GB_OUTCOME_UNKNOWN. */
@@ -8,6 +9,7 @@
 #define GB_CLI_CLIENT_H
 
 #include "base/json.h"
+#include "cli/endpoint.h"
 
 #include <glovebox/cancel.h>
 #include <sys/types.h>
@@ -76,6 +78,24 @@ bool gb_client_send(gb_client *client, const gb_request *request, json_t **reply
 /* A GET, or a POST of `body` ({} for NULL), that the server should answer promptly. */
 bool gb_client_get(gb_client *client, const char *target, json_t **reply, gb_error *err);
 bool gb_client_post(gb_client *client, const char *target, const json_t *body, json_t **reply,
+                    gb_error *err);
+
+/* The seconds after which a refused request may be sent again, or -1 if it may not. `retry_after`
+ * is the reply's header or NULL, and `body` is its JSON. */
+int64_t gb_retry_delay(long status, const char *retry_after, const json_t *body);
+
+/* Waits out such a delay, and adds it to `waited`. False if the request has used up its time for
+ * that, which leaves the refusal in `err`, or if the watch fails. */
+bool gb_client_back_off(gb_client *client, int64_t delay, int64_t *waited, gb_error *err);
+
+/* Waits until `fd`, which may be -1, has one of `events` or `deadline` has passed. It attends to
+ * the watch meanwhile, and fails only if that does. */
+bool gb_client_wait(gb_client *client, int fd, short events, int64_t deadline, gb_error *err);
+
+const gb_endpoint *gb_client_endpoint(const gb_client *client);
+
+/* Fails with the body of a reply that is not 2xx. `body` gets its JSON, if it is Glovebox's. */
+bool gb_client_fail(const gb_client *client, long status, const gb_buffer *text, json_t **body,
                     gb_error *err);
 
 /* A header of the latest reply, or NULL. It lasts until the next call on the client. */

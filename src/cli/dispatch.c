@@ -1,6 +1,7 @@
 #include "cli/dispatch.h"
 
 #include "base/error.h"
+#include "base/text.h"
 #include "cli/help.h"
 #include "cli/options.h"
 
@@ -20,9 +21,14 @@ const gb_named_verb gb_verbs[] = {
     {0},
 };
 
+/* A message may have several lines, and may quote a library that quotes its input. */
 static int report(const gb_error *err, int exit_code)
 {
-    fprintf(stderr, "glovebox: %s\n", err->message);
+    GB_AUTO_FREE char *lines = gb_format("glovebox: %s", err->message);
+    for (char *rest = lines, *line; (line = strsep(&rest, "\n"));) {
+        GB_AUTO_FREE char *shown = gb_printable(line);
+        fprintf(stderr, "%s\n", shown);
+    }
     return exit_code;
 }
 

@@ -31,7 +31,8 @@ char *gb_help_arguments(const gb_action *action)
     const char *options = action->option_count ? " [OPTION]..." : "";
     if (!action->operands)
         return gb_copy_string(options);
-    return gb_format("%s%s %s", options, action->operand_ends_options ? " --" : "",
+    return gb_format("%s%s %s", options,
+                     action->operand_ends_options && !action->leading_operands ? " --" : "",
                      action->operands);
 }
 

@@ -22,11 +22,13 @@ typedef struct entry {
     mode_t mode;
     dev_t device;
     ino_t inode;
+    time_t modified;
 } entry;
 
 struct gb_inputs {
     entry *entries; /* in order of destination, so a directory precedes what it holds */
     size_t count, capacity;
+    bool is_tree, keeps_root_link;
     gb_broker *broker; /* opens an entry by its number */
 };
 
@@ -49,7 +51,7 @@ static bool blame(const char *source, gb_error *err)
     return GB_WRAP(err, "cannot copy in %.400s", shown);
 }
 
-static bool check_kind(const FTSENT *found, gb_error *err)
+static bool check_kind(const gb_inputs *inputs, const FTSENT *found, gb_error *err)
 {
     switch (found->fts_info) {
     case FTS_F:
@@ -62,8 +64,9 @@ static bool check_kind(const FTSENT *found, gb_error *err)
         return GB_FAIL(err, GB_BAD_REQUEST, "it is a directory that contains itself");
     case FTS_DEFAULT:
         return GB_FAIL(err, GB_BAD_REQUEST, "it is a pipe, socket or device: %s",
-                       found->fts_level ? "name the paths beside it instead"
-                                        : "save it to a file, or send it to stdin with -i");
+                       found->fts_level  ? "name the paths beside it instead"
+                       : inputs->is_tree ? "save it to a file first"
+                                         : "save it to a file, or send it to stdin with -i");
     default:
         return GB_FAIL(err, GB_BAD_REQUEST, "%s", strerror(found->fts_errno));
     }
@@ -74,15 +77,18 @@ static bool add(gb_inputs *inputs, const FTSENT *found, const char *destination,
     if (!gb_path_check(destination, strlen(destination), err))
         return false;
     if (inputs->count == ENTRIES_MAX)
-        return GB_FAIL(err, GB_TOO_LARGE, "--in takes at most %d files", ENTRIES_MAX);
+        return GB_FAIL(err, GB_TOO_LARGE, "at most %d files are copied at once", ENTRIES_MAX);
     if (inputs->count == inputs->capacity) {
         inputs->capacity = GB_MAX(2 * inputs->capacity, 64);
         inputs->entries = gb_resize(inputs->entries, inputs->capacity, sizeof(entry));
     }
     const struct stat *status = found->fts_statp;
-    inputs->entries[inputs->count++] =
-        (entry){gb_copy_string(found->fts_path), gb_copy_string(destination), status->st_mode,
-                status->st_dev, status->st_ino};
+    inputs->entries[inputs->count++] = (entry){gb_copy_string(found->fts_path),
+                                               gb_copy_string(destination),
+                                               status->st_mode,
+                                               status->st_dev,
+                                               status->st_ino,
+                                               status->st_mtime};
     return true;
 }
 
@@ -107,14 +113,17 @@ static bool gather_one(gb_inputs *inputs, const char *path, gb_error *err)
 {
     GB_AUTO_FREE char *root = gb_copy_string(path);
     size_t prefix = trim_root(root);
+    prefix = inputs->is_tree ? strlen(root) : prefix;
+    int flags = FTS_PHYSICAL | FTS_NOCHDIR | (inputs->keeps_root_link ? 0 : FTS_COMFOLLOW);
     GB_CLEANUP(close_walk) FTS *walk = NULL;
-    walk = fts_open((char *[]){root, NULL}, FTS_PHYSICAL | FTS_COMFOLLOW | FTS_NOCHDIR, NULL);
+    walk = fts_open((char *[]){root, NULL}, flags, NULL);
     for (const FTSENT *found; walk && (errno = 0, found = fts_read(walk));) {
         if (found->fts_info == FTS_DP)
             continue;
         const char *destination = found->fts_path + prefix;
         destination += *destination == '/';
-        if (!check_kind(found, err) || (*destination && !add(inputs, found, destination, err)))
+        if (!check_kind(inputs, found, err) ||
+            ((*destination || inputs->is_tree) && !add(inputs, found, destination, err)))
             return blame(found->fts_path, err);
     }
     if (errno == 0)
@@ -160,11 +169,12 @@ static bool open_entry(void *context, void *message, int *fd, gb_error *err)
            GB_FAIL(err, GB_BAD_REQUEST, "it was replaced just now: try again");
 }
 
-bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err)
+static bool gather(gb_inputs settings, const char *const *paths, gb_inputs **inputs, gb_error *err)
 {
     GB_AUTO(gb_inputs) *gathered = gb_alloc(sizeof *gathered);
-    for (size_t i = 0; i < paths->count; i++)
-        if (!gather_one(gathered, paths->items[i], err))
+    *gathered = settings;
+    for (; *paths; paths++)
+        if (!gather_one(gathered, *paths, err))
             return false;
     if (gathered->count > 1)
         qsort(gathered->entries, gathered->count, sizeof(entry), by_destination);
@@ -176,6 +186,22 @@ bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err
         return false;
     *inputs = GB_TAKE(gathered);
     return true;
+}
+
+bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err)
+{
+    return gather((gb_inputs){0}, gb_strings_vector(paths), inputs, err);
+}
+
+bool gb_inputs_gather_tree(const char *path, bool follow, gb_inputs **inputs, gb_error *err)
+{
+    return gather((gb_inputs){.is_tree = true, .keeps_root_link = !follow},
+                  (const char *[]){path, NULL}, inputs, err);
+}
+
+bool gb_inputs_is_directory(const gb_inputs *inputs)
+{
+    return S_ISDIR(inputs->entries[0].mode);
 }
 
 /* An upload's bytes: those of a file, or else of a link's target. */
@@ -248,5 +274,36 @@ bool gb_inputs_upload(const gb_inputs *inputs, gb_client *client, const char *ru
         if (!is_repeat && !put_entry(inputs, i, client, run_id, err))
             return blame(item->source, err);
     }
+    return true;
+}
+
+static bool send_entry(const gb_inputs *inputs, size_t number, const gb_sink *sink, gb_error *err)
+{
+    const entry *item = &inputs->entries[number];
+    char data[1 << 16] = {0};
+    GB_AUTO_CLOSE int file = -1;
+    struct stat status = {0};
+    if (!S_ISDIR(item->mode) && !gb_broker_call(inputs->broker, &number, &file, err))
+        return false;
+    if ((S_ISREG(item->mode) && fstat(file, &status) != 0) ||
+        (S_ISLNK(item->mode) && readlinkat(file, "", data, PATH_MAX) < 0))
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read it");
+    const gb_tree_entry described = {item->destination, item->mode, status.st_size, item->modified,
+                                     S_ISLNK(item->mode) ? data : NULL};
+    if (!sink->begin(sink->context, &described, err))
+        return false;
+    size_t size;
+    for (body from = {file, NULL, (uint64_t)status.st_size}; from.left > 0;)
+        if (!produce(&from, data, sizeof data, &size, err) ||
+            !sink->write(sink->context, data, size, err))
+            return false;
+    return sink->end(sink->context, err);
+}
+
+bool gb_inputs_send(const gb_inputs *inputs, const gb_sink *sink, gb_error *err)
+{
+    for (size_t i = 0; i < inputs->count; i++)
+        if (!send_entry(inputs, i, sink, err))
+            return blame(inputs->entries[i].source, err);
     return true;
 }

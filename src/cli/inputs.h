@@ -1,9 +1,11 @@
-/* Copies local files into a workspace, for --in. Everything is checked before anything is sent. */
+/* Copies local files into a sandbox, for --in and cp. Everything is checked before anything is
+ * sent. */
 #ifndef GB_CLI_INPUTS_H
 #define GB_CLI_INPUTS_H
 
 #include "base/strings.h"
 #include "cli/client.h"
+#include "cli/copy/sink.h"
 
 typedef struct gb_inputs gb_inputs;
 
@@ -11,6 +13,16 @@ typedef struct gb_inputs gb_inputs;
  * that is itself a link is followed; links further down stay links. Call it before the client gives
  * up root. */
 bool gb_inputs_gather(const gb_strings *paths, gb_inputs **inputs, gb_error *err);
+
+/* One path alone, whose own entry has the name "". With `follow`, it is followed if it is a link.
+ */
+bool gb_inputs_gather_tree(const char *path, bool follow, gb_inputs **inputs, gb_error *err);
+
+/* Whether the path of gb_inputs_gather_tree is a directory. */
+bool gb_inputs_is_directory(const gb_inputs *inputs);
+
+/* Gives each entry to `sink`, a directory before what it holds. */
+bool gb_inputs_send(const gb_inputs *inputs, const gb_sink *sink, gb_error *err);
 
 bool gb_inputs_upload(const gb_inputs *inputs, gb_client *client, const char *run_id,
                       gb_error *err);

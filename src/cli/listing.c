@@ -72,9 +72,16 @@ void gb_print_table(const gb_column *columns, size_t across, const json_t *rows)
     }
 }
 
+void gb_print_json(const json_t *value)
+{
+    GB_AUTO_BUFFER text = {0};
+    gb_json_append(&text, value);
+    GB_AUTO_FREE char *shown = gb_printable_json(text.data);
+    puts(shown);
+}
+
 void gb_print_listing(const char *name, json_t *rows)
 {
     json_auto_t *listing = json_pack("{s:O}", name, rows);
-    json_dumpf(listing, stdout, JSON_COMPACT);
-    putchar('\n');
+    gb_print_json(listing);
 }

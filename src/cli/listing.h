@@ -24,6 +24,9 @@ char *gb_show_second(json_t *value);
 
 void gb_print_table(const gb_column *columns, size_t across, const json_t *rows);
 
+/* Prints a value on one line. */
+void gb_print_json(const json_t *value);
+
 /* Prints {NAME: rows} on one line. */
 void gb_print_listing(const char *name, json_t *rows);
 

@@ -61,6 +61,22 @@ static bool read_option(gb_arguments *arguments, char *const *words, size_t *ind
     return true;
 }
 
+/* The same for a word of letters, of which the last may take a value. */
+static bool read_letters(gb_arguments *arguments, char *const *words, size_t *index, gb_error *err)
+{
+    const char *word = words[*index];
+    for (const char *letter = word + 1; *letter; letter++) {
+        const gb_option *option = find_option(arguments->action, (char[]){'-', *letter, 0}, err);
+        if (!option || (option->kind == GB_OPTION_FLAG && letter[1] == '='))
+            return read_option(arguments, words, index, err); /* which words the mistake */
+        if (option->kind != GB_OPTION_FLAG)
+            return store_value(arguments, option,
+                               letter[1] ? letter + 1 + (letter[1] == '=') : words[++*index], err);
+        *(bool *)field_of(arguments, option) = true;
+    }
+    return true;
+}
+
 static bool check_operands(const gb_action *action, const gb_strings *operands, gb_error *err)
 {
     if (operands->count < action->operands_min)
@@ -80,13 +96,14 @@ bool gb_arguments_parse(const gb_action *action, char *const *words, gb_argument
         const char *word = words[i];
         if (!in_options || word[0] != '-' || !word[1]) {
             gb_strings_add(&arguments->operands, word);
-            in_options = in_options && !action->operand_ends_options;
+            in_options = in_options && !(action->operand_ends_options &&
+                                         arguments->operands.count > action->leading_operands);
         } else if (strcmp(word, "--") == 0) {
             in_options = false;
         } else if (strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0) {
             arguments->help = true;
             return true;
-        } else if (!read_option(arguments, words, &i, err)) {
+        } else if (!(word[1] == '-' ? read_option : read_letters)(arguments, words, &i, err)) {
             return false;
         }
     }

@@ -1,6 +1,6 @@
 /* Reads a command line by an action's table of options. Options may follow operands, take their
  * value as `--name VALUE` or `--name=VALUE`, and are never abbreviated, so that adding one breaks
- * no script. */
+ * no script. Letters may be joined, as in `-it` and `-eA=b`. */
 #ifndef GB_CLI_OPTIONS_H
 #define GB_CLI_OPTIONS_H
 

@@ -10,6 +10,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <search.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -25,6 +26,8 @@ struct gb_outputs {
     uid_t owner;
     gid_t group;
     gb_broker *broker;
+    char *top;    /* NULL unless it is for a tree */
+    void *copies; /* the inodes of the tree's files, as a tsearch() tree of the broker's */
 };
 
 /* Without sudo, a file keeps a group that it has from its directory. Filesystems without owners,
@@ -58,11 +61,10 @@ static bool descend(const gb_outputs *outputs, int *directory, char *names, int 
     return true;
 }
 
-static bool create(const gb_outputs *outputs, int directory, const char *temporary, bool hidden,
+static bool create(const gb_outputs *outputs, int directory, const char *temporary, mode_t mode,
                    int *file, gb_error *err)
 {
-    *file =
-        openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, hidden ? 0600 : 0666);
+    *file = openat(directory, temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (*file >= 0 && hand_over(outputs, *file))
         return true;
     gb_error_set_errno(err, GB_INTERNAL, "cannot create it");
@@ -120,6 +122,10 @@ static bool open_parent(const gb_outputs *outputs, const char *path, int *direct
 {
     if (!*path || strcmp(path, ".") == 0 || !gb_path_check(path, strlen(path), err))
         return GB_FAIL(err, GB_WORKSPACE_ESCAPE, "the server gave a name outside the workspace");
+    size_t first = strcspn(path, "/");
+    if (outputs->top && *outputs->top &&
+        (first != strlen(outputs->top) || !gb_starts_with(path, outputs->top)))
+        return GB_FAIL(err, GB_WORKSPACE_ESCAPE, "it lies outside the target");
     GB_AUTO_FREE char *parents = gb_copy_bytes(path, (size_t)(basename(path) - path));
     *directory = openat(outputs->root, ".", DIRECTORY_FLAGS);
     if (*directory >= 0 && descend(outputs, directory, parents, O_NOFOLLOW))
@@ -130,10 +136,86 @@ static bool open_parent(const gb_outputs *outputs, const char *path, int *direct
                : GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make its directory");
 }
 
+static int by_inode(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(ino_t));
+}
+
+/* These set errno. */
+static bool hand_over_name(const gb_outputs *outputs, int directory, const char *name)
+{
+    GB_AUTO_CLOSE int made = openat(directory, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    return made >= 0 && hand_over(outputs, made);
+}
+
+static bool make_directory(const gb_outputs *outputs, int directory, const char *name, mode_t mode)
+{
+    struct stat there;
+    if (mkdirat(directory, name, (mode & ACCESSPERMS) | S_IRWXU) == 0)
+        return hand_over_name(outputs, directory, name);
+    return errno == EEXIST && fstatat(directory, name, &there, AT_SYMLINK_NOFOLLOW) == 0 &&
+           S_ISDIR(there.st_mode);
+}
+
+static bool finish_copy(gb_outputs *outputs, int directory, const char *temporary, int64_t modified)
+{
+    struct stat made;
+    const struct timespec times[] = {{.tv_nsec = UTIME_OMIT}, {.tv_sec = modified}};
+    if (fstatat(directory, temporary, &made, AT_SYMLINK_NOFOLLOW) != 0)
+        return false;
+    if (!tfind(&made.st_ino, &outputs->copies, by_inode))
+        tsearch(gb_copy_bytes(&made.st_ino, sizeof made.st_ino), &outputs->copies, by_inode);
+    return utimensat(directory, temporary, times, AT_SYMLINK_NOFOLLOW) == 0 || errno == EPERM;
+}
+
+/* A link to a file that was there before could lift it out of a private directory. */
+static bool link_copy(const gb_outputs *outputs, const char *original, int directory,
+                      const char *temporary, gb_error *err)
+{
+    GB_AUTO_CLOSE int parent = -1;
+    struct stat status;
+    if (!open_parent(outputs, original, &parent, err) ||
+        fstatat(parent, basename(original), &status, AT_SYMLINK_NOFOLLOW) != 0 ||
+        !S_ISREG(status.st_mode) || !tfind(&status.st_ino, &outputs->copies, by_inode))
+        return GB_FAIL(err, GB_WORKSPACE_ESCAPE, "it is a hard link to no file of the copy");
+    return linkat(parent, basename(original), directory, temporary, 0) == 0 ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot link it");
+}
+
+static bool serve_tree(gb_outputs *outputs, const gb_out_file *output, int directory,
+                       const char *temporary, int *file, gb_error *err)
+{
+    const char *name = basename(output->path);
+    bool done = true;
+    switch (output->step) {
+    case GB_OUT_DIRECTORY:
+        return make_directory(outputs, directory, name, output->mode) ||
+               GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot make a directory of that name");
+    case GB_OUT_CREATE_COPY:
+        return create(outputs, directory, temporary, output->mode & ACCESSPERMS, file, err);
+    case GB_OUT_PLACE_COPY:
+        done = finish_copy(outputs, directory, temporary, output->modified);
+        break;
+    case GB_OUT_SYMBOLIC_LINK:
+        done = symlinkat(output->target, directory, temporary) == 0 &&
+               hand_over_name(outputs, directory, temporary);
+        break;
+    default:
+        if (!link_copy(outputs, output->target, directory, temporary, err))
+            return false;
+    }
+    done = (done && renameat(directory, temporary, directory, name) == 0) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot put it in place");
+    /* A rename between two links to one file succeeds, and leaves both. */
+    unlinkat(directory, temporary, 0);
+    return done;
+}
+
 static bool serve(void *context, void *message, int *file, gb_error *err)
 {
-    const gb_outputs *outputs = context;
+    gb_outputs *outputs = context;
     gb_out_file *output = message;
+    output->target[sizeof output->target - 1] = '\0';
     output->path[sizeof output->path - 1] = output->id[sizeof output->id - 1] = '\0';
     GB_AUTO_CLOSE int directory = -1;
     if (!gb_is_id(output->id))
@@ -141,15 +223,18 @@ static bool serve(void *context, void *message, int *file, gb_error *err)
     if (!open_parent(outputs, output->path, &directory, err))
         return false;
     GB_AUTO_FREE char *temporary = gb_format(".glovebox-%s", output->id);
+    if (outputs->top && output->step != GB_OUT_DISCARD)
+        return serve_tree(outputs, output, directory, temporary, file, err);
     const char *name = basename(output->path);
     struct stat replaced = {0};
     fstatat(directory, name, &replaced, AT_SYMLINK_NOFOLLOW);
     bool done;
     switch (output->step) {
     case GB_OUT_CREATE:
-        return create(outputs, directory, temporary, S_ISREG(replaced.st_mode), file, err);
+        return create(outputs, directory, temporary, S_ISREG(replaced.st_mode) ? 0600 : 0666, file,
+                      err);
     case GB_OUT_CREATE_NEW:
-        return create(outputs, directory, temporary, false, file, err);
+        return create(outputs, directory, temporary, 0666, file, err);
     case GB_OUT_REPLACE:
         /* The rename replaces a link of that name, and never follows it. */
         done = set_mode(directory, temporary, &replaced, output->executable) &&
@@ -165,23 +250,47 @@ static bool serve(void *context, void *message, int *file, gb_error *err)
     return done || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot put it in place");
 }
 
-bool gb_outputs_open(const char *directory, gb_outputs **outputs, gb_error *err)
+static gb_outputs *new_outputs(const char *root)
 {
-    GB_AUTO(gb_outputs) *opened = gb_alloc(sizeof *opened);
-    opened->root = open(*directory == '/' ? "/" : ".", DIRECTORY_FLAGS);
+    gb_outputs *opened = gb_alloc(sizeof *opened);
     opened->hands_over = gb_is_privileged();
     opened->under_sudo = gb_invoking_user(&opened->owner, &opened->group);
     if (!opened->under_sudo) {
         opened->owner = geteuid();
         opened->group = getegid();
     }
+    opened->root = open(root, DIRECTORY_FLAGS);
+    return opened;
+}
+
+static bool start_broker(gb_outputs *outputs, gb_error *err)
+{
+    const gb_broker_job job = {serve, outputs, sizeof(gb_out_file), &outputs->root};
+    return gb_broker_start(&job, &outputs->broker, err);
+}
+
+bool gb_outputs_open_tree(const char *directory, const char *top, gb_outputs **outputs,
+                          gb_error *err)
+{
+    GB_AUTO(gb_outputs) *opened = new_outputs(directory);
+    if (opened->root < 0 || faccessat(opened->root, ".", W_OK, AT_EACCESS) != 0)
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot write to the directory %s", directory);
+    opened->top = gb_copy_string(top);
+    if (!start_broker(opened, err))
+        return false;
+    *outputs = GB_TAKE(opened);
+    return true;
+}
+
+bool gb_outputs_open(const char *directory, gb_outputs **outputs, gb_error *err)
+{
+    GB_AUTO(gb_outputs) *opened = new_outputs(*directory == '/' ? "/" : ".");
     GB_AUTO_FREE char *shown = gb_printable(directory);
     GB_AUTO_FREE char *names = gb_copy_string(directory);
     if (opened->root < 0 || !descend(opened, &opened->root, names, 0) ||
         faccessat(opened->root, ".", W_OK, AT_EACCESS) != 0)
         return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot write to --out %s", shown);
-    const gb_broker_job job = {serve, opened, sizeof(gb_out_file), &opened->root};
-    if (!gb_broker_start(&job, &opened->broker, err))
+    if (!start_broker(opened, err))
         return GB_WRAP(err, "--out %s", shown);
     *outputs = GB_TAKE(opened);
     return true;
@@ -191,7 +300,7 @@ bool gb_outputs_step(const gb_outputs *outputs, gb_out_step step, gb_out_file *o
                      gb_error *err)
 {
     output->step = step;
-    if (file)
+    if (file || !*output->id)
         gb_new_id(output->id);
     return gb_broker_call(outputs->broker, output, file, err);
 }
@@ -202,5 +311,7 @@ void gb_outputs_free(gb_outputs *outputs)
         return;
     gb_broker_free(outputs->broker);
     gb_close(&outputs->root);
+    tdestroy(outputs->copies, free);
+    free(outputs->top);
     free(outputs);
 }

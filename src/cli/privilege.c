@@ -71,6 +71,7 @@ bool gb_confine_to_directory(int directory, gb_error *err)
         SCMP_SYS(pread64), SCMP_SYS(statx), SCMP_SYS(memfd_create), SCMP_SYS(mkdirat),
         SCMP_SYS(renameat), SCMP_SYS(renameat2), SCMP_SYS(linkat), SCMP_SYS(unlinkat),
         SCMP_SYS(fchmod), SCMP_SYS(fchownat), SCMP_SYS(getegid), SCMP_SYS(dup),
+        SCMP_SYS(symlinkat), SCMP_SYS(utimensat),
     };
     // clang-format on
     uid_t uid;

@@ -24,6 +24,22 @@ char *gb_run_file_target(const char *run_id, const char *path)
     return gb_run_target(run_id, rest.data);
 }
 
+bool gb_run_named(const char *given, char id[GB_ID_SIZE], gb_error *err)
+{
+    GB_AUTO_FREE char *shown = gb_printable(given);
+    return gb_is_id(given)
+               ? gb_set_string(id, GB_ID_SIZE, given)
+               : GB_FAIL(err, GB_BAD_REQUEST, "\"%s\" is no run id: see \"glovebox ps\"", shown);
+}
+
+bool gb_run_advise(gb_error *err)
+{
+    if (err->status == GB_LEASE_LOST || err->status == GB_RUN_NOT_ACTIVE ||
+        err->status == GB_WORKSPACE_LOST)
+        gb_error_wrap(err, "the sandbox is gone, and \"glovebox start\" makes another");
+    return false;
+}
+
 bool gb_run_id(const json_t *run, char id[GB_ID_SIZE], gb_error *err)
 {
     const char *given = gb_json_string(json_object_get(run, "run_id"));

@@ -10,6 +10,12 @@ char *gb_run_target(const char *run_id, const char *rest);
 /* The target of a file in the run's workspace, for free(). `path` is any bytes. */
 char *gb_run_file_target(const char *run_id, const char *path);
 
+/* Checks an id that the user typed. */
+bool gb_run_named(const char *given, char id[GB_ID_SIZE], gb_error *err);
+
+/* If the failure means that the run or its sandbox is gone, adds what to do. Returns false. */
+bool gb_run_advise(gb_error *err);
+
 /* The id of a run as the server described it, checked and so safe to print. */
 bool gb_run_id(const json_t *run, char id[GB_ID_SIZE], gb_error *err);
 

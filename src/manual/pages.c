@@ -57,6 +57,7 @@ void gb_manual_overview(gb_buffer *page)
          "is " GB_DEFAULT_LISTEN ".");
     item(page, "GLOVEBOX_TOKEN", "The token, for a server that asks for one.");
     item(page, "GLOVEBOX_CA_FILE", "Certificates to trust in place of the system's.");
+    item(page, "GLOVEBOX_RETRY_SECONDS", "How long to wait for a busy server. The default is 30.");
     gb_buffer_append_text(page, "\n.SH SEE ALSO\n");
     for (const gb_named_verb *named = gb_verbs; named->name; named++)
         gb_buffer_printf(page, ".BR glovebox\\-%s (1),\n", named->name);

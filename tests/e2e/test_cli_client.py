@@ -1,56 +1,17 @@
 """The command line against a stand-in server, for what a real one does not do."""
 
 import base64
-import contextlib
 import hashlib
-import http.server
 import json
 import socket
 import ssl
 import subprocess
-import threading
+import time
 
 import pytest
 
 from harness.cli import Cli
-
-RUN = {"run_id": "r1", "limits": {"wall_clock_seconds": 300}}
-
-
-class Handler(http.server.BaseHTTPRequestHandler):
-    protocol_version = "HTTP/1.1"
-
-    def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self.server.requests.append((self.path, self.headers, body, self.client_address))
-        reply = next(reply for part, reply in self.server.replies.items() if part in self.path)
-        if reply is None:
-            self.close_connection = True
-            return
-        status, content = reply if isinstance(reply, tuple) else (200, reply)
-        content = json.dumps(content).encode() if isinstance(content, dict) else content
-        self.send_response(status)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        with contextlib.suppress(ConnectionError):
-            self.wfile.write(content)
-
-    do_GET = do_POST = answer
-
-
-@contextlib.contextmanager
-def serving(tls=None):
-    """`replies` maps part of a path to a body, to (status, body), or to None, which hangs up."""
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.requests = []
-        server.replies = {"/tools/": None, "/files/": b"data", "?": {"runs": []}, "": RUN}
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+from harness.stand_in import serving
 
 
 @pytest.fixture
@@ -149,3 +110,41 @@ def test_ps_follows_every_page(cli, stand_in):
     }
     rows = [line.split() for line in cli.ok("ps").decode().splitlines()]
     assert [(row[0], row[-1]) for row in rows[1:]] == [("r1", "-"), ("r2", r"k=\x1b")]
+
+
+def test_text_that_hides_or_reorders_is_escaped(cli, stand_in):
+    text = "\u202e\u009b\x7f\u2066\U000e0041é"
+    runs = {"runs": [{"run_id": "r1", "labels": {"k": text}}]}
+    stand_in.replies["?"] = runs
+    stand_in.replies["/tools/"] = result(text, sandbox_events=[{"kind": "DISK", "message": text}])
+    listed, ran = cli.ok("ps", "--json"), cli("run", "--json", "true")
+    assert json.loads(listed) == runs and json.loads(ran.stdout)["files_changed"][0]["path"] == text
+    assert ran.stderr.startswith(rb"glovebox: sandbox (DISK): \xe2\x80\xae\xc2\x9b")
+    for shown in (listed, ran.stdout, ran.stderr, cli.ok("ps")):
+        assert set(shown.decode()) & set(text) == {"é"}
+
+
+def busy(status=429, after="1", retryable=True):
+    error = {"code": "quota_exceeded", "message": "busy", "retryable": retryable}
+    return status, {"error": error}, ("Retry-After", after)
+
+
+def test_a_busy_server_is_waited_for_and_gets_the_same_body(cli, stand_in, tmp_path):
+    (tmp_path / "f").write_text("data")
+    stand_in.replies.update({"/files/": [busy(429, "2"), {}], "/tools/": [busy(503), result()]})
+    began = time.monotonic()
+    cli.ok("run", "--in", "f", "true")
+    assert time.monotonic() - began >= 3
+    _, put, put_again, call, call_again, _ = [body for _, _, body, _ in stand_in.requests]
+    assert put == put_again == b"data" and call == call_again
+
+
+@pytest.mark.parametrize("verb, status", [(["ps"], 1), (["exec", "r1", "true"], 125)])
+@pytest.mark.parametrize("reply, tries", [
+    (busy(), 2), (busy(after="3600"), 1), (busy(after="soon"), 1), (busy(retryable=False), 1),
+    (busy(500), 1)])
+def test_waiting_has_an_end(cli, stand_in, verb, status, reply, tries):
+    cli.environment["GLOVEBOX_RETRY_SECONDS"] = "1"
+    stand_in.replies = {"": reply}
+    assert "glovebox: busy" in cli.fails(status, *verb)
+    assert len(stand_in.requests) == tries

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/events.h"
 #include "cli/run/feeder.h"
+#include "cli/run/verdict.h"
 #include "cli/runs.h"
 
 #include <errno.h>
@@ -114,15 +115,10 @@ static bool on_accepted(void *context, gb_error *err)
 static json_t *arguments_for(const gb_call_settings *settings)
 {
     json_int_t output_max = settings->collect ? GB_COLLECTED_BYTES_MAX : UP_TO_THE_CAP;
-    json_t *arguments =
-        json_pack("{s:O, s:I}", "command", settings->command, "maximum_output_bytes", output_max);
-    if (settings->timeout_seconds)
-        json_object_set_new(arguments, "timeout_seconds",
-                            json_integer((json_int_t)settings->timeout_seconds));
+    json_t *arguments = json_copy(settings->arguments);
+    json_object_set_new(arguments, "maximum_output_bytes", json_integer(output_max));
     if (settings->with_stdin)
         json_object_set_new(arguments, "stdin_stream", json_true());
-    if (settings->network)
-        json_object_set_new(arguments, "network", json_true());
     return arguments;
 }
 
@@ -147,8 +143,7 @@ bool gb_call_command(gb_job *job, const gb_call_settings *settings, json_t **res
     job->stage = GB_JOB_COPYING;
     bool fed = gb_feeder_stop(c.feeder, answered ? err : &(gb_error){0});
     if (c.streams[1].mid_line && !c.streams[1].dropped && !job->abandoned &&
-        (!json_is_null(json_object_get(c.result, "killed_by")) ||
-         json_array_size(json_object_get(c.result, "egress_refused"))))
+        gb_verdict_has_words(c.result))
         fputc('\n', stderr);
     if (!answered || !fed)
         return false;

@@ -7,11 +7,10 @@
 #define GB_COLLECTED_BYTES_MAX (64 << 20)
 
 typedef struct gb_call_settings {
-    json_t *command;          /* the argument vector */
-    uint64_t timeout_seconds; /* 0 for the run's own */
-    bool with_stdin;
+    json_t *arguments;        /* those that commands and processes share */
+    uint64_t timeout_seconds; /* as they have it, or 0 */
+    bool with_stdin, with_terminal;
     bool collect; /* put the output in the result as text, and not on our stdout and stderr */
-    bool network;
 } gb_call_settings;
 
 /* A killed command is a result, and leaves our stderr at the start of a line. */

@@ -1,4 +1,5 @@
-/* One use of `glovebox run`: its run on the server, and what a signal means at each stage. */
+/* One use of `run`, `start` or `exec`: its run on the server, and what a signal means at each
+ * stage. */
 #ifndef GB_CLI_RUN_JOB_H
 #define GB_CLI_RUN_JOB_H
 

@@ -8,7 +8,11 @@
 #define GB_EXIT_OWN_FAILURE 125
 #define GB_EXIT_KILLED 137
 
-/* For a killed command it prints one line on stderr: why, and what would change that. */
+/* Whether anything will be printed about a result, which is NULL after a failure. */
+bool gb_verdict_has_words(const json_t *result);
+
+/* It prints a line on stderr for each refused host and each event of the sandbox. For a killed
+ * command it says why, and what would change that. */
 bool gb_verdict(const gb_job *job, const gb_call_settings *settings, const json_t *result,
                 int *exit_code, gb_error *err);
 

@@ -1,6 +1,7 @@
 /* glovebox approval: the calls that wait for a person's yes. */
 #include "base/error.h"
 #include "base/id.h"
+#include "base/text.h"
 #include "cli/listing.h"
 #include "cli/verb.h"
 
@@ -25,8 +26,8 @@ static char *as_destinations(json_t *destinations)
 /* In ASCII, so that a model's text cannot reorder or hide what the approver reads. */
 static char *as_json(json_t *value)
 {
-    char *text = json_dumps(value, JSON_ENSURE_ASCII);
-    return text ? text : gb_copy_string("-");
+    GB_AUTO_FREE char *text = json_dumps(value, JSON_ENSURE_ASCII);
+    return gb_printable_json(text ? text : "-");
 }
 
 /* A block each, since neither the arguments nor the destinations may be cut to fit a column. */

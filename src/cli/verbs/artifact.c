@@ -45,8 +45,7 @@ static bool delete_artifact(gb_client *client, const char *artifact_id, gb_error
 
 static bool print_json(const json_t *value)
 {
-    json_dumpf(value, stdout, JSON_COMPACT);
-    putchar('\n');
+    gb_print_json(value);
     return true;
 }
 

@@ -1,6 +1,5 @@
 /* glovebox cancel: ends runs by id or by label. */
 #include "base/error.h"
-#include "base/id.h"
 #include "base/text.h"
 #include "cli/runs.h"
 #include "cli/verb.h"
@@ -51,10 +50,10 @@ static bool select_by_label(gb_client *client, const gb_strings *labels, gb_stri
 static bool select_by_id(const gb_invocation *invocation, gb_strings *ids, gb_error *err)
 {
     for (size_t i = 0; i < invocation->operand_count; i++) {
-        GB_AUTO_FREE char *shown = gb_printable(invocation->operands[i]);
-        if (!gb_is_id(shown))
-            return GB_FAIL(err, GB_BAD_REQUEST, "\"%s\" is no run id: see \"glovebox ps\"", shown);
-        gb_strings_add(ids, shown);
+        char id[GB_ID_SIZE];
+        if (!gb_run_named(invocation->operands[i], id, err))
+            return false;
+        gb_strings_add(ids, id);
     }
     return true;
 }

@@ -59,8 +59,7 @@ static bool check(gb_invocation *invocation, gb_error *err)
     bool reachable = json_is_true(json_object_get(verdict, "reachable"));
     invocation->exit_code = !reachable;
     if (options->json) {
-        json_dumpf(verdict, stdout, JSON_COMPACT);
-        putchar('\n');
+        gb_print_json(verdict);
         return true;
     }
     printf("%s:%u %s be reached.\n\n", host, port, reachable ? "can" : "cannot");

@@ -76,8 +76,7 @@ static void print_cluster(json_t *runs, json_t *executors, bool as_json)
     name_executors(runs, executors);
     if (as_json) {
         json_auto_t *both = json_pack("{s:O, s:O}", "runs", runs, "executors", executors);
-        json_dumpf(both, stdout, JSON_COMPACT);
-        putchar('\n');
+        gb_print_json(both);
         return;
     }
     gb_column placed[GB_COUNT(columns)];

@@ -138,8 +138,9 @@ static bool list(gb_invocation *invocation, gb_error *err)
     for (const gb_token *token = tokens; token < tokens + count; token++) {
         char time[GB_TIMESTAMP_SIZE];
         GB_AUTO_FREE char *scopes = gb_scopes_format(token->scopes, ",");
-        printf(ROW, token->id, tenant_width, token->tenant_id, name_width,
-               *token->name ? token->name : "-", gb_token_state(token),
+        GB_AUTO_FREE char *name = gb_printable(*token->name ? token->name : "-");
+        printf(ROW, token->id, tenant_width, token->tenant_id, name_width, name,
+               gb_token_state(token),
                token->expires_at_ms ? gb_timestamp(token->expires_at_ms, time) : "never", scopes);
     }
     return true;

@@ -1,0 +1,41 @@
+/* The options that `run`, `start` and `exec` share, turned into the API's fields. */
+#ifndef GB_CLI_RUN_SETTINGS_H
+#define GB_CLI_RUN_SETTINGS_H
+
+#include "base/strings.h"
+#include "cli/run/call.h"
+
+typedef struct gb_command_options {
+    bool interactive, tty;
+    gb_strings env;
+    const char *workdir, *timeout;
+} gb_command_options;
+
+/* Rows for the table of a verb whose options have the above as `command`. */
+// clang-format off
+#define GB_COMMAND_OPTIONS(type)                                                                   \
+    {"interactive", GB_OPTION_FLAG, offsetof(type, command.interactive), .letter = 'i',            \
+     .help = "pass stdin on to the command"},                                                      \
+    {"tty", GB_OPTION_FLAG, offsetof(type, command.tty), .letter = 't',                            \
+     .help = "give the command a terminal"},                                                       \
+    {"env", GB_OPTION_STRINGS, offsetof(type, command.env), "NAME[=VALUE]", .letter = 'e',         \
+     .help = "set a variable, or pass on one of yours"},                                           \
+    {"workdir", GB_OPTION_TEXT, offsetof(type, command.workdir), "WHERE", .letter = 'w',           \
+     .help = "start in this directory of /workspace"}
+// clang-format on
+
+/* `words` end in NULL. Free the call's arguments after a failure too. */
+bool gb_read_command(const gb_command_options *options, char *const *words, gb_call_settings *call,
+                     gb_error *err);
+
+/* The body of a request for a run. Both options may be NULL. Free it after a failure too. */
+bool gb_read_run_options(const char *image, const char *memory, json_t **settings, gb_error *err);
+void gb_set_run_limit(json_t *settings, const char *name, uint64_t value);
+
+/* Puts each NAME=VALUE into `env` of `fields`. A NAME alone takes our own value, if there is one.
+ */
+bool gb_read_variables(const gb_strings *given, json_t *fields, gb_error *err);
+
+bool gb_read_seconds(const char *option, const char *text, uint64_t *seconds, gb_error *err);
+
+#endif

@@ -1,0 +1,91 @@
+/* glovebox start: a run that outlasts this command. No process stays behind to renew its lease, so
+ * the lease is long, and each use of the run renews it. */
+#include "base/error.h"
+#include "cli/inputs.h"
+#include "cli/run/settings.h"
+#include "cli/verb.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define USUAL_LEASE_SECONDS 3600
+
+typedef struct start_options {
+    gb_strings env, in, labels;
+    const char *lease, *memory, *image;
+} start_options;
+
+static bool read_labels(const gb_strings *given, json_t *settings, gb_error *err)
+{
+    json_t *labels = json_object();
+    json_object_set_new(settings, "labels", labels);
+    for (size_t i = 0; i < given->count; i++) {
+        const char *label = given->items[i];
+        size_t length = strcspn(label, "=");
+        if (!length || !label[length] ||
+            json_object_setn_new(labels, label, length, json_string(label + length + 1)))
+            return GB_FAIL(err, GB_BAD_REQUEST, "--label takes KEY=VALUE in UTF-8, not \"%s\"",
+                           label);
+    }
+    return true;
+}
+
+static bool announce(const char *run_id, uint64_t lease_seconds, gb_error *err)
+{
+    if (puts(run_id) < 0 || fflush(stdout) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to stdout");
+    if (isatty(STDERR_FILENO))
+        fprintf(stderr,
+                "glovebox: its sandbox lasts until \"glovebox cancel\", %" PRIu64
+                " s without use, or the server's hard cap\n",
+                lease_seconds);
+    return true;
+}
+
+static bool start(gb_invocation *invocation, gb_error *err)
+{
+    const start_options *options = invocation->options;
+    json_auto_t *settings = NULL;
+    GB_AUTO(gb_inputs) *inputs = NULL;
+    GB_CLEANUP(gb_job_release) gb_job job = {.signals = -1};
+    uint64_t lease = USUAL_LEASE_SECONDS;
+    if (!gb_read_run_options(options->image, options->memory, &settings, err) ||
+        !gb_read_variables(&options->env, settings, err) ||
+        !read_labels(&options->labels, settings, err) ||
+        (options->lease && !gb_read_seconds("--lease", options->lease, &lease, err)) ||
+        !gb_inputs_gather(&options->in, &inputs, err) || !gb_job_take_signals(&job, err) ||
+        !gb_client_open_default(&job.client, err))
+        return false;
+    json_object_set_new(settings, "lease_seconds", json_integer((json_int_t)lease));
+    if (gb_job_create_run(&job, settings, err) &&
+        gb_inputs_upload(inputs, job.client, job.run_id, err) && announce(job.run_id, lease, err))
+        return true;
+    gb_job_finish_run(&job, &(gb_error){0});
+    invocation->exit_code = 128 + job.signal;
+    return job.abandoned;
+}
+
+#define FIELD(name) offsetof(start_options, name)
+
+static const gb_option options[] = {
+    {"env", GB_OPTION_STRINGS, FIELD(env), "NAME[=VALUE]", .letter = 'e',
+     .help = "set a variable for every command of the run"},
+    {"in", GB_OPTION_STRINGS, FIELD(in), "PATH", .help = "begin with this in /workspace"},
+    {"label", GB_OPTION_STRINGS, FIELD(labels), "KEY=VALUE", .help = "label the run"},
+    {"lease", GB_OPTION_TEXT, FIELD(lease), "SECONDS",
+     .help = "destroy the sandbox after this long without use (3600)"},
+    {"memory", GB_OPTION_TEXT, FIELD(memory), "SIZE", .help = "its memory, such as 512MiB"},
+    {"image", GB_OPTION_TEXT, FIELD(image), "NAME", .help = "its image (usually base)"},
+};
+
+static const gb_action action = {
+    .summary = "Start a run for exec, cp and forward, and print its id",
+    .options = options,
+    .option_count = GB_COUNT(options),
+    .options_size = sizeof(start_options),
+    .run = start,
+};
+
+const gb_verb gb_verb_start = {&action, 1};
