@@ -216,7 +216,7 @@ static bool produce(void *context, void *data, size_t capacity, size_t *size, gb
     body *from = context;
     *size = GB_MIN(capacity, from->left);
     from->left -= *size;
-    if (from->file < 0) {
+    if (from->text) {
         memcpy(data, from->text, *size);
         from->text += *size;
         return true;

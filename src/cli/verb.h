@@ -36,8 +36,8 @@ typedef struct gb_action {
     size_t option_count;
     size_t options_size;
     size_t operands_min, operands_max;
+    size_t leading_operands;   /* those before options can end, as RUN in `exec RUN ls -l` */
     bool operand_ends_options; /* as in `glovebox run ls -l` */
-    size_t leading_operands;   /* those that do not, as RUN in `glovebox exec RUN ls -l` */
     int failure_code;          /* the exit code of any failure, if not 1, or 2 for wrong usage */
     bool (*run)(gb_invocation *invocation, gb_error *err); /* main prints the error */
 } gb_action;
