@@ -9,6 +9,7 @@
  *
  *   {"mechanism", "pooled", "max_sandboxes",
  *    "vouch_ms",     how often each sandbox must be vouched for
+ *    "queued",       sandboxes that wait for their turn to boot
  *    "features",     as protocol.h names them; missing before there were any
  *    "has_room",     whether it would now admit a sandbox of the default limits
  *    "sandboxes": [{"environment_id", "tenant_id", "run_id", "lease_epoch", "created_at_ms",

@@ -16,6 +16,7 @@ from harness.waiting import wait_for
 TOKENS = {"auth_mode": "token"}
 SCOPES = {"sandbox.execute", "workspace.read", "workspace.write", "artifact.read",
           "artifact.write", "http.fetch", "approve", "operator"}
+PROTOCOLS = {"attach": "glovebox-process/1", "tunnel": "glovebox-tunnel/1"}
 
 
 @pytest.fixture(scope="module")
@@ -49,10 +50,13 @@ def test_every_route_refuses_no_token_a_narrow_one_and_another_tenant(shared):
             assert method == "GET" and "{" not in template, f"{template} needs no scope"
         if "{run}" in template:
             on_runs += 1
-            absent = stranger.request(method, path.replace(run.id, "absent"))
+            protocol = PROTOCOLS.get(template.rpartition("/")[2])
+            headers = protocol and {"Connection": "Upgrade", "Upgrade": protocol}
+            body = {"port": 80} if (method, path[-6:]) == ("POST", "/ports") else None
+            absent = stranger.request(method, path.replace(run.id, "absent"), body, headers)
             for outsider in [stranger] + [operator] * ("operator" not in enough):
-                reply = outsider.request(method, path)
-                assert (reply.status, reply.body) == (404, absent.body)
+                reply = outsider.request(method, path, body, headers)
+                assert (reply.status, reply.body) == (404, absent.body), (method, template)
     assert tokenless == {"/healthz", "/readyz"} and on_runs >= 15
     assert owner.request("GET", run.path).ok() == before
     assert run.get("a").body == b"private"

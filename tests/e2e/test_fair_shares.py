@@ -9,6 +9,7 @@ import pytest
 from harness.executor import Executor, Refused, executor_cgroups, frozen
 from harness.memory import Memory
 from harness.server import Server
+from harness.small_disk import SmallDiskServer
 from harness.waiting import wait_for
 
 MIB, GIB = 1 << 20, 1 << 30
@@ -54,12 +55,13 @@ def test_a_tenant_leaves_part_of_the_memory_budget_to_others(host):
     assert "promised all the memory" in refusal(executor, "fourth")
 
 
-def test_a_tenant_leaves_part_of_the_disk_budget_to_others(host):
-    executor, _ = host(disk_overcommit=1, limits={"workspace_bytes": 64 * MIB},
-                       ceilings={"workspace_bytes": 1 << 40})
-    disk = os.statvfs(executor.server.state_dir)
-    message = refusal(executor, "greedy",
-                      workspace_bytes=min(disk.f_blocks * disk.f_frsize, 1 << 40))
+def test_a_tenant_leaves_part_of_the_disk_budget_to_others():
+    sandbox = {"pool": 0, "disk_overcommit": 1, "limits": {"workspace_bytes": 16 * MIB},
+               "min_free_disk_bytes": 16 * MIB}
+    settings = {"auth_mode": "token", "sandbox": sandbox}
+    with contextlib.closing(SmallDiskServer(256 * MIB, settings)) as server:
+        disk = os.statvfs(server.start().state_dir)
+        message = refusal(Executor(server), "greedy", workspace_bytes=disk.f_blocks * disk.f_frsize)
     assert "sandbox.disk_overcommit, less sandbox.tenant_reserve_percent" in message
 
 
