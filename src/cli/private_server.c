@@ -48,6 +48,7 @@ static void add_overrides(const char *directory, bool trial, gb_strings *overrid
     static const char *const fixed[] = {
         "deployment_mode=development",
         "auth_mode=dev",
+        "ingress.listen=null",
         "sandbox.pool=0",
         "sandbox.files_changed_max=10000",
         "database.url_file=null",
