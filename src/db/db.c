@@ -7,11 +7,25 @@
 
 struct gb_db {
     const gb_db_driver *driver;
-    gb_db_pool *readers, *writers;
+    gb_db_pool *listers, *readers, *writers;
     /* Only in a transaction. */
     gb_db_connection *connection;
     gb_error *failure;
 };
+
+static _Thread_local gb_db_client client;
+
+gb_db_client gb_db_client_enter(const char *name, bool urgent)
+{
+    gb_db_client outer = client;
+    client = (gb_db_client){name ? name : outer.name, urgent || outer.urgent};
+    return outer;
+}
+
+void gb_db_client_restore(const gb_db_client *outer)
+{
+    client = *outer;
+}
 
 size_t gb_values_count(const gb_value *values)
 {
@@ -51,11 +65,11 @@ static bool run_alone(gb_db *db, const char *sql, const gb_value *values, gb_row
                       gb_error *err)
 {
     gb_db_pool *pool = gb_starts_with(sql, "SELECT") ? db->readers : db->writers;
-    gb_db_connection *connection;
-    if (!gb_db_pool_take(pool, &connection, err))
+    gb_db_loan loan = {.client = client};
+    if (!gb_db_pool_take(pool, &loan, err))
         return false;
-    bool ran = db->driver->run(connection, sql, values, rows, err);
-    gb_db_pool_give(pool, connection);
+    bool ran = db->driver->run(loan.connection, sql, values, rows, err);
+    gb_db_pool_give(pool, &loan);
     return ran;
 }
 
@@ -70,22 +84,39 @@ bool gb_db_run(gb_db *db, const char *sql, const gb_value *values, gb_rows **row
     return true;
 }
 
+/* With no `lock` it is a listing, which has nothing to commit. */
+static bool transact(gb_db *db, const char *lock, gb_durability durability,
+                     bool (*work)(gb_db *tx, void *context, gb_error *err), void *context,
+                     gb_error *err)
+{
+    if (db->connection)
+        return GB_FAIL(err, GB_INTERNAL, "a transaction cannot hold another");
+    gb_db_pool *pool = lock ? db->writers : db->listers;
+    gb_db_loan loan = {.client = client};
+    if (!gb_db_pool_take(pool, &loan, err))
+        return false;
+    gb_error failure = {.status = GB_OK};
+    gb_db tx = {.driver = db->driver, .connection = loan.connection, .failure = &failure};
+    bool done = (lock ? db->driver->begin(tx.connection, lock, durability, err)
+                      : db->driver->begin_listing(tx.connection, err)) &&
+                work(&tx, context, err) && is_sound(&tx, err) &&
+                (!lock || db->driver->commit(tx.connection, err));
+    db->driver->end(tx.connection);
+    gb_db_pool_give(pool, &loan);
+    return done;
+}
+
 bool gb_db_transact(gb_db *db, const char *lock, gb_durability durability,
                     bool (*work)(gb_db *tx, void *context, gb_error *err), void *context,
                     gb_error *err)
 {
-    if (db->connection)
-        return GB_FAIL(err, GB_INTERNAL, "a transaction cannot hold another");
-    gb_error failure = {.status = GB_OK};
-    gb_db tx = {.driver = db->driver, .failure = &failure};
-    if (!gb_db_pool_take(db->writers, &tx.connection, err))
-        return false;
-    bool committed = db->driver->begin(tx.connection, lock, durability, err) &&
-                     work(&tx, context, err) && is_sound(&tx, err) &&
-                     db->driver->commit(tx.connection, err);
-    db->driver->end(tx.connection);
-    gb_db_pool_give(db->writers, tx.connection);
-    return committed;
+    return transact(db, lock, durability, work, context, err);
+}
+
+bool gb_db_browse(gb_db *db, bool (*work)(gb_db *view, void *context, gb_error *err), void *context,
+                  gb_error *err)
+{
+    return transact(db, NULL, GB_DB_ORDINARY, work, context, err);
 }
 
 static bool migrate(gb_db *tx, void *context, gb_error *err)
@@ -98,12 +129,14 @@ bool gb_db_open_with(const char *path, const char *url, const gb_migration *sche
 {
     gb_db *made = gb_alloc(sizeof *made);
     made->driver = url ? &gb_postgres_driver : &gb_sqlite_driver;
+    made->listers = gb_db_pool_new(made->driver, url ? url : path, made->driver->listers);
     made->readers = gb_db_pool_new(made->driver, url ? url : path, made->driver->readers);
     made->writers = gb_db_pool_new(made->driver, url ? url : path, made->driver->writers);
     if (!gb_db_transact(made, "schema", GB_DB_SYNCED, migrate, &schema, err)) {
         gb_db_free(made);
         return false;
     }
+    gb_db_pool_be_discreet(made->listers);
     gb_db_pool_be_discreet(made->readers);
     gb_db_pool_be_discreet(made->writers);
     *db = made;
@@ -119,6 +152,7 @@ void gb_db_free(gb_db *db)
 {
     if (!db)
         return;
+    gb_db_pool_free(db->listers);
     gb_db_pool_free(db->readers);
     gb_db_pool_free(db->writers);
     free(db);

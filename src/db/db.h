@@ -49,6 +49,28 @@ bool gb_db_transact(gb_db *db, const char *lock, gb_durability durability,
                     bool (*work)(gb_db *tx, void *context, gb_error *err), void *context,
                     gb_error *err);
 
+/* Runs the SELECTs of a listing on a `view` that stands in for `db`. Listings have connections of
+ * their own, so nothing else waits for one. Where an index has the order that a statement asks for,
+ * it is used, whatever the statistics say. */
+bool gb_db_browse(gb_db *db, bool (*work)(gb_db *view, void *context, gb_error *err), void *context,
+                  gb_error *err);
+
+/* Whom a thread's statements are for. The connections are shared fairly between names. */
+typedef struct gb_db_client {
+    const char *name; /* usually a tenant; NULL for the server itself */
+    bool urgent;      /* short work that keeps or ends a lease, or authenticates */
+} gb_db_client;
+
+/* Each holds until the end of the enclosing block. Inside another, a NULL name keeps the outer
+ * one, and what was urgent stays so. */
+#define GB_DB_FOR(name) GB_DB_CLIENT(name, false)
+#define GB_DB_URGENTLY_FOR(name) GB_DB_CLIENT(name, true)
+#define GB_DB_CLIENT(name, urgent)                                                                 \
+    GB_CLEANUP(gb_db_client_restore)                                                               \
+    __attribute__((unused)) gb_db_client outer_client_ = gb_db_client_enter(name, urgent)
+gb_db_client gb_db_client_enter(const char *name, bool urgent);
+void gb_db_client_restore(const gb_db_client *outer);
+
 size_t gb_rows_count(const gb_rows *rows);
 const char *gb_rows_text(const gb_rows *rows, size_t row, size_t column); /* NULL for NULL */
 int64_t gb_rows_number(const gb_rows *rows, size_t row, size_t column);   /* 0 for NULL */

@@ -13,10 +13,15 @@ typedef struct gb_db_connection {
     struct gb_db_connection *next; /* while idle in a pool */
 } gb_db_connection;
 
+typedef struct gb_db_pool_size {
+    size_t connections;
+    size_t reserved; /* of those, for urgent work */
+} gb_db_pool_size;
+
 typedef struct gb_db_driver {
     const char *name; /* as a schema file writes it */
-    /* The most connections for lone SELECTs, and for all else. Reads never queue behind a lock. */
-    size_t readers, writers;
+    /* For listings, for lone SELECTs, and for all else. Reads never queue behind a lock. */
+    gb_db_pool_size listers, readers, writers;
     bool (*connect)(const char *target, gb_db_connection **connection, gb_error *err);
     /* Whether an idle connection can take a statement. */
     bool (*usable)(gb_db_connection *connection);
@@ -28,7 +33,9 @@ typedef struct gb_db_driver {
     bool (*begin)(gb_db_connection *connection, const char *lock, gb_durability durability,
                   gb_error *err);
     bool (*commit)(gb_db_connection *connection, gb_error *err);
-    /* Follows every begin. It rolls back whatever was not committed. */
+    /* Begins the transaction of gb_db_browse. */
+    bool (*begin_listing)(gb_db_connection *connection, gb_error *err);
+    /* Follows either begin. It rolls back whatever was not committed. */
     void (*end)(gb_db_connection *connection);
     /* Copies all committed data to a place named after `label`, inside a transaction. */
     bool (*back_up)(gb_db_connection *connection, const char *label, gb_error *err);

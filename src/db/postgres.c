@@ -293,6 +293,20 @@ static bool begin(gb_db_connection *connection, const char *lock, gb_durability 
                GB_VALUES(GB_SQL_TEXT(lock)), NULL, err);
 }
 
+/* A plan that has to sort all the same looks so dear that it would be compiled first. */
+#define BEGIN_LISTING                                                                              \
+    BEGIN "; " SETTINGS "; SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off;"     \
+          " SET LOCAL enable_sort = off; SET LOCAL jit = off"
+
+static bool begin_listing(gb_db_connection *connection, gb_error *err)
+{
+    return execute(connection,
+                   PQserverVersion(handle_of(connection)) < 130000 ? BEGIN_LISTING
+                                                                   : BEGIN_LISTING
+                       "; SET LOCAL enable_incremental_sort = off",
+                   err);
+}
+
 static bool commit(gb_db_connection *connection, gb_error *err)
 {
     return execute(connection, "COMMIT", err);
@@ -315,14 +329,16 @@ static bool back_up(gb_db_connection *connection, const char *label, gb_error *e
 
 const gb_db_driver gb_postgres_driver = {
     .name = "PostgreSQL",
-    .readers = 4,
-    .writers = 8,
+    .listers = {2, 0},
+    .readers = {4, 1},
+    .writers = {10, 2},
     .connect = open_link,
     .usable = usable,
     .close = close_link,
     .run = run,
     .script = script,
     .begin = begin,
+    .begin_listing = begin_listing,
     .commit = commit,
     .end = end,
     .back_up = back_up,

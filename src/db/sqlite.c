@@ -2,6 +2,7 @@
  * handler, which sleeps. That handler is left to wait for other processes. */
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/log.h"
 #include "db/driver.h"
 
 #include <errno.h>
@@ -12,11 +13,16 @@
 
 #define VFS_NAME "glovebox"
 #define CACHE_SIZE 128
+#define COSTLY_STEPS 100000 /* of SQLite's virtual machine, which takes a few for each row */
+#define CHECKPOINT_PAGES 1000
+#define RESTART_PAGES 8000 /* about 32 MiB */
+#define RESTART_WAIT_MS 250
 
 typedef struct sqlite_link {
     gb_db_connection base;
     sqlite3 *handle;
     bool synced;
+    int checkpointed_at;             /* the pages that the log then had */
     sqlite3_stmt *cache[CACHE_SIZE]; /* last used first */
 } sqlite_link;
 
@@ -104,8 +110,28 @@ static void octet_length(sqlite3_context *context, int count, sqlite3_value **va
         sqlite3_result_int(context, sqlite3_value_bytes(*values));
 }
 
+/* SQLite starts its log afresh only when nobody reads from it, which overlapping readers never let
+ * happen. So now and then the writer waits for them. One that outlasts the wait, such as a backup,
+ * is not waited for again until the log has grown by as much once more. */
+static int checkpoint(void *context, sqlite3 *handle, const char *name, int pages)
+{
+    sqlite_link *link = context;
+    if (pages <= link->checkpointed_at) /* it has started afresh */
+        link->checkpointed_at = 0;
+    if (pages < link->checkpointed_at + CHECKPOINT_PAGES)
+        return SQLITE_OK;
+    bool waits = pages / RESTART_PAGES > link->checkpointed_at / RESTART_PAGES;
+    link->checkpointed_at = pages;
+    sqlite3_busy_timeout(handle, RESTART_WAIT_MS);
+    sqlite3_wal_checkpoint_v2(
+        handle, name, waits ? SQLITE_CHECKPOINT_RESTART : SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    sqlite3_busy_timeout(handle, GB_DB_TIMEOUT_MS);
+    return SQLITE_OK;
+}
+
 static bool extend(sqlite_link *link, gb_error *err)
 {
+    sqlite3_wal_hook(link->handle, checkpoint, link);
     return sqlite3_create_function(link->handle, "octet_length", 1,
                                    SQLITE_UTF8 | SQLITE_DETERMINISTIC, NULL, octet_length, NULL,
                                    NULL) == SQLITE_OK ||
@@ -186,6 +212,10 @@ static bool run(gb_db_connection *connection, const char *sql, const gb_value *v
     bool ran = bind_values(statement, values, err) && collect(statement, rows, err);
     sqlite3_reset(statement);
     sqlite3_clear_bindings(statement);
+    int steps = sqlite3_stmt_status(statement, SQLITE_STMTSTATUS_VM_STEP, true);
+    if (steps > COSTLY_STEPS)
+        GB_LOG(GB_INFO, "database.costly_statement", GB_TEXT("sql", sql),
+               GB_NUMBER("steps", steps));
     return ran;
 }
 
@@ -203,6 +233,11 @@ static bool begin(gb_db_connection *connection, const char *lock, gb_durability 
     link->synced = durability == GB_DB_SYNCED;
     return (!link->synced || execute(link->handle, "PRAGMA synchronous = FULL", err)) &&
            run(connection, "BEGIN IMMEDIATE", NULL, NULL, err);
+}
+
+static bool begin_listing(gb_db_connection *connection, gb_error *err)
+{
+    return run(connection, "BEGIN", NULL, NULL, err);
 }
 
 static bool commit(gb_db_connection *connection, gb_error *err)
@@ -246,14 +281,16 @@ static bool back_up(gb_db_connection *connection, const char *label, gb_error *e
 
 const gb_db_driver gb_sqlite_driver = {
     .name = "SQLite",
-    .readers = 4,
-    .writers = 1,
+    .listers = {2, 0},
+    .readers = {4, 1},
+    .writers = {1, 0},
     .connect = open_link,
     .usable = usable,
     .close = close_link,
     .run = run,
     .script = script,
     .begin = begin,
+    .begin_listing = begin_listing,
     .commit = commit,
     .end = end,
     .back_up = back_up,

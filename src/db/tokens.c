@@ -108,6 +108,7 @@ bool gb_token_verify(gb_db *db, const char *secret, gb_token *token, gb_error *e
 {
     char digest[GB_SHA256_SIZE];
     gb_sha256(secret, strlen(secret), digest);
+    GB_DB_URGENTLY_FOR(digest); /* the tenant is not known yet */
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_db_run(db, SELECT_TOKENS "WHERE sha256 = $1", GB_VALUES(GB_SQL_TEXT(digest)), &rows,
                    err))

@@ -1,5 +1,7 @@
 #include "db/usage.h"
 
+#include "base/error.h"
+
 #define OF_KIND " FROM tenant_usage WHERE kind = $1"
 
 static const char *const kinds[] = {
@@ -11,6 +13,7 @@ static const char *const kinds[] = {
 bool gb_tenant_usage(gb_db *db, const char *tenant_id, gb_tenant_figure figure, uint64_t *amount,
                      gb_error *err)
 {
+    GB_DB_FOR(tenant_id);
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_db_run(db,
                    tenant_id ? "SELECT SUM(amount)" OF_KIND " AND tenant_id = $2"
@@ -25,4 +28,14 @@ bool gb_tenant_usages(gb_db *db, gb_tenant_figure figure, gb_rows **rows, gb_err
 {
     return gb_db_run(db, "SELECT tenant_id, SUM(amount)" OF_KIND " GROUP BY tenant_id",
                      GB_VALUES(GB_SQL_TEXT(kinds[figure])), rows, err);
+}
+
+bool gb_trail_insert(gb_db *db, const char *sql, const gb_value *values, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    return gb_db_run(db, sql, values, &rows, err) &&
+           (gb_rows_count(rows) > 0 ||
+            GB_FAIL(err, GB_QUOTA_EXCEEDED,
+                    "the tenant's audit trail of the last day fills tenants.audit_bytes: wait for "
+                    "its records to be a day old, or ask the operator to raise that"));
 }

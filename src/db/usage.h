@@ -19,4 +19,11 @@ bool gb_tenant_usage(gb_db *db, const char *tenant_id, gb_tenant_figure figure, 
 /* Rows of a tenant and its amount. */
 bool gb_tenant_usages(gb_db *db, gb_tenant_figure figure, gb_rows **rows, gb_error *err);
 
+/* Ends an INSERT ... SELECT, which then stores nothing if the tenant's trail is full. */
+#define GB_UNLESS_TRAIL_IS_FULL(tenant)                                                            \
+    " WHERE NOT EXISTS (SELECT 1 FROM full_trails WHERE tenant_id = " tenant ")"
+
+/* Runs such a statement, which ends in RETURNING. GB_QUOTA_EXCEEDED if it stored nothing. */
+bool gb_trail_insert(gb_db *db, const char *sql, const gb_value *values, gb_error *err);
+
 #endif

@@ -68,6 +68,7 @@ static bool find(gb_db *db, const char *tenant_id, const char *artifact_id, gb_a
 {
     if (!gb_is_id(artifact_id))
         return not_found(err);
+    GB_DB_FOR(tenant_id);
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_db_run(db,
                    GB_SELECT_ARTIFACTS " WHERE " GB_IS_LIVE

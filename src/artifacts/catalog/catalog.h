@@ -54,9 +54,10 @@ bool gb_artifacts_find(gb_artifacts *artifacts, const char *tenant_id, const cha
                        gb_artifact *artifact, gb_error *err);
 
 /* For lists, which show only rows in the state 'stored' that have not expired. */
-#define GB_SELECT_ARTIFACTS                                                                        \
-    "SELECT artifact_id, sha256, size_bytes, media_type, tenant_id, COALESCE(run_id, ''),"         \
-    " filename, origin, trust, created_at, expires_at FROM artifacts"
+#define GB_ARTIFACT_COLUMNS                                                                        \
+    "artifact_id, sha256, size_bytes, media_type, tenant_id, COALESCE(run_id, ''), filename, "     \
+    "origin, trust, created_at, expires_at"
+#define GB_SELECT_ARTIFACTS "SELECT " GB_ARTIFACT_COLUMNS " FROM artifacts"
 void gb_artifact_read_row(const gb_rows *rows, size_t row, gb_artifact *artifact);
 
 /* As gb_artifact_reader_open_range. */

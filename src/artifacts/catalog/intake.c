@@ -5,6 +5,10 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
+#include "db/usage.h"
+
+/* Of one tenant. Empty ones cost it no bytes, but each has a row and an object. */
+#define ARTIFACTS_MAX 10000000
 
 /* A writer that has not touched its row for this long counts as dead. */
 #define LAPSE_MS (10 * 60 * 1000)
@@ -63,12 +67,23 @@ static bool find_repeat(gb_db *db, const gb_artifact *artifact, gb_artifact_ref 
     return true;
 }
 
+static bool check_count(gb_db *tx, const char *tenant_id, gb_error *err)
+{
+    uint64_t count;
+    return gb_tenant_usage(tx, tenant_id, GB_TENANT_ARTIFACTS, &count, err) &&
+           (count < ARTIFACTS_MAX ||
+            GB_FAIL(err, GB_QUOTA_EXCEEDED,
+                    "the tenant has %d artifacts, which is the most: delete some first",
+                    ARTIFACTS_MAX));
+}
+
 static bool insert_row(gb_db *tx, void *context, gb_error *err)
 {
     const gb_intake *intake = context;
     const gb_artifact *artifact = &intake->artifact;
     int64_t now = intake->renewed_at_ms;
-    return gb_ledger_charge(intake->artifacts, tx, artifact->tenant_id, intake->reserved, err) &&
+    return check_count(tx, artifact->tenant_id, err) &&
+           gb_ledger_charge(intake->artifacts, tx, artifact->tenant_id, intake->reserved, err) &&
            gb_db_run(
                tx,
                "INSERT INTO artifacts (artifact_id, tenant_id, run_id, state, origin, filename,"

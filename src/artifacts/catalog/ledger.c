@@ -8,6 +8,7 @@ bool gb_ledger_transact(gb_artifacts *artifacts, const char *tenant_id, gb_durab
                         bool (*work)(gb_db *tx, void *context, gb_error *err), void *context,
                         gb_error *err)
 {
+    GB_DB_FOR(tenant_id);
     GB_AUTO_FREE char *lock = gb_format("artifacts/%s", tenant_id);
     return gb_db_transact(artifacts->db, lock, durability, work, context, err);
 }

@@ -39,6 +39,9 @@ CREATE INDEX approvals_by_subject ON approvals (run_id, arguments_sha256, state)
 
 CREATE INDEX egress_by_tenant ON egress_decisions (tenant_id, decision_id);
 CREATE INDEX egress_by_call ON egress_decisions (call_id, decision_id);
+CREATE INDEX egress_by_run_outcome ON egress_decisions (run_id, outcome, decision_id);
+CREATE INDEX egress_refusals ON egress_decisions (call_id, run_id, decision_id)
+    WHERE outcome = 'refused';
 CREATE INDEX egress_by_outcome ON egress_decisions (outcome, decision_id);
 
 INSERT INTO tenant_usage SELECT 'active_runs', tenant_id, 0, COUNT(*) FROM runs
@@ -70,6 +73,9 @@ CREATE TRIGGER runs_changed AFTER UPDATE OF state ON runs BEGIN
     ('active_runs', NEW.tenant_id, (NEW.state = 'active') - (OLD.state = 'active')),
     ('unfinished_runs', NEW.tenant_id,
      (NEW.state IN ('active', 'suspended')) - (OLD.state IN ('active', 'suspended')));
+END;
+CREATE TRIGGER runs_unlabelled AFTER DELETE ON runs BEGIN
+    DELETE FROM run_labels WHERE run_id = OLD.run_id;
 END;
 CREATE TRIGGER runs_added AFTER INSERT ON runs BEGIN
     INSERT INTO usage_changes VALUES
@@ -190,8 +196,17 @@ END $$;
 -- An older worker that is still running stores a run's labels without their tenant.
 CREATE OR REPLACE FUNCTION complete_labels() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    UPDATE run_labels SET tenant_id = NEW.tenant_id WHERE run_id = NEW.run_id AND tenant_id || '' = '';
+    UPDATE run_labels SET tenant_id = NEW.tenant_id
+        WHERE run_id = NEW.run_id AND tenant_id <> NEW.tenant_id;
     RETURN NULL;
 END $$;
 CREATE TRIGGER runs_labelled AFTER INSERT ON runs
     FOR EACH ROW WHEN (NEW.labels <> '{}') EXECUTE FUNCTION complete_labels();
+
+CREATE OR REPLACE FUNCTION delete_labels() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    DELETE FROM run_labels WHERE run_id = OLD.run_id;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER runs_unlabelled AFTER DELETE ON runs
+    FOR EACH ROW WHEN (OLD.labels <> '{}') EXECUTE FUNCTION delete_labels();

@@ -1,5 +1,6 @@
 /* The audit trail. A call is written down before it acts, so one that cannot be recorded does not
- * run, and one that a crash cut short still shows, without an outcome. */
+ * run, and one that a crash cut short still shows, without an outcome. Arguments beyond a
+ * fixed size are cut, and a tenant whose trail is full gets GB_QUOTA_EXCEEDED. */
 #ifndef GB_WORKER_CALLS_AUDIT_H
 #define GB_WORKER_CALLS_AUDIT_H
 

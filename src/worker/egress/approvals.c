@@ -10,10 +10,11 @@
 #include <string.h>
 
 #define OPEN "state IN ('pending', 'approved')"
-#define SELECT_APPROVALS                                                                           \
-    "SELECT approval_id, state, expires_at, destinations, tenant_id, run_id, tool, grants, "       \
-    "created_at, decided_at, decided_by, "                                                         \
-    "(SELECT arguments FROM audit WHERE audit.call_id = approvals.call_id) FROM approvals"
+#define OF_CALL " FROM audit WHERE audit.call_id = approvals.call_id"
+#define COLUMNS                                                                                    \
+    "approval_id, state, expires_at, destinations, tenant_id, run_id, tool, grants, created_at, "  \
+    "decided_at, decided_by, (SELECT arguments" OF_CALL ")"
+#define SELECT_APPROVALS "SELECT " COLUMNS " FROM approvals"
 #define OF_SUBJECT "tenant_id = $1 AND run_id = $2 AND tool = $3 AND arguments_sha256 = $4"
 #define SUBJECT(subject)                                                                           \
     GB_SQL_TEXT((subject)->call->run.tenant_id), GB_SQL_TEXT((subject)->call->run.id),             \
@@ -84,6 +85,7 @@ bool gb_approval_request(const gb_approval_subject *subject,
                          char id[GB_ID_SIZE], gb_error *err)
 {
     const gb_run_call *call = subject->call;
+    GB_DB_FOR(call->run.tenant_id);
     json_auto_t *listed = gb_destinations_to_json(destinations);
     GB_AUTO_BUFFER text = {0};
     gb_json_append(&text, listed);
@@ -189,8 +191,20 @@ bool gb_approval_decide(gb_db *db, const gb_principal *principal, const char *id
 
 gb_page gb_approvals_page(const gb_principal *principal, const char *state)
 {
-    gb_page page = {"approvals", SELECT_APPROVALS, "approval_id", .describe = describe};
-    gb_page_where(&page, "tenant_id = ?", gb_principal_sees(principal));
+    gb_page page = {"approvals",
+                    "approvals",
+                    "approval_id",
+                    COLUMNS,
+                    describe,
+                    .size = "octet_length(destinations) + "
+                            "COALESCE((SELECT octet_length(arguments)" OF_CALL "), 0)"};
+    gb_page_of_tenant(&page, gb_principal_sees(principal), NULL);
+    bool expired = state && strcmp(state, "expired") == 0; /* perhaps not yet stored as that */
+    gb_page_use_index(
+        &page, (gb_page_index){"state",
+                               {state, expired ? "pending" : NULL, expired ? "approved" : NULL},
+                               "tenant_id",
+                               .prefix_value = page.tenant_id});
     GB_AUTO_FREE char *present = gb_format("CASE WHEN " OPEN " AND expires_at <= %" PRId64
                                            " THEN 'expired' ELSE state END = ?",
                                            gb_wall_ms());

@@ -13,7 +13,7 @@ typedef enum gb_approval_state {
     GB_APPROVAL_APPROVED,
     GB_APPROVAL_DENIED,
     GB_APPROVAL_USED,
-    GB_APPROVAL_EXPIRED, /* never stored: it follows from the time */
+    GB_APPROVAL_EXPIRED, /* follows from the time, and is stored only later */
 } gb_approval_state;
 
 extern const char *const gb_approval_state_names[]; /* ends in NULL */

@@ -2,12 +2,14 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "db/usage.h"
 #include "egress/reason.h"
 
 #include <inttypes.h>
 #include <stdio.h>
 
 #define REFUSALS_MAX 100
+#define REFUSALS_READ "2000" /* the latest, in which those are sought */
 
 const gb_metric gb_metric_egress_refusals = {"glovebox_egress_refusals_total", GB_COUNTER,
                                              "Attempts to connect that were refused.", "reason"};
@@ -79,17 +81,20 @@ bool gb_journal_store(gb_db *db, gb_metrics *metrics, const gb_decision_origin *
     char prefix[GB_ID_SIZE];
     gb_journal_id_at(now_ms, prefix);
     GB_AUTO_FREE char *id = gb_format("%s%08x%s", prefix, place, origin->call_id);
-    return gb_db_run(db,
-                     "INSERT INTO egress_decisions (decision_id, decided_at, tenant_id, run_id, "
-                     "call_id, tool, host, port, address, outcome, reason) "
-                     "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)",
-                     GB_VALUES(GB_SQL_TEXT(id), GB_SQL_NUMBER(now_ms),
-                               GB_SQL_TEXT(origin->tenant_id), GB_SQL_TEXT(origin->run_id),
-                               GB_SQL_TEXT(origin->call_id), GB_SQL_TEXT(origin->tool),
-                               GB_SQL_TEXT(decision->host), GB_SQL_NUMBER(decision->port),
-                               GB_SQL_TEXT(*decision->address ? decision->address : NULL),
-                               GB_SQL_TEXT(outcome), GB_SQL_TEXT(decision->reason)),
-                     NULL, err);
+    GB_DB_FOR(origin->tenant_id);
+    /* A full trail admits no call. Of those that are under way, the log has the decisions. */
+    return gb_db_run(
+        db,
+        "INSERT INTO egress_decisions (decision_id, decided_at, tenant_id, run_id, "
+        "call_id, tool, host, port, address, outcome, reason) "
+        "SELECT $1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11" GB_UNLESS_TRAIL_IS_FULL("$3"),
+        GB_VALUES(GB_SQL_TEXT(id), GB_SQL_NUMBER(now_ms), GB_SQL_TEXT(origin->tenant_id),
+                  GB_SQL_TEXT(origin->run_id), GB_SQL_TEXT(origin->call_id),
+                  GB_SQL_TEXT(origin->tool), GB_SQL_TEXT(decision->host),
+                  GB_SQL_NUMBER(decision->port),
+                  GB_SQL_TEXT(*decision->address ? decision->address : NULL), GB_SQL_TEXT(outcome),
+                  GB_SQL_TEXT(decision->reason)),
+        NULL, err);
 }
 
 bool gb_journal_record(gb_journal *journal, const gb_egress_decision *decision, gb_error *err)
@@ -108,8 +113,9 @@ bool gb_journal_find_refused(gb_db *db, const char *run_id, const char *call_id,
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_db_run(
             db,
-            "SELECT host, port, reason FROM egress_decisions WHERE run_id = $1 AND "
-            "call_id = $2 AND outcome = 'refused' GROUP BY host, port, reason "
+            "SELECT host, port, reason FROM (SELECT host, port, reason, decision_id FROM "
+            "egress_decisions WHERE run_id = $1 AND call_id = $2 AND outcome = 'refused' ORDER BY "
+            "decision_id DESC LIMIT " REFUSALS_READ ") AS latest GROUP BY host, port, reason "
             "ORDER BY MIN(decision_id) LIMIT $3",
             GB_VALUES(GB_SQL_TEXT(run_id), GB_SQL_TEXT(call_id), GB_SQL_NUMBER(REFUSALS_MAX)),
             &rows, err))
@@ -146,8 +152,8 @@ static json_t *describe(const gb_rows *rows, size_t row)
 gb_page gb_journal_page(void)
 {
     /* After the id, the columns are in the order of decision_fields. */
-    return (gb_page){"decisions",
-                     "SELECT decision_id, decided_at, tenant_id, run_id, call_id, tool, host, "
-                     "port, address, outcome, reason FROM egress_decisions",
-                     "decision_id", .describe = describe};
+    return (gb_page){"decisions", "egress_decisions", "decision_id",
+                     "decision_id, decided_at, tenant_id, run_id, call_id, tool, host, port, "
+                     "address, outcome, reason",
+                     .describe = describe};
 }

@@ -22,6 +22,7 @@ static bool explain_conflict(const gb_leases *leases, const gb_run *run, gb_erro
 
 bool gb_lease_renew(const gb_leases *leases, gb_run *run, gb_error *err)
 {
+    GB_DB_FOR(run->tenant_id);
     int64_t expires_at_ms = gb_wall_ms() + run->lease_seconds * 1000;
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_db_run(leases->db,
@@ -83,6 +84,7 @@ static bool end_leases(const gb_leases *leases, const char *sql, const gb_value 
 
 bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state, gb_error *err)
 {
+    GB_DB_URGENTLY_FOR(run->tenant_id);
     GB_AUTO_FREE char *event = gb_format("run.%s", gb_run_state_names[state]);
     size_t count;
     if (!end_leases(leases,
@@ -136,6 +138,7 @@ static bool grant_next(gb_db *tx, void *context, gb_error *err)
 
 bool gb_lease_resume(const gb_leases *leases, const gb_run *run, gb_error *err)
 {
+    GB_DB_FOR(run->tenant_id);
     resumption resuming = {leases, run, {0}};
     bool stored = gb_instance_admits(leases->self, err) &&
                   gb_db_transact(leases->db, run->id, GB_DB_ORDINARY, grant_next, &resuming, err);
@@ -151,17 +154,28 @@ bool gb_lease_resume(const gb_leases *leases, const gb_run *run, gb_error *err)
     return true;
 }
 
-bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, gb_error *err)
+static bool end_in_batches(const gb_leases *leases, const char *sql, const gb_value *values,
+                           const char *event, gb_error *err)
 {
-    const gb_value *values = GB_VALUES(GB_SQL_NUMBER(now_ms));
-    return end_leases(leases,
-                      "UPDATE runs SET state = 'expired', state_changed_at = $1, env = NULL "
-                      "WHERE " OPEN " AND deadline_at <= $1" RETURNING,
-                      values, "run.expired", gb_sandboxes_queue_release, NULL, err) &&
-           end_leases(leases,
-                      "UPDATE runs SET state = 'suspended', state_changed_at = $1 "
-                      "WHERE state = 'active' AND lease_expires_at <= $1" RETURNING,
-                      values, "lease.lapsed", gb_sandboxes_queue_release, NULL, err);
+    for (size_t count = 1; count;)
+        if (!end_leases(leases, sql, values, event, gb_sandboxes_queue_release, &count, err))
+            return false;
+    return true;
+}
+
+bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, int64_t steady_since_ms,
+                           gb_error *err)
+{
+    static const char expire[] =
+        "UPDATE runs SET state = 'expired', state_changed_at = $1, env = NULL "
+        "WHERE " GB_RUNS_BATCH(OPEN " AND deadline_at <= $1") RETURNING;
+    static const char lapse[] =
+        "UPDATE runs SET state = 'suspended', state_changed_at = $1 WHERE " GB_RUNS_BATCH(
+            "state = 'active' AND lease_expires_at <= $1 AND $2 + lease_seconds * 1000 <= $1")
+            RETURNING;
+    const gb_value *values = GB_VALUES(GB_SQL_NUMBER(now_ms), GB_SQL_NUMBER(steady_since_ms));
+    return end_in_batches(leases, expire, values, "run.expired", err) &&
+           end_in_batches(leases, lapse, values, "lease.lapsed", err);
 }
 
 bool gb_leases_lapse_worker(const gb_leases *leases, const char *worker_id, gb_error *err)

@@ -28,8 +28,11 @@ bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state
 /* Grants the next epoch. That ends an active run's lease, and so fences its holder. */
 bool gb_lease_resume(const gb_leases *leases, const gb_run *run, gb_error *err);
 
-/* Expires the runs whose deadline has passed, and suspends those whose lease has lapsed. */
-bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, gb_error *err);
+/* Expires the runs whose deadline has passed, and suspends those whose lease has lapsed. None
+ * lapses until its whole length has passed since `steady_since_ms`, before which a heartbeat may
+ * not have got through. */
+bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, int64_t steady_since_ms,
+                           gb_error *err);
 
 /* Lapses every lease that the worker with that id was the last to serve. */
 bool gb_leases_lapse_worker(const gb_leases *leases, const char *worker_id, gb_error *err);

@@ -76,6 +76,7 @@ static bool reserve(gb_db *tx, void *context, gb_error *err)
 bool gb_placement_reserve(gb_db *db, const gb_run *run, uint64_t cap, int64_t duration_ms,
                           gb_error *err)
 {
+    GB_DB_FOR(run->tenant_id);
     return gb_db_transact(db, run->tenant_id, GB_DB_ORDINARY, reserve,
                           &(reservation){run, cap, duration_ms}, err);
 }

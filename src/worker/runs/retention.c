@@ -2,29 +2,32 @@
 
 #include "base/clock.h"
 #include "worker/common/batches.h"
+#include "worker/runs/run.h"
 
-#define ENDED_BEFORE                                                                               \
-    "state IN ('finished', 'cancelled', 'expired') AND state_changed_at < $1 "                     \
-    "ORDER BY run_id LIMIT 1000"
+#include <inttypes.h>
 
-bool gb_runs_expire_suspended(gb_db *db, int64_t cutoff_ms, gb_error *err)
+#define ENDED "state IN ('finished', 'cancelled', 'expired')"
+#define DELETE_WHERE(condition)                                                                    \
+    "DELETE FROM runs WHERE run_id IN (SELECT run_id FROM runs WHERE " condition GB_BATCH          \
+    ") RETURNING 1"
+
+const char gb_runs_delete_oldest_sql[] =
+    DELETE_WHERE("tenant_id = $1 AND " ENDED " AND run_id < $3 AND state_changed_at < $2");
+
+bool gb_runs_expire_suspended(gb_db *db, int64_t cutoff_ms, const atomic_bool *stopping,
+                              gb_error *err)
 {
-    return gb_db_run(db,
-                     "UPDATE runs SET state = 'expired', state_changed_at = $1, env = NULL "
-                     "WHERE state = 'suspended' AND state_changed_at < $2",
-                     GB_VALUES(GB_SQL_NUMBER(gb_wall_ms()), GB_SQL_NUMBER(cutoff_ms)), NULL, err);
+    GB_AUTO_FREE char *sql = gb_format(
+        "UPDATE runs SET state = 'expired', state_changed_at = %" PRId64 ", env = NULL "
+        "WHERE " GB_RUNS_BATCH("state = 'suspended' AND state_changed_at < $1") " RETURNING 1",
+        gb_wall_ms());
+    return gb_delete_in_batches(db, sql, GB_SQL_NUMBER(cutoff_ms), stopping, err);
 }
 
+/* A trigger deletes their labels. */
 bool gb_runs_delete_ended(gb_db *db, int64_t cutoff_ms, const atomic_bool *stopping, gb_error *err)
 {
-    return gb_delete_in_batches(db,
-                                "DELETE FROM run_labels WHERE run_id IN (SELECT run_id FROM runs "
-                                "JOIN run_labels USING (run_id) WHERE " ENDED_BEFORE
-                                ") RETURNING run_id",
-                                GB_SQL_NUMBER(cutoff_ms), stopping, err) &&
-           gb_delete_in_batches(db,
-                                "DELETE FROM runs WHERE run_id IN "
-                                "(SELECT run_id FROM runs WHERE " ENDED_BEFORE ") RETURNING run_id",
+    return gb_delete_in_batches(db, DELETE_WHERE(ENDED " AND state_changed_at < $1"),
                                 GB_SQL_NUMBER(cutoff_ms), stopping, err);
 }
 

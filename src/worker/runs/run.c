@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "db/usage.h"
 #include "ports/values.h"
 #include "worker/common/page.h"
 #include "worker/common/times.h"
@@ -160,14 +161,14 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
             return false;
     }
     GB_AUTO_FREE char *text = labels ? json_dumps(labels, JSON_COMPACT) : gb_copy_string("{}");
-    return gb_db_run(
+    return gb_trail_insert(
         tx,
         "INSERT INTO runs (run_id, tenant_id, state, image, image_digest, labels, "
         "on_workspace_loss, created_at, state_changed_at, deadline_at, lease_epoch, lease_seconds, "
         "lease_expires_at, worker_id, cpu_millicores, memory_bytes, pids_max, workspace_bytes, "
-        "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256) VALUES ($1, $2, "
+        "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256) SELECT $1, $2, "
         "'active', $3, $4, $5, $6, $7, $7, $8, 1, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, "
-        "NULLIF($19, ''), NULLIF($20, ''))",
+        "NULLIF($19, ''), NULLIF($20, '')" GB_UNLESS_TRAIL_IS_FULL("$2") " RETURNING 1",
         GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->image),
                   GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(text),
                   GB_SQL_TEXT(run->fail_on_loss ? "fail" : "recreate"),
@@ -179,12 +180,13 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
                   GB_SQL_NUMBER(run->limits.workspace_bytes), GB_SQL_NUMBER(run->limits.inodes_max),
                   GB_SQL_NUMBER(run->limits.wall_clock_seconds), GB_SQL_TEXT(env_text),
                   GB_SQL_TEXT(once->key_sha256), GB_SQL_TEXT(once->request_sha256)),
-        NULL, err);
+        err);
 }
 
 bool gb_run_create(gb_db *db, const gb_instance *self, gb_run *run, const json_t *settings,
                    const gb_idempotency *once, gb_error *err)
 {
+    GB_DB_FOR(run->tenant_id);
     char unshared[GB_ID_SIZE];
     gb_new_id(unshared);
     const char *lock = *once->key_sha256 ? once->key_sha256 : unshared;
@@ -202,6 +204,7 @@ bool gb_run_create(gb_db *db, const gb_instance *self, gb_run *run, const json_t
 static bool select_run(gb_db *db, const char *tenant_id, const char *run_id, gb_rows **rows,
                        gb_error *err)
 {
+    GB_DB_FOR(tenant_id);
     if (gb_is_id(run_id) && !gb_db_run(db, "SELECT " GB_RUN_COLUMNS " FROM runs WHERE run_id = $1",
                                        GB_VALUES(GB_SQL_TEXT(run_id)), rows, err))
         return false;
@@ -283,10 +286,10 @@ bool gb_run_check_active(const gb_run *run, uint64_t epoch, gb_error *err)
 
 bool gb_runs_count_active(gb_db *db, int64_t *count, gb_error *err)
 {
-    GB_AUTO(gb_rows) *rows = NULL;
-    if (!gb_db_run(db, "SELECT COUNT(*) FROM runs WHERE state = 'active'", NULL, &rows, err))
+    uint64_t active;
+    if (!gb_tenant_usage(db, NULL, GB_TENANT_ACTIVE_RUNS, &active, err))
         return false;
-    *count = gb_rows_number(rows, 0, 0);
+    *count = (int64_t)active;
     return true;
 }
 
@@ -307,27 +310,35 @@ static bool filter_states(gb_page *page, const char *states, gb_error *err)
                            "commas between");
         wanted |= 1U << i;
     }
+    gb_page_index index = {"state", .prefix = "tenant_id", .prefix_value = page->tenant_id};
     gb_buffer_append_text(&page->conditions, " AND state IN (''");
-    for (size_t i = 0; gb_run_state_names[i]; i++)
-        if (wanted & 1U << i)
+    for (size_t i = 0, count = 0; gb_run_state_names[i]; i++)
+        if (wanted & 1U << i) {
             gb_buffer_printf(&page->conditions, ", '%s'", gb_run_state_names[i]);
+            index.choices[count++] = gb_run_state_names[i];
+        }
     gb_buffer_append_text(&page->conditions, ")");
+    gb_page_use_index(page, index);
     return true;
 }
 
 bool gb_runs_list(gb_db *db, const char *tenant_id, const json_t *query, json_t **reply,
                   gb_error *err)
 {
-    GB_AUTO_PAGE page = {"runs", "SELECT " GB_RUN_COLUMNS " FROM runs", "run_id",
-                         .describe = describe_row};
-    gb_page_where(&page, "tenant_id = ?", tenant_id);
-    gb_page_where(&page, "tenant_id = ?", gb_member_text(query, "tenant"));
+    GB_AUTO_PAGE page = {"runs",         "runs",       "run_id",
+                         GB_RUN_COLUMNS, describe_row, .size = "octet_length(labels)"};
+    gb_page_of_tenant(&page, tenant_id, gb_member_text(query, "tenant"));
     const json_t *labels = json_object_get(query, "label");
     for (size_t i = 0; i < json_array_size(labels); i++) {
         const char *label = json_string_value(json_array_get(labels, i));
         if (!strchr(label, '='))
             return GB_FAIL(err, GB_BAD_REQUEST, "label must be NAME=VALUE");
-        gb_page_where(&page, "run_id IN (SELECT run_id FROM run_labels WHERE label = ?)", label);
+        /* Not EXISTS, for which PostgreSQL may read all the label's rows into a hash. */
+        gb_page_where(&page,
+                      "(SELECT 1 FROM run_labels WHERE run_id = runs.run_id AND label = ?) = 1",
+                      label);
+        gb_page_use_index(
+            &page, (gb_page_index){"label", {label}, "tenant_id", page.tenant_id, "run_labels"});
     }
     return filter_states(&page, gb_member_text(query, "state"), err) &&
            gb_page_fetch(&page, db, query, reply, err);

@@ -4,6 +4,7 @@
 
 #include "db/db.h"
 #include "images/catalog.h"
+#include "worker/common/batches.h"
 #include "worker/common/idempotency.h"
 #include "worker/common/instance.h"
 #include "worker/common/schema.h"
@@ -17,6 +18,12 @@
     "COALESCE(environment_id, ''), sandbox_created_at, sandbox_expires_at, loss_unreported, "      \
     "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, cpu_millicores, memory_bytes, pids_max, "  \
     "workspace_bytes, inodes_max, wall_clock_seconds"
+
+/* The condition of an UPDATE that takes one batch of the runs that meet `condition`. It is checked
+ * again on each row, since another transaction may change one that has been chosen. */
+#define GB_RUNS_BATCH(condition)                                                                   \
+    "run_id IN (SELECT run_id FROM runs WHERE " condition GB_BATCH ") AND CASE WHEN " condition    \
+    " THEN 1 END = 1"
 
 typedef enum gb_run_state {
     GB_RUN_ACTIVE,

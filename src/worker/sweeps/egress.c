@@ -10,15 +10,24 @@ static bool run(gb_worker *worker, gb_error *err)
     int64_t cutoff_ms = gb_wall_ms() - kept_ms;
     char cutoff_id[GB_ID_SIZE];
     gb_journal_id_at(cutoff_ms, cutoff_id);
+    /* An approval expires by the time alone. Storing that keeps it out of the pending ones' index.
+     */
     return gb_delete_in_batches(
                worker->db,
+               "UPDATE approvals SET state = 'expired' WHERE approval_id IN (SELECT approval_id "
+               "FROM approvals WHERE state IN ('pending', 'approved') AND expires_at < $1" GB_BATCH
+               ") AND state NOT IN ('denied', 'used') RETURNING grants",
+               GB_SQL_NUMBER(gb_wall_ms()), &worker->self.stopping, err) &&
+           gb_delete_in_batches(
+               worker->db,
                "DELETE FROM egress_decisions WHERE decision_id IN (SELECT decision_id FROM "
-               "egress_decisions WHERE decision_id < $1 LIMIT 1000) RETURNING port",
+               "egress_decisions WHERE decision_id < $1" GB_BATCH ") RETURNING port",
                GB_SQL_TEXT(cutoff_id), &worker->self.stopping, err) &&
            gb_delete_in_batches(
                worker->db,
                "DELETE FROM approvals WHERE approval_id IN (SELECT approval_id FROM "
-               "approvals WHERE expires_at < $1 LIMIT 1000) RETURNING grants",
+               "approvals WHERE state IN ('denied', 'used', 'expired') AND expires_at < $1" GB_BATCH
+               ") RETURNING grants",
                GB_SQL_NUMBER(cutoff_ms), &worker->self.stopping, err);
 }
 

@@ -3,6 +3,7 @@
 
 static bool run(gb_worker *worker, gb_error *err)
 {
+    GB_DB_URGENTLY_FOR(NULL);
     return gb_peers_beat(worker->peers, err);
 }
 

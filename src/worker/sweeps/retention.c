@@ -10,11 +10,11 @@ static bool run(gb_worker *worker, gb_error *err)
     const atomic_bool *stopping = &worker->self.stopping;
     int64_t now_ms = gb_wall_ms();
     int64_t cutoff_ms = now_ms - (int64_t)config->audit_retention_days * GB_DAY_MS;
-    return gb_runs_expire_suspended(worker->db,
-                                    now_ms - (int64_t)config->suspended_days * GB_DAY_MS, err) &&
+    return gb_runs_expire_suspended(
+               worker->db, now_ms - (int64_t)config->suspended_days * GB_DAY_MS, stopping, err) &&
            gb_delete_in_batches(worker->db,
                                 "DELETE FROM audit WHERE call_id IN (SELECT call_id FROM audit "
-                                "WHERE started_at < $1 LIMIT 1000) RETURNING call_id",
+                                "WHERE started_at < $1" GB_BATCH ") RETURNING call_id",
                                 GB_SQL_NUMBER(cutoff_ms), stopping, err) &&
            gb_runs_delete_ended(worker->db, cutoff_ms, stopping, err);
 }

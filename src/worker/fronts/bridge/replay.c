@@ -2,12 +2,14 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "db/usage.h"
 #include "worker/calls/failure.h"
 #include "worker/calls/turns.h"
 
 #include <string.h>
 
-#define REPLY_MIB_MAX 16 /* of one script, which the worker holds while that runs */
+#define REPLY_MIB_MAX 16    /* of one script, which the worker holds while that runs */
+#define TENANT_MIB_MAX 1024 /* stored for all of one tenant's scripts */
 #define OF_SCRIPT "tenant_id = $1 AND run_id = $2 AND script_sha256 = $3"
 #define SCRIPT(replay)                                                                             \
     GB_SQL_TEXT((replay)->call->run.tenant_id), GB_SQL_TEXT((replay)->call->run.id),               \
@@ -120,10 +122,21 @@ static bool erase(gb_db *db, const gb_replay *replay, gb_error *err)
                      NULL, err);
 }
 
+static bool check_room(gb_db *tx, const gb_replay *replay, gb_error *err)
+{
+    uint64_t bytes;
+    return gb_tenant_usage(tx, replay->call->run.tenant_id, GB_TENANT_REPLAY_BYTES, &bytes, err) &&
+           (bytes + replay->reply_bytes <= (uint64_t)TENANT_MIB_MAX * 1024 * 1024 ||
+            GB_FAIL(
+                err, GB_QUOTA_EXCEEDED,
+                "the tenant's waiting scripts have %d MiB of records, so end some of their runs",
+                TENANT_MIB_MAX));
+}
+
 static bool rewrite(gb_db *tx, void *context, gb_error *err)
 {
     const gb_replay *replay = context;
-    bool done = erase(tx, replay, err);
+    bool done = erase(tx, replay, err) && check_room(tx, replay, err);
     for (size_t i = 0; done && i < replay->count; i++) {
         const gb_record *record = &replay->records[i];
         done = gb_db_run(tx,
@@ -140,6 +153,7 @@ static bool rewrite(gb_db *tx, void *context, gb_error *err)
 bool gb_replay_store(gb_replay *replay, gb_error *err)
 {
     const gb_run_call *call = replay->call;
+    GB_DB_FOR(call->run.tenant_id);
     return gb_db_transact(call->worker->db, call->run.id, GB_DB_SYNCED, rewrite, replay, err);
 }
 

@@ -20,7 +20,7 @@ static bool list(gb_http_request *request, gb_error *err)
 {
     GB_AUTO_PAGE page =
         gb_approvals_page(&request->principal, gb_member_text(request->query, "state"));
-    gb_page_where(&page, "run_id = ?", gb_member_text(request->query, "run"));
+    gb_page_of_run(&page, gb_member_text(request->query, "run"));
     json_t *reply = NULL;
     return gb_page_fetch(&page, request->worker->db, request->query, &reply, err) &&
            gb_reply_json(request, reply);

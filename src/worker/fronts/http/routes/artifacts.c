@@ -140,14 +140,18 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
 static bool list(gb_http_request *request, gb_error *err)
 {
     GB_AUTO_FREE char *now = gb_format("%" PRId64, gb_wall_ms());
-    GB_AUTO_PAGE page = {"artifacts", GB_SELECT_ARTIFACTS, "artifact_id", .describe = describe_row};
+    const char *origin = gb_member_text(request->query, "origin");
+    GB_AUTO_PAGE page = {"artifacts", "artifacts", "artifact_id", GB_ARTIFACT_COLUMNS,
+                         .describe = describe_row};
+    gb_page_of_tenant(&page, gb_principal_sees(&request->principal),
+                      gb_member_text(request->query, "tenant"));
     gb_page_where(&page, "state = ?", "stored");
     gb_page_where(&page, "(expires_at IS NULL OR expires_at > CAST(? AS BIGINT))", now);
-    gb_page_where(&page, "tenant_id = ?", gb_principal_sees(&request->principal));
-    gb_page_where(&page, "tenant_id = ?", gb_member_text(request->query, "tenant"));
-    gb_page_where(&page, "run_id = ?", gb_member_text(request->query, "run"));
-    gb_page_where(&page, "run_id = ?", gb_member_text(request->query, "run_id"));
-    gb_page_where(&page, "origin = ?", gb_member_text(request->query, "origin"));
+    gb_page_of_run(&page, gb_member_text(request->query, "run"));
+    gb_page_of_run(&page, gb_member_text(request->query, "run_id"));
+    gb_page_where(&page, "origin = ?", origin);
+    gb_page_use_index(
+        &page, (gb_page_index){"origin", {origin}, "tenant_id", .prefix_value = page.tenant_id});
     json_t *reply = NULL;
     return gb_page_fetch(&page, request->worker->db, request->query, &reply, err) &&
            gb_reply_json(request, reply);

@@ -17,7 +17,9 @@ static const gb_field call_fields[] = {
     {"token_id", GB_STRING, .about = "Null in auth_mode dev.", .nullable = true},
     {"tool", GB_STRING, .about = "A tool's name, files.put or files.get."},
     {"argv", GB_ARRAY, .nullable = true, .element = &(const gb_field){.type = GB_STRING}},
-    {"arguments", GB_OBJECT, .about = "The other arguments that are kept, such as a path."},
+    {"arguments", GB_OBJECT,
+     .about = "The other arguments that are kept, such as a path. \"truncated\" is there if any "
+              "was cut."},
     {"started_at", .type = GB_STRING},
     {"outcome", GB_STRING,
      .about = "ok or an error's code. Null while the call runs, or if the worker died under it.",
@@ -37,10 +39,9 @@ static const gb_field reply_fields[] = {
     {0},
 };
 
-#define SELECT_CALLS                                                                               \
-    "SELECT call_id, tenant_id, run_id, lease_epoch, token_id, tool, arguments, started_at, "      \
-    "outcome, COALESCE(duration_ms, -1), COALESCE(exit_code, -1), killed_by, script_call_id "      \
-    "FROM audit"
+#define COLUMNS                                                                                    \
+    "call_id, tenant_id, run_id, lease_epoch, token_id, tool, arguments, started_at, "             \
+    "outcome, COALESCE(duration_ms, -1), COALESCE(exit_code, -1), killed_by, script_call_id"
 
 static json_t *number_or_null(int64_t number)
 {
@@ -73,10 +74,11 @@ static json_t *describe(const gb_rows *rows, size_t row)
 
 static bool list(gb_http_request *request, gb_error *err)
 {
-    GB_AUTO_PAGE page = {"calls", SELECT_CALLS, "call_id", .describe = describe};
-    gb_page_where(&page, "tenant_id = ?", gb_principal_sees(&request->principal));
-    gb_page_where(&page, "tenant_id = ?", gb_member_text(request->query, "tenant"));
-    gb_page_where(&page, "run_id = ?", gb_member_text(request->query, "run"));
+    GB_AUTO_PAGE page = {"calls", "audit",  "call_id",
+                         COLUMNS, describe, .size = "octet_length(arguments)"};
+    gb_page_of_tenant(&page, gb_principal_sees(&request->principal),
+                      gb_member_text(request->query, "tenant"));
+    gb_page_of_run(&page, gb_member_text(request->query, "run"));
     json_t *reply = NULL;
     return gb_page_fetch(&page, request->worker->db, request->query, &reply, err) &&
            gb_reply_json(request, reply);

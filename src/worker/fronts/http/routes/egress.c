@@ -32,8 +32,9 @@ static const gb_field list_fields[] = {
     {0},
 };
 
-static bool bound_time(gb_page *page, const json_t *query, const char *name, const char *condition,
-                       char id[GB_ID_SIZE], gb_error *err)
+/* Points `bound` to `id`, if the query has that time. */
+static bool read_time(const json_t *query, const char *name, char id[GB_ID_SIZE],
+                      const char **bound, gb_error *err)
 {
     const char *text = gb_member_text(query, name);
     int64_t wall_ms;
@@ -45,26 +46,36 @@ static bool bound_time(gb_page *page, const json_t *query, const char *name, con
                        "or an age such as 90m, 2h or 7d",
                        name);
     gb_journal_id_at(wall_ms, id);
-    gb_page_where(page, condition, id);
+    *bound = id;
     return true;
 }
 
 static bool list(gb_http_request *request, const char *run_id, gb_error *err)
 {
     const json_t *query = request->query;
-    const char *asked = gb_member_text(query, "host");
-    char host[GB_HOST_SIZE], since[GB_ID_SIZE], until[GB_ID_SIZE];
-    if (asked)
-        gb_host_read(asked, strlen(asked), host);
+    const char *host = gb_member_text(query, "host"), *call_id = gb_member_text(query, "call");
+    const char *outcome = gb_member_text(query, "outcome");
+    char canonical[GB_HOST_SIZE], since[GB_ID_SIZE], until[GB_ID_SIZE];
+    if (host) {
+        gb_host_read(host, strlen(host), canonical);
+        host = canonical;
+    }
     GB_AUTO_PAGE page = gb_journal_page();
-    gb_page_where(&page, "run_id = ?", run_id);
-    gb_page_where(&page, "tenant_id = ?", gb_member_text(query, "tenant"));
-    gb_page_where(&page, "call_id = ?", gb_member_text(query, "call"));
-    gb_page_where(&page, "host = ?", asked ? host : NULL);
-    gb_page_where(&page, "outcome = ?", gb_member_text(query, "outcome"));
+    gb_page_of_tenant(&page, gb_principal_sees(&request->principal),
+                      gb_member_text(query, "tenant"));
+    gb_page_where(&page, "call_id = ?", call_id);
+    gb_page_use_index(&page, (gb_page_index){"call_id", .choices = {call_id}});
+    gb_page_where(&page, "outcome = ?", outcome);
+    if (run_id || !page.tenant_id)
+        gb_page_use_index(&page,
+                          (gb_page_index){"outcome", {outcome}, "run_id", .prefix_value = run_id});
+    gb_page_of_run(&page, run_id);
+    gb_page_where(&page, "host = ?", host);
+    if (!page.tenant_id)
+        gb_page_use_index(&page, (gb_page_index){"host", .choices = {host}});
     json_t *reply = NULL;
-    return bound_time(&page, query, "since", "decision_id >= ?", since, err) &&
-           bound_time(&page, query, "until", "decision_id < ?", until, err) &&
+    return read_time(query, "since", since, &page.since, err) &&
+           read_time(query, "until", until, &page.before, err) &&
            gb_page_fetch(&page, request->worker->db, query, &reply, err) &&
            gb_reply_json(request, reply);
 }

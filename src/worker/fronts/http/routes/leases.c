@@ -4,6 +4,7 @@
 
 static bool act(gb_http_request *request, gb_run_action action, gb_error *err)
 {
+    GB_DB_CLIENT(request->principal.tenant_id, action != GB_ACTION_RESUME);
     gb_run_request asked = {action, request->parameters[0],
                             .attach = json_object_get(request->body, "attach")};
     json_t *description = NULL;

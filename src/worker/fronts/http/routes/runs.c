@@ -5,6 +5,7 @@
 
 static bool create(gb_http_request *request, gb_error *err)
 {
+    GB_DB_FOR(request->principal.tenant_id);
     gb_run run;
     json_t *created = NULL;
     return gb_run_start(request->worker, &request->principal, request->body,

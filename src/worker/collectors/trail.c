@@ -1,0 +1,18 @@
+#include "db/usage.h"
+#include "worker/collector.h"
+#include "worker/common/metrics.h"
+
+static const gb_metric stored = {"glovebox_audit_bytes", GB_GAUGE,
+                                 "Bytes that count against tenants.audit_bytes.", "tenant"};
+
+static void collect(gb_worker *worker)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    gb_error err;
+    if (gb_tenant_usages(worker->db, GB_TENANT_TRAIL_BYTES, &rows, &err))
+        for (size_t row = 0; row < gb_rows_count(rows); row++)
+            gb_metric_set(worker->metrics, &stored, gb_rows_text(rows, row, 0),
+                          (double)gb_rows_number(rows, row, 1));
+}
+
+const gb_collector gb_collector_trail = {collect};
