@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define CREATE (O_WRONLY | O_CREAT | O_EXCL)
+#define TEMPORARY_SIZE (sizeof GB_STAGED_PREFIX + 8)
 #define LATE_BYTES_MAX (8 * 1024 * 1024)
 
 static bool receive_file(gb_fs_service *self, int fd)
@@ -52,28 +53,48 @@ static bool copy_over(int spool, int fd)
     return got == 0 && ftruncate(fd, size) == 0;
 }
 
-/* The file stays the same one, so its mode binds, and its other names and its watchers keep up. Its
- * new bytes wait elsewhere until all have come. */
+/* The file stays the same one, so its mode binds, and its other names and its watchers keep up. It
+ * is opened only once all of its new bytes have come, since it may be replaced before then. */
 static bool overwrite(gb_fs_service *self)
 {
     char name[] = "/tmp/" GB_STAGED_PREFIX "XXXXXX";
+    if (access(self->path, W_OK) != 0 && errno != ENOENT) /* which is a link to nothing yet */
+        return false;
+    GB_AUTO_CLOSE int spool = mkstemp(name);
+    if (spool < 0 || unlink(name) != 0 || !gb_fs_flush(self, GB_FS_READY) ||
+        !receive_file(self, spool))
+        return false;
     GB_AUTO_CLOSE int fd = open(self->path, O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY, 0644);
-    GB_AUTO_CLOSE int spool = fd < 0 ? -1 : mkstemp(name);
-    return spool >= 0 && unlink(name) == 0 && gb_fs_flush(self, GB_FS_READY) &&
-           receive_file(self, spool) && set_asked_mode(self, fd) && copy_over(spool, fd);
+    return fd >= 0 && set_asked_mode(self, fd) && copy_over(spool, fd);
+}
+
+static void name_temporary(char name[TEMPORARY_SIZE])
+{
+    snprintf(name, TEMPORARY_SIZE, GB_STAGED_PREFIX "%08x", arc4random());
+}
+
+/* The file gets its name once it is whole, so a failure never removes another upload's file. */
+static bool write_new(gb_fs_service *self)
+{
+    char temporary[TEMPORARY_SIZE];
+    name_temporary(temporary);
+    const char *name = basename(self->path);
+    GB_AUTO_FREE char *above = gb_copy_bytes(self->path, (size_t)(name - self->path));
+    GB_AUTO_CLOSE int parent = open(above, O_PATH | O_DIRECTORY);
+    if (parent < 0 && errno == ENOENT && gb_make_directories(above, 0755))
+        parent = open(above, O_PATH | O_DIRECTORY);
+    GB_AUTO_CLOSE int fd = parent < 0 ? -1 : openat(parent, temporary, CREATE, 0644);
+    if (fd < 0)
+        return false;
+    return (set_asked_mode(self, fd) && gb_fs_flush(self, GB_FS_READY) && receive_file(self, fd) &&
+            close(gb_take_fd(&fd)) == 0 && renameat(parent, temporary, parent, name) == 0) ||
+           discard(parent, temporary);
 }
 
 bool gb_fs_write(gb_fs_service *self)
 {
-    GB_AUTO_FREE char *parent =
-        gb_copy_bytes(self->path, (size_t)(basename(self->path) - self->path));
-    GB_AUTO_CLOSE int fd = open(self->path, CREATE, 0644);
-    if (fd < 0 && errno == ENOENT && gb_make_directories(parent, 0755))
-        fd = open(self->path, CREATE, 0644);
-    if (fd < 0)
-        return errno == EEXIST && overwrite(self);
-    return (set_asked_mode(self, fd) && gb_fs_flush(self, GB_FS_READY) && receive_file(self, fd)) ||
-           discard(AT_FDCWD, self->path);
+    struct stat status;
+    return lstat(self->path, &status) == 0 ? overwrite(self) : errno == ENOENT && write_new(self);
 }
 
 /* Every path is followed from `top` a name at a time, through no link, and what is in an entry's
@@ -83,7 +104,7 @@ typedef struct unpacking {
     int top;
     int parent; /* of the last entry, since the next one's is mostly the same */
     char parent_path[PATH_MAX];
-    char temporary[64];
+    char temporary[TEMPORARY_SIZE];
     gb_buffer late; /* for each directory that will be closed to its owner: its path, its mode, and
                        the path's size */
 } unpacking;
@@ -146,6 +167,17 @@ static bool set_late_modes(unpacking *self)
     return true;
 }
 
+/* As discard, but a later upload may have put its own file there, which stays. */
+static bool discard_own(int parent, const char *name, int fd)
+{
+    int cause = errno;
+    struct stat own, there;
+    bool is_own = fstat(fd, &own) == 0 && fstatat(parent, name, &there, AT_SYMLINK_NOFOLLOW) == 0 &&
+                  own.st_ino == there.st_ino;
+    errno = cause;
+    return is_own && discard(parent, name);
+}
+
 /* Fails with EEXIST, and takes no frame, if the name is taken. */
 static bool create(unpacking *self, const gb_fs_record *entry, const char *name)
 {
@@ -160,7 +192,7 @@ static bool create(unpacking *self, const gb_fs_record *entry, const char *name)
     GB_AUTO_CLOSE int fd = openat(self->parent, name, CREATE, head->mode & ACCESSPERMS);
     return fd >= 0 && ((receive_file(self->service, fd) &&
                         futimens(fd, (struct timespec[]){time, time}) == 0) ||
-                       discard(self->parent, name));
+                       discard_own(self->parent, name, fd));
 }
 
 static bool unpack_entry(unpacking *self, const gb_fs_record *entry)
@@ -191,7 +223,7 @@ static void release(unpacking *self)
 bool gb_fs_unpack(gb_fs_service *self)
 {
     GB_CLEANUP(release) unpacking tree = {.service = self, .top = -1, .parent = -1};
-    snprintf(tree.temporary, sizeof tree.temporary, GB_STAGED_PREFIX "%08x", arc4random());
+    name_temporary(tree.temporary);
     if (!gb_make_directories(self->path, 0755) ||
         (tree.top = open(self->path, O_PATH | O_DIRECTORY)) < 0 || !gb_fs_flush(self, GB_FS_READY))
         return false;

@@ -21,6 +21,10 @@ def link(target, kind=tarfile.SYMTYPE):
     return {"type": kind, "linkname": target}
 
 
+def file_servers(run):
+    return run.sh("grep -lx glovebox-files /proc/[0-9]*/comm | cut -d/ -f3")["stdout"].split()
+
+
 @pytest.fixture
 def fs(run):
     return Fs(run)
@@ -88,16 +92,61 @@ def test_a_write_obeys_modes_and_hard_links_where_an_edit_replaces_the_file(fs, 
 
 
 def test_an_upload_that_is_cut_short_leaves_no_part_of_a_file(fs, run):
+    def names():
+        return [entry["path"] for entry in fs.get(".", "/list").ok()["entries"]]
     fs.put("old", b"whole").ok()
     tree = archive(("new", bytes(2 * MIB)))
     for route, path in (("", "old"), ("", "new"), ("/tree", ".")):
         connection = run.api.send("PUT", fs.url(route, path), tree[:MIB],
                                   {"Content-Length": str(len(tree))})
-        wait_for(lambda: path == "old" or fs.get("new", "/stat").status == 200, "the upload")
+        wait_for(lambda: path == "old" or len(names()) == 2, "the upload")
         connection.close()
         wait_for(lambda: all(call["outcome"] for call in run.audit()), "the call to end")
-        wait_for(lambda: fs.get("new", "/stat").status == 404, "the part to go")
+        wait_for(lambda: names() == ["/workspace/old"], "the part to go")
     assert fs.get("old").body == b"whole"
+
+
+@pytest.mark.parametrize("route, path", [("", "d/new"), ("/tree", "d")])
+def test_an_upload_that_is_cut_short_spares_its_retry(fs, run, route, path):
+    body = archive(("new", bytes(2 * MIB)))
+    stalled = run.api.send("PUT", fs.url(route, path), body[:MIB],
+                           {"Content-Length": str(len(body))})
+    wait_for(lambda: run.sh("ls -A d")["stdout"], "the upload")
+    fs.put(path, body, route).ok()
+    stalled.close()
+    wait_for(lambda: not file_servers(run), "the first upload to end")
+    size = 2 * MIB if route else len(body)
+    assert output(run.sh("ls -A d; stat -c %s d/new")) == f"new\n{size}\n"
+
+
+def test_a_write_lands_in_the_file_that_is_there_when_it_ends(fs, run):
+    fs.put("f", b"old").ok()
+    upload = run.api.send("PUT", fs.url("", "f"), b"n", {"Content-Length": "3"})
+    wait_for(lambda: file_servers(run), "the upload")
+    output(run.sh("echo other >g; mv g f"))
+    upload.send(b"ew")
+    assert upload.getresponse().status == 200 and fs.get("f").body == b"new"
+
+
+def test_an_archive_that_stops_between_entries_is_not_whole(fs):
+    body = archive(("a", b"x"), ("b", b"y"))
+    assert "tar archive" in fs.put("d", body[:1024], "/tree").error(400, "bad_request")
+    assert fs.put("d", body[:2560], "/tree").ok()["entry_count"] == 2
+
+
+@pytest.mark.parametrize("form", ["gnu", "pax"])
+def test_a_file_that_ends_in_a_hole_keeps_its_size(fs, tmp_path, form):
+    starts = {"none": b"", "piece": b"x" * 65536, "short": b"x"}
+    for name, start in starts.items():
+        with open(tmp_path / name, "wb") as file:
+            file.write(start)
+            file.truncate(MIB)
+    tree = subprocess.check_output(["tar", "-C", tmp_path, "-cSH", form, "."])
+    assert len(tree) < MIB
+    fs.put("d", tree, "/tree").ok()
+    for name, start in starts.items():
+        body = fs.get(f"d/{name}").body
+        assert (len(body), body.rstrip(b"\0")) == (MIB, start)
 
 
 def test_a_tree_goes_in_and_comes_out(fs, run):
@@ -179,12 +228,10 @@ def test_operations_are_capped_and_count_towards_no_pids_max(server):
 
 @pytest.mark.long
 def test_a_stopped_server_holds_nothing_of_the_guests_and_goes_after_its_client(fs, run):
-    def servers():
-        return run.sh("grep -lx glovebox-files /proc/[0-9]*/comm | cut -d/ -f3")["stdout"].split()
     descriptors = fs.get("/proc/self/fd", "/list")
     assert descriptors.status == 403 or len(descriptors.ok()["entries"]) <= 2
     watch = fs.watch(".")
-    (pid,) = servers()
+    (pid,) = file_servers(run)
     output(run.sh(f"kill -STOP {pid}"))
     watch.close()
-    wait_for(lambda: not servers(), "the server to be killed")
+    wait_for(lambda: not file_servers(run), "the server to be killed")

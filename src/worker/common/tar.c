@@ -137,11 +137,20 @@ static bool tidy(const char *name, gb_buffer *path)
            (!depth || gb_fs_is_clean(path->data));
 }
 
-static bool send_file(reader *self, gb_fs_client *fs, gb_error *err)
+static bool send_file(reader *self, la_int64_t size, gb_fs_client *fs, gb_error *err)
 {
-    for (la_ssize_t got; (got = archive_read_data(self->archive, self->data, sizeof self->data));)
-        if (got < 0 ? !fail_to_read(self, err) : !gb_fs_send_data(fs, self->data, (size_t)got, err))
+    for (la_int64_t left = size, got; left > 0; left -= got) {
+        size_t wanted = (size_t)GB_MIN(left, GB_CHUNK_SIZE);
+        got = archive_read_data(self->archive, self->data, wanted);
+        if (got < 0)
+            return fail_to_read(self, err);
+        if (got == 0) { /* The library stops before a hole at the file's end. */
+            memset(self->data, 0, wanted);
+            got = (la_int64_t)wanted;
+        }
+        if (!gb_fs_send_data(fs, self->data, (size_t)got, err))
             return false;
+    }
     gb_fs_send_end(fs);
     return true;
 }
@@ -168,7 +177,7 @@ static bool send_entry(reader *self, struct archive_entry *entry, gb_fs_client *
     gb_fs_head head = {
         .flags = hard_link ? GB_FS_HARD_LINK : 0, .mode = mode, .modified_ms = modified * 1000};
     return gb_fs_send_entry(fs, &(gb_fs_record){head, path.data, target}, err) &&
-           (hard_link || !S_ISREG(mode) || send_file(self, fs, err));
+           (hard_link || !S_ISREG(mode) || send_file(self, archive_entry_size(entry), fs, err));
 }
 
 static bool send_entries(reader *self, gb_fs_client *fs, gb_error *err)
@@ -187,6 +196,11 @@ static bool send_entries(reader *self, gb_fs_client *fs, gb_error *err)
             return fail_to_read(self, err);
         if (!send_entry(self, entry, fs, err))
             return false;
+    }
+    /* The library also takes the end of the input, between two entries, for the archive's. */
+    if (archive_filter_bytes(self->archive, 0) == archive_read_header_position(self->archive)) {
+        archive_set_error(self->archive, EINVAL, "it lacks the empty block that ends one");
+        return fail_to_read(self, err);
     }
     while (TEMP_FAILURE_RETRY(read(self->input, self->block, sizeof self->block)) > 0)
         continue; /* tar pads its output */
