@@ -11,6 +11,7 @@
 #include "worker/calls/list.h"
 #include "worker/cluster/peers.h"
 #include "worker/common/artifacts.h"
+#include "worker/common/quotas.h"
 #include "worker/egress/boundary.h"
 #include "worker/egress/followers.h"
 #include "worker/runs/sandboxes.h"
@@ -47,11 +48,26 @@ static bool load_id(const gb_cluster_config *cluster, gb_instance *self, gb_erro
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to the worker's directory");
 }
 
+static uint64_t artifact_bytes_of(void *boundary, const char *tenant_id)
+{
+    return gb_boundary_quotas(boundary, tenant_id).artifact_bytes;
+}
+
+static bool open_artifacts(gb_worker *worker, gb_error *err)
+{
+    gb_artifact_policy policy = {.stopping = &worker->self.stopping,
+                                 .tenant_bytes_of = artifact_bytes_of,
+                                 .context = worker->boundary};
+    return gb_worker_open_artifacts(worker->config, worker->db, policy, &worker->store,
+                                    &worker->artifacts, err);
+}
+
 bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, gb_error *err)
 {
     GB_AUTO(gb_worker) *made = gb_alloc(sizeof *made);
     made->config = config;
     made->metrics = gb_metrics_new();
+    made->quotas = gb_quotas_new(made->metrics);
     made->calls = gb_calls_new();
     made->pending = gb_pending_new();
     GB_AUTO_FREE char *url = NULL;
@@ -63,9 +79,7 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
         !gb_roster_open(config, &made->self, &made->roster, err) ||
         !give_up_root(&config->service, directory, err) ||
         !load_id(&config->cluster, &made->self, err) ||
-        !gb_db_open(GB_DATABASE_FILE, url, &made->db, err) ||
-        !gb_worker_open_artifacts(config, made->db, &made->self.stopping, &made->store,
-                                  &made->artifacts, err))
+        !gb_db_open(GB_DATABASE_FILE, url, &made->db, err) || !open_artifacts(made, err))
         return false;
     gb_roster_set_database(made->roster, made->db);
     made->followers = gb_followers_new(made->db, &made->self, made->roster, made->metrics);
@@ -89,6 +103,7 @@ void gb_worker_free(gb_worker *worker)
     gb_artifact_store_free(worker->store);
     gb_db_free(worker->db);
     gb_strings_release(&worker->environment);
+    gb_quotas_free(worker->quotas);
     gb_metrics_free(worker->metrics);
     gb_calls_free(worker->calls);
     gb_sandboxes_free(worker->sandboxes);

@@ -17,6 +17,7 @@ typedef struct gb_worker {
     struct gb_artifact_store *store;
     struct gb_artifacts *artifacts;
     struct gb_metrics *metrics;
+    struct gb_quotas *quotas;
     struct gb_boundary *boundary;
     struct gb_roster *roster;
     struct gb_followers *followers;

@@ -13,7 +13,8 @@
 #define ABOUT(...) GB_INIT(gb_artifact_metadata, .tenant_id = "acme", .filename = "f", __VA_ARGS__)
 
 static const atomic_bool never;
-static const gb_artifact_policy policy = {10 * MIB, 720 * HOUR_MS, 24 * HOUR_MS, false, &never};
+static const gb_artifact_policy policy = {10 * MIB, 720 * HOUR_MS, 24 * HOUR_MS, false,
+                                          .stopping = &never};
 static const char *url;
 static char *bytes;
 static gb_artifact_store *store;

@@ -16,6 +16,9 @@ typedef struct gb_artifact_policy {
     int64_t retention_ms, unclaimed_ms;
     bool sole_worker; /* so any write that is under way at the start was cut off by a crash */
     const atomic_bool *stopping; /* ends a sweep early */
+    /* If set, it gives each tenant's cap in place of tenant_bytes. */
+    uint64_t (*tenant_bytes_of)(void *context, const char *tenant_id);
+    void *context;
 } gb_artifact_policy;
 
 /* Borrows `db` and `store`. It does not contact the store. */

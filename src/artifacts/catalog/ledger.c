@@ -23,11 +23,15 @@ bool gb_ledger_charge(const gb_artifacts *artifacts, gb_db *tx, const char *tena
                    GB_VALUES(GB_SQL_TEXT(tenant_id), GB_SQL_NUMBER(bytes)), &rows, err))
         return false;
     uint64_t total = (uint64_t)gb_rows_number(rows, 0, 0);
-    return total <= artifacts->policy.tenant_bytes ||
+    const gb_artifact_policy *policy = &artifacts->policy;
+    uint64_t cap = policy->tenant_bytes_of ? policy->tenant_bytes_of(policy->context, tenant_id)
+                                           : policy->tenant_bytes;
+    return total <= cap ||
            GB_FAIL(err, GB_QUOTA_EXCEEDED,
                    "this would bring the tenant's artifacts to %" PRIu64 " bytes, and the cap is "
-                   "%" PRIu64 " (artifacts.tenant_bytes): delete some first",
-                   total, artifacts->policy.tenant_bytes);
+                   "%" PRIu64
+                   " (artifacts.tenant_bytes, or its own artifact_bytes): delete some first",
+                   total, cap);
 }
 
 typedef struct retiring {

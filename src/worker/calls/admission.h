@@ -14,4 +14,8 @@ bool gb_run_call_begin(gb_worker *worker, const gb_caller *caller, const char *t
 /* Records the outcome, which is GB_OK or a failure's status, and frees the call. */
 void gb_run_call_end(gb_run_call *call, gb_status outcome);
 
+/* Counts `count` requests, from any front, towards the rate of the principal's tenant. */
+bool gb_admit_requests(gb_worker *worker, const gb_principal *principal, size_t count,
+                       gb_error *err);
+
 #endif

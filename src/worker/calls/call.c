@@ -13,6 +13,16 @@ bool gb_run_call_refresh(gb_run_call *call, gb_error *err)
     return true;
 }
 
+bool gb_run_call_take_read_slot(gb_run_call *call, gb_error *err)
+{
+    if (call->reading.taken_from ||
+        gb_quotas_take_slot(call->worker->quotas, call->run.tenant_id, GB_WORK_READ,
+                            call->caller.cancel, &call->reading, err))
+        return true;
+    gb_run_call_check(call, err);
+    return false;
+}
+
 bool gb_run_call_is_awaited(const gb_run_call *call)
 {
     return !gb_cancel_fired(call->caller.cancel) || call->cancelled_as;

@@ -5,6 +5,7 @@
 
 #include "worker/common/metrics.h"
 #include "worker/common/principal.h"
+#include "worker/common/quotas.h"
 #include "worker/runs/run.h"
 #include "worker/worker.h"
 
@@ -49,6 +50,7 @@ typedef struct gb_run_call {
     bool hold_ran_out;        /* its script waited for an approval in vain */
     int exit_code;            /* for the audit trail; -1 unless a command exited */
     gb_kill_reason killed_by; /* likewise */
+    gb_slot reading;          /* see gb_run_call_take_read_slot */
     /* Why the worker fired the token, if it did. */
     _Atomic gb_kill_reason cancelled_as;
 
@@ -60,6 +62,9 @@ typedef struct gb_run_call {
 
 /* Reads the run again, and fails unless the call's lease still holds. */
 bool gb_run_call_refresh(gb_run_call *call, gb_error *err);
+
+/* Waits until the call may read a file or an artifact into memory. It may then until it ends. */
+bool gb_run_call_take_read_slot(gb_run_call *call, gb_error *err);
 
 /* False once the caller has hung up or withdrawn the call, so that no result will reach it. */
 bool gb_run_call_is_awaited(const gb_run_call *call);

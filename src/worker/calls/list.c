@@ -50,6 +50,20 @@ size_t gb_calls_count(gb_calls *calls)
     return count;
 }
 
+size_t gb_calls_count_tenant_locked(const gb_calls *calls, const char *tenant_id)
+{
+    size_t count = 0;
+    for (const gb_run_call *call = calls->first; call; call = call->next)
+        count += strcmp(call->caller.principal->tenant_id, tenant_id) == 0;
+    return count;
+}
+
+size_t gb_calls_count_tenant(gb_calls *calls, const char *tenant_id)
+{
+    GB_LOCKED(&calls->lock);
+    return gb_calls_count_tenant_locked(calls, tenant_id);
+}
+
 bool gb_calls_contain(gb_calls *calls, const char *call_id)
 {
     GB_LOCKED(&calls->lock);

@@ -27,9 +27,11 @@ void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run);
 /* The calls in flight, and their runs. `call_ids` may be NULL. */
 void gb_calls_list(gb_calls *calls, gb_strings *run_ids, gb_strings *call_ids);
 size_t gb_calls_count(gb_calls *calls);
+size_t gb_calls_count_tenant(gb_calls *calls, const char *tenant_id);
 bool gb_calls_contain(gb_calls *calls, const char *call_id);
 
-/* For the files of this directory. It needs the lock. */
+/* For the files of this directory. They need the lock. */
+size_t gb_calls_count_tenant_locked(const gb_calls *calls, const char *tenant_id);
 bool gb_run_call_is_on_lease(const gb_run_call *call, const gb_run *run);
 
 #endif

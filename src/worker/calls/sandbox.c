@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "ports/values.h"
 #include "worker/calls/turns.h"
+#include "worker/common/quotas.h"
 #include "worker/egress/boundary.h"
 #include "worker/egress/destinations.h"
 #include "worker/executors/roster.h"
@@ -28,14 +29,13 @@ static bool record(gb_run_call *call, const char *executor, const gb_handle *han
                     "the run's new sandbox was withdrawn: try again"));
 }
 
-static bool make_sandbox(gb_run_call *call, gb_error *err)
+static bool make_sandbox(gb_run_call *call, const gb_egress_policy *egress, gb_error *err)
 {
     gb_worker *worker = call->worker;
     const gb_run *run = &call->run;
-    GB_AUTO_SETTINGS egress = gb_boundary_settings(worker->boundary);
     gb_spec spec = GB_INIT(gb_spec, .tenant_id = run->tenant_id, .run_id = run->id,
                            .lease_epoch = run->lease_epoch, .image_digest = run->image_digest,
-                           .limits = run->limits, .egress = egress.policy,
+                           .limits = run->limits, .egress = *egress,
                            .environment = gb_strings_vector(&worker->environment));
     gb_handle handle;
     char executor[GB_EXECUTOR_ADDRESS_SIZE];
@@ -50,15 +50,39 @@ static bool make_sandbox(gb_run_call *call, gb_error *err)
     return call->provisioned;
 }
 
+bool gb_run_check_allowed(const gb_run *run, const gb_tenant_settings *tenant, gb_error *err)
+{
+    if (!gb_tenant_may_use_image(tenant, run->image))
+        return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                       "the image \"%s\" is not among the tenant's images: choose one that GET "
+                       "/v1/tenant lists, such as \"%s\"",
+                       run->image, tenant->image);
+    return gb_limits_check(&run->limits, &tenant->ceilings, err);
+}
+
+static bool reserve(gb_run_call *call, uint64_t cap, gb_error *err)
+{
+    gb_worker *worker = call->worker;
+    int64_t budget_ms = (int64_t)worker->config->sandbox.start_budget_seconds * 1000;
+    if (!cap || gb_placement_reserve(worker->db, &call->run, cap, 2 * budget_ms, err))
+        return true;
+    if (err->status != GB_EXECUTION_UNAVAILABLE)
+        return false;
+    /* This one is in the audit trail already. Admission turns later ones away before that. */
+    gb_quotas_take_record(worker->quotas, call->run.tenant_id, GB_RECORD_AUDITED_REFUSAL);
+    return gb_quotas_count_refusal(worker->quotas, "max_sandboxes");
+}
+
 static bool provision(gb_run_call *call, gb_error *err)
 {
     gb_worker *worker = call->worker;
     gb_run before = call->run;
-    uint64_t cap = worker->config->worker.tenant_sandboxes;
-    int64_t budget_ms = (int64_t)worker->config->sandbox.start_budget_seconds * 1000;
-    if (cap && !gb_placement_reserve(worker->db, &before, cap, 2 * budget_ms, err))
+    GB_AUTO_TENANT_SETTINGS tenant = gb_boundary_tenant(worker->boundary, before.tenant_id);
+    if (!gb_run_check_allowed(&before, &tenant, err))
+        return GB_WRAP(err, "the settings have changed since the run began, so start another");
+    if (!reserve(call, tenant.quotas.max_sandboxes, err))
         return false;
-    if (make_sandbox(call, err))
+    if (make_sandbox(call, &tenant.egress.policy, err))
         return true;
     gb_error ignored; /* the reservation then runs out by itself */
     gb_placement_restore(worker->db, &before, gb_roster_may_regain(worker->roster), &ignored);

@@ -3,6 +3,7 @@
 #ifndef GB_WORKER_CALLS_SANDBOX_H
 #define GB_WORKER_CALLS_SANDBOX_H
 
+#include "config/tenant.h"
 #include "worker/calls/call.h"
 
 #include <glovebox/workspace.h>
@@ -22,5 +23,8 @@ bool gb_run_call_workspace(gb_run_call *call, gb_workspace **workspace, gb_error
 
 /* Whether the workspace is new to the caller. A replacement is reported once. */
 bool gb_run_call_report_fresh(gb_run_call *call);
+
+/* GB_EXECUTION_REJECTED unless the tenant may have a sandbox of the run's image and limits. */
+bool gb_run_check_allowed(const gb_run *run, const gb_tenant_settings *tenant, gb_error *err);
 
 #endif

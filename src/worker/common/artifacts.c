@@ -63,15 +63,13 @@ bool gb_worker_reach_store(const gb_config *config, gb_artifact_store **store, g
     return !config->storage.directory || reach_directory(config, store, err);
 }
 
-bool gb_worker_open_artifacts(const gb_config *config, gb_db *db, atomic_bool *stopping,
+bool gb_worker_open_artifacts(const gb_config *config, gb_db *db, gb_artifact_policy policy,
                               gb_artifact_store **store, gb_artifacts **artifacts, gb_error *err)
 {
     const gb_storage_config *storage = &config->storage;
-    gb_artifact_policy policy = {.tenant_bytes = storage->tenant_bytes,
-                                 .retention_ms = (int64_t)storage->retention_days * GB_DAY_MS,
-                                 .unclaimed_ms = (int64_t)storage->unclaimed_hours * HOUR_MS,
-                                 .sole_worker = !storage->database_url_file,
-                                 .stopping = stopping};
+    policy.retention_ms = (int64_t)storage->retention_days * GB_DAY_MS;
+    policy.unclaimed_ms = (int64_t)storage->unclaimed_hours * HOUR_MS;
+    policy.sole_worker = !storage->database_url_file;
     return (*store ||
             gb_artifact_store_open_directory(DEFAULT_DIRECTORY, storage->max_bytes, store, err)) &&
            gb_artifacts_open(db, *store, &policy, artifacts, err);

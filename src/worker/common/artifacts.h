@@ -21,8 +21,9 @@
 /* As root: opens a store whose keys or directory the worker's user may not reach. */
 bool gb_worker_reach_store(const gb_config *config, gb_artifact_store **store, gb_error *err);
 
-/* Once the database is open: opens the default store if there is no other, and the catalogue. */
-bool gb_worker_open_artifacts(const gb_config *config, gb_db *db, atomic_bool *stopping,
+/* Once the database is open: opens the default store if there is no other, and the catalogue. What
+ * the configuration says is added to `policy`. */
+bool gb_worker_open_artifacts(const gb_config *config, gb_db *db, gb_artifact_policy policy,
                               gb_artifact_store **store, gb_artifacts **artifacts, gb_error *err);
 
 json_t *gb_artifact_ref_json(const gb_artifact_ref *ref);

@@ -28,7 +28,7 @@ typedef struct validation {
     gb_error *err;
 } validation;
 
-static size_t count_values(const char *text, size_t size)
+size_t gb_count_values(const char *text, size_t size)
 {
     size_t count = 1;
     bool quoted = false;
@@ -42,7 +42,7 @@ static size_t count_values(const char *text, size_t size)
 
 bool gb_check_value_count(const char *text, size_t size, gb_error *err)
 {
-    return size <= VALUES_MAX || count_values(text, size) <= VALUES_MAX ||
+    return size <= VALUES_MAX || gb_count_values(text, size) <= VALUES_MAX ||
            GB_FAIL(err, GB_TOO_LARGE, "the JSON holds more than %d values", VALUES_MAX);
 }
 

@@ -33,6 +33,9 @@ typedef struct gb_field {
     bool (*check)(const gb_config *config, const json_t *value, gb_error *err);
 } gb_field;
 
+/* At least as many as JSON text holds. */
+size_t gb_count_values(const char *text, size_t size);
+
 /* GB_TOO_LARGE if JSON that a caller sent holds too many values. The second then parses it. */
 bool gb_check_value_count(const char *text, size_t size, gb_error *err);
 bool gb_parse_request(const char *text, size_t size, json_t **object, gb_error *err);

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "egress/policy.h"
+#include "ports/values.h"
 
 #include <fcntl.h>
 #include <limits.h>
@@ -116,10 +117,24 @@ static const gb_config *present(const gb_boundary *boundary)
     return boundary->reloaded ? boundary->reloaded : boundary->first;
 }
 
+static void lower_to(gb_limits *limits, const gb_limits *ceilings)
+{
+    for (const gb_limit_field *field = gb_limit_fields; field < gb_limit_fields + GB_LIMIT_COUNT;
+         field++)
+        gb_limit_set(limits, field,
+                     GB_MIN(gb_limit_get(limits, field), gb_limit_get(ceilings, field)));
+}
+
 gb_tenant_settings gb_boundary_tenant(gb_boundary *boundary, const char *tenant_id)
 {
     GB_LOCKED(&boundary->lock);
-    return gb_tenant_settings_of(present(boundary), tenant_id);
+    /* The keys under `sandbox` need a restart, since the executor enforces them too. */
+    gb_config mixed = *present(boundary);
+    mixed.sandbox = boundary->first->sandbox;
+    gb_tenant_settings settings = gb_tenant_settings_of(&mixed, tenant_id);
+    lower_to(&settings.ceilings, &mixed.sandbox.ceilings);
+    lower_to(&settings.limits, &settings.ceilings);
+    return settings;
 }
 
 gb_tenant_quotas gb_boundary_quotas(gb_boundary *boundary, const char *tenant_id)
@@ -128,12 +143,11 @@ gb_tenant_quotas gb_boundary_quotas(gb_boundary *boundary, const char *tenant_id
     return gb_tenant_quotas_of(present(boundary), tenant_id);
 }
 
-gb_egress_config gb_boundary_settings(gb_boundary *boundary)
+gb_egress_config gb_boundary_settings(gb_boundary *boundary, const char *tenant_id)
 {
-    GB_LOCKED(&boundary->lock);
-    gb_egress_config settings = present(boundary)->egress;
-    settings.policy = gb_egress_policy_copy(&settings.policy);
-    settings.credentials = (gb_credential_bindings){0};
+    GB_AUTO_TENANT_SETTINGS tenant = gb_boundary_tenant(boundary, tenant_id);
+    gb_egress_config settings = tenant.egress;
+    tenant.egress.policy = (gb_egress_policy){0};
     return settings;
 }
 

@@ -42,8 +42,8 @@ gb_tenant_quotas gb_boundary_quotas(gb_boundary *boundary, const char *tenant_id
 
 #define GB_AUTO_SETTINGS GB_CLEANUP(gb_boundary_settings_release) gb_egress_config
 
-/* A copy of the present settings, without the credentials. */
-gb_egress_config gb_boundary_settings(gb_boundary *boundary);
+/* A copy of the tenant's present lists and policy, without the credentials. */
+gb_egress_config gb_boundary_settings(gb_boundary *boundary, const char *tenant_id);
 void gb_boundary_settings_release(gb_egress_config *settings);
 
 #endif

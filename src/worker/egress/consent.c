@@ -29,7 +29,7 @@ static bool read_standing(const gb_run_call *call, const gb_consent *consent, st
     gb_run_egress stored;
     if (!gb_run_read_egress(call->worker->db, call->run.id, &stored, err))
         return false;
-    s->settings = gb_boundary_settings(call->worker->boundary);
+    s->settings = gb_boundary_settings(call->worker->boundary, call->run.tenant_id);
     s->approved_for_run = stored.approved;
     s->pinned = gb_policy_from_text(stored.sandbox_lists);
     free(stored.sandbox_lists);

@@ -4,13 +4,17 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "config/grants.h"
+#include "db/usage.h"
 #include "ports/values.h"
 #include "wire/client/processes.h"
 #include "worker/calls/launch.h"
+#include "worker/calls/sandbox.h"
 #include "worker/cluster/peers.h"
+#include "worker/egress/boundary.h"
 #include "worker/egress/consent.h"
 #include "worker/executors/roster.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #define LABEL_NAME_MAX 63
@@ -66,22 +70,44 @@ const gb_field gb_run_settings_fields[] = {
     {0},
 };
 
-static bool choose_limits(const gb_config *config, const json_t *asked, gb_limits *limits,
-                          gb_error *err)
+static void choose_limits(const gb_limits *defaults, const json_t *asked, gb_limits *limits)
 {
     for (const gb_limit_field *field = gb_limit_fields; field < gb_limit_fields + GB_LIMIT_COUNT;
          field++)
-        gb_limit_set(
-            limits, field,
-            gb_member_number(asked, field->name, gb_limit_get(&config->sandbox.limits, field)));
-    return gb_limits_check(limits, &config->sandbox.ceilings, err);
+        gb_limit_set(limits, field,
+                     gb_member_number(asked, field->name, gb_limit_get(defaults, field)));
+}
+
+/* The slot keeps other starts from overshooting the cap with this one. */
+static bool admit(gb_worker *worker, const char *tenant_id, const gb_tenant_quotas *quotas,
+                  gb_slot *slot, gb_error *err)
+{
+    uint64_t count;
+    if (!gb_quotas_admit_run(worker->quotas, tenant_id, quotas, err) ||
+        !gb_quotas_take_slot(worker->quotas, tenant_id, GB_WORK_START, NULL, slot, err) ||
+        !gb_tenant_usage(worker->db, tenant_id, GB_TENANT_UNFINISHED_RUNS, &count, err))
+        return false;
+    if (count + slot->in_use <= quotas->max_runs)
+        return true;
+    gb_error_set(err, GB_EXECUTION_UNAVAILABLE,
+                 "the tenant may have %" PRIu64
+                 " runs that have not ended, which is tenants.max_runs: finish or cancel one, then "
+                 "try again",
+                 quotas->max_runs);
+    return gb_quotas_count_refusal(worker->quotas, "max_runs");
 }
 
 static bool create(gb_worker *worker, const json_t *settings, const gb_idempotency *once,
                    gb_run *run, gb_error *err)
 {
-    return choose_limits(worker->config, json_object_get(settings, "limits"), &run->limits, err) &&
+    GB_AUTO_TENANT_SETTINGS tenant = gb_boundary_tenant(worker->boundary, run->tenant_id);
+    GB_AUTO_SLOT slot = {0};
+    const char *image = gb_member_text(settings, "image");
+    GB_SET_STRING(run->image, image ? image : tenant.image);
+    choose_limits(&tenant.limits, json_object_get(settings, "limits"), &run->limits);
+    return gb_run_check_allowed(run, &tenant, err) &&
            gb_roster_resolve_image(worker->roster, run->image, run->image_digest, err) &&
+           admit(worker, run->tenant_id, &tenant.quotas, &slot, err) &&
            gb_run_create(worker->db, &worker->self, run, settings, once, err);
 }
 
@@ -89,7 +115,6 @@ bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t
                   const char *idempotency_key, gb_run *run, gb_error *err)
 {
     const gb_config *config = worker->config;
-    const char *image = gb_member_text(settings, "image");
     const char *on_loss = gb_member_text(settings, "on_workspace_loss");
     int64_t deadline_ms = (int64_t)gb_member_number(settings, "deadline_seconds", 0) * 1000;
     *run = (gb_run){
@@ -100,7 +125,6 @@ bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t
     };
     run->deadline_at_ms = deadline_ms ? run->created_at_ms + deadline_ms : 0;
     GB_SET_STRING(run->tenant_id, principal->tenant_id);
-    GB_SET_STRING(run->image, image ? image : config->sandbox.image);
     unsigned approved;
     gb_idempotency once;
     return gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err) &&

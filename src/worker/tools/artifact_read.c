@@ -45,6 +45,8 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     if (offset > total)
         return GB_FAIL(err, GB_TOOL_VALIDATION,
                        "offset is past the end: the artifact has %" PRIu64 " bytes", total);
+    if (!gb_run_call_take_read_slot(call, err))
+        return false;
     size_t budget = call->worker->config->worker.output_bytes;
     size_t length = GB_MIN(gb_member_number(arguments, "length", budget), budget);
     size_t size = GB_MIN(length + LOOKAHEAD, total - offset);

@@ -60,7 +60,7 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     /* Whether `old` matches tells of the file's contents. */
     if (!gb_principal_require(call->caller.principal, GB_SCOPE_WORKSPACE_READ, err) ||
         !gb_run_call_take_turn(call, GB_TURN_EDIT, err) ||
-        !gb_run_call_workspace(call, &workspace, err) ||
+        !gb_run_call_workspace(call, &workspace, err) || !gb_run_call_take_read_slot(call, err) ||
         !gb_workspace_read(workspace, path, FILE_BYTES_MAX, &text, &info, err) ||
         !replace_once(text, info.size_bytes, arguments, &edited, err))
         return false;

@@ -175,7 +175,7 @@ static bool fetch(gb_run_call *call, const gb_guard *guard, gb_outbound request,
 static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_error *err)
 {
     gb_boundary *boundary = call->worker->boundary;
-    GB_AUTO_SETTINGS settings = gb_boundary_settings(boundary);
+    GB_AUTO_SETTINGS settings = gb_boundary_settings(boundary, call->run.tenant_id);
     GB_AUTO_DESTINATIONS allowed = gb_egress_granted(&settings.policy, GB_GRANT_NETWORK);
     GB_AUTO_JOURNAL journal = {.call = call};
     GB_AUTO_CONSENT consent = {.grant = GB_GRANT_NETWORK};

@@ -77,9 +77,9 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     GB_AUTO_FREE char *path = gb_tool_path(arguments, "path");
     GB_AUTO(gb_workspace) *workspace = NULL;
     GB_AUTO(gb_file_reader) *reader = NULL;
-    bool done = gb_run_call_workspace(call, &workspace, err) &&
-                gb_file_reader_open(workspace, path, &reader, err) &&
-                read_all(call, reader, &lines, err);
+    bool done =
+        gb_run_call_workspace(call, &workspace, err) && gb_run_call_take_read_slot(call, err) &&
+        gb_file_reader_open(workspace, path, &reader, err) && read_all(call, reader, &lines, err);
     size_t length = lines.text.length;
     GB_AUTO_FREE char *text = gb_buffer_take(&lines.text);
     if (!done)

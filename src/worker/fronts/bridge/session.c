@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "base/text.h"
 #include "wire/protocol.h"
+#include "worker/calls/admission.h"
 #include "worker/calls/command.h"
 #include "worker/calls/failure.h"
 #include "worker/calls/launch.h"
@@ -87,7 +88,8 @@ static bool admit(session *s, json_t *request, gb_script_call *call, gb_error *e
                        "the script has made %" PRIu64 " calls, which is bridge.max_calls: do the "
                        "rest in another script",
                        config->worker.bridge_calls);
-    if (!gb_schema_validate(config, request_fields, request, GB_BAD_REQUEST, err))
+    if (!gb_admit_requests(s->call->worker, s->call->caller.principal, 1, err) ||
+        !gb_schema_validate(config, request_fields, request, GB_BAD_REQUEST, err))
         return false;
     if (!json_object_get(request, "arguments"))
         json_object_set_new(request, "arguments", json_object());

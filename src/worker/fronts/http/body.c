@@ -5,6 +5,8 @@
 #include <inttypes.h>
 
 #define SMALL_BODY_BYTES (64 * 1024) /* up to this, a body never has to wait for room */
+#define FEW_VALUES 1024              /* nor for room to be parsed in */
+#define VALUE_BYTES 256              /* what an empty object takes once parsed */
 
 bool gb_exchange_check_size(const gb_exchange *exchange, uint64_t size, gb_error *err)
 {
@@ -32,13 +34,17 @@ bool gb_exchange_parse(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
     gb_buffer *text = &exchange->text;
+    size_t values = gb_count_values(text->data, text->length);
+    if (values > FEW_VALUES && (!gb_check_value_count(text->data, text->length, err) ||
+                                !gb_http_peer_charge(exchange->peer, values * VALUE_BYTES, err)))
+        return false;
     if (request->route->parses_body) {
         request->text = text;
-        return gb_check_value_count(text->data, text->length, err);
+        return true;
     }
     if (text->length == 0)
         request->body = json_object();
-    else if (!gb_parse_request(text->data, text->length, &request->body, err))
+    else if (!gb_json_parse(text->data, text->length, &request->body, err))
         return false;
     gb_buffer_release(text);
     return request->route->any_body ||

@@ -13,6 +13,7 @@
 #define KEEPALIVE_MS 15000
 /* What a cancelled command may still have in transit. */
 #define BACKLOG_BYTES_MAX (8 * 1024 * 1024)
+#define OUTPUT_EVENT_BYTES_MAX (128 * 1024) /* a piece of output, in base64 */
 #define COMMENT ":\n"
 
 struct gb_event_stream {
@@ -28,10 +29,21 @@ struct gb_event_stream {
     gb_error failure;
 };
 
+static void cut_off(gb_event_stream *stream)
+{
+    gb_buffer_release(&stream->backlog);
+    shutdown(stream->writing, SHUT_WR);
+}
+
 static bool flush(gb_event_stream *stream)
 {
+    const gb_http_request *request = stream->request;
     gb_buffer *backlog = &stream->backlog;
     stream->opened = true;
+    GB_CLEANUP(gb_unread_release) gb_unread unread = {0};
+    bool may_stall = gb_quotas_hold_reply(request->worker->quotas, request->principal.tenant_id,
+                                          backlog->length, &unread) ||
+                     backlog->length <= OUTPUT_EVENT_BYTES_MAX;
     while (backlog->length) {
         ssize_t sent =
             send(stream->writing, backlog->data, backlog->length, MSG_DONTWAIT | MSG_NOSIGNAL);
@@ -41,11 +53,19 @@ static bool flush(gb_event_stream *stream)
         }
         struct pollfd waits[] = {{stream->writing, POLLOUT, 0},
                                  {gb_cancel_fd(stream->caller.cancel), POLLIN, 0}};
-        if (errno != EAGAIN || (poll(waits, GB_COUNT(waits), -1) < 0 && errno != EINTR))
+        if (errno != EAGAIN)
             return false;
+        long ready =
+            TEMP_FAILURE_RETRY(poll(waits, GB_COUNT(waits), may_stall ? -1 : GB_EXCESS_REPLY_MS));
+        if (ready <= 0) {
+            cut_off(stream);
+            return false;
+        }
         if (waits[1].revents)
             return backlog->length <= BACKLOG_BYTES_MAX;
     }
+    if (backlog->capacity > 4 * OUTPUT_EVENT_BYTES_MAX)
+        gb_buffer_release(backlog);
     return true;
 }
 
@@ -78,7 +98,11 @@ static void *run_producer(void *argument)
         json_auto_t *error = gb_failure_json(&stream->failure, stream->caller.details);
         gb_event_stream_send_json(stream, "error", error);
     }
-    gb_write_all(stream->writing, stream->backlog.data, stream->backlog.length);
+    /* What a cancelled call has left. */
+    GB_CLEANUP(gb_unread_release) gb_unread unread = {0};
+    if (gb_quotas_hold_reply(stream->request->worker->quotas, stream->request->principal.tenant_id,
+                             stream->backlog.length, &unread))
+        gb_write_all(stream->writing, stream->backlog.data, stream->backlog.length);
     shutdown(stream->writing, SHUT_WR);
     return NULL;
 }

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "worker/calls/admission.h"
 #include "worker/calls/audit.h"
 
 #include <string.h>
@@ -59,6 +60,7 @@ static void release_state(gb_exchange *exchange, gb_status outcome)
     gb_http_request *request = &exchange->request;
     if (request->release)
         GB_TAKE(request->release)(request->state, outcome);
+    gb_slot_release(&exchange->slot);
 }
 
 static enum MHD_Result count_framing(void *count, enum MHD_ValueKind kind, const char *name,
@@ -98,20 +100,46 @@ static bool check_scope(const gb_http_request *request, gb_error *err)
     return false;
 }
 
+bool gb_http_admit(gb_http_request *request, size_t count, gb_error *err)
+{
+    return gb_admit_requests(request->worker, &request->principal, count, err) &&
+           gb_http_peer_claim(((gb_exchange *)request)->peer, &request->principal, false, err);
+}
+
+static bool take_slot(gb_exchange *exchange, gb_work work, gb_error *err)
+{
+    const gb_http_request *request = &exchange->request;
+    return gb_quotas_take_slot(request->worker->quotas, request->principal.tenant_id, work, NULL,
+                               &exchange->slot, err);
+}
+
+static bool gives_pages(const gb_route *route)
+{
+    for (const gb_field *field = route->query; field && field->name; field++)
+        if (strcmp(field->name, "cursor") == 0)
+            return !route->call;
+    return false;
+}
+
 static bool admit(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
     if (!gb_exchange_route(exchange, err))
         return false;
     const gb_route *route = request->route;
-    if (!gb_exchange_authenticate(exchange, route->open, err) || !check_scope(request, err) ||
-        !gb_http_peer_claim(exchange->peer, &request->principal, err) ||
-        !gb_exchange_read_query(exchange, err) ||
+    /* The limits come before the scope, since a refusal for that is audited. */
+    if (!gb_exchange_authenticate(exchange, route->open, err) ||
+        !(route->essential || route->open
+              ? gb_http_peer_claim(exchange->peer, &request->principal, true, err)
+              : gb_http_admit(request, 1, err)) ||
+        !check_scope(request, err) || !gb_exchange_read_query(exchange, err) ||
         (route->upgrade && !gb_exchange_admit_upgrade(exchange, err)))
         return false;
     const char *coding = gb_http_header(request, "Content-Encoding");
     if (coding && strcasecmp(coding, "identity") != 0)
         return GB_FAIL(err, GB_BAD_REQUEST, "send the body uncompressed, with no Content-Encoding");
+    if (route->transfers && !take_slot(exchange, GB_WORK_TRANSFER, err))
+        return false;
     return route->begin ? route->begin(request, err)
                         : gb_exchange_check_size(exchange, request->body_bytes, err);
 }
@@ -156,16 +184,25 @@ void gb_exchange_body(gb_exchange *exchange, const char *data, size_t size)
     gb_exchange_drop_body(exchange);
 }
 
+static bool handle(gb_exchange *exchange, gb_error *err)
+{
+    const gb_route *route = exchange->request.route;
+    return gb_exchange_parse(exchange, err) &&
+           (!gives_pages(route) || take_slot(exchange, GB_WORK_PAGE, err)) &&
+           route->handle(&exchange->request, err);
+}
+
 bool gb_exchange_reply(gb_exchange *exchange)
 {
     exchange->peer->deadline = GB_NEVER;
     gb_error err;
-    if (!exchange->failure.status && (!gb_exchange_parse(exchange, &err) ||
-                                      !exchange->request.route->handle(&exchange->request, &err)))
+    if (!exchange->failure.status && !handle(exchange, &err))
         exchange->failure = err;
     /* Before the reply, so that a client that has it finds the call over. */
-    if (!exchange->read)
+    if (!exchange->read) {
         release_state(exchange, exchange->failure.status);
+        gb_exchange_drop_body(exchange);
+    }
     return gb_exchange_send(exchange);
 }
 
@@ -180,6 +217,7 @@ void gb_exchange_free(gb_exchange *exchange, bool answered)
     json_decref(request->details);
     gb_buffer_release(&exchange->allowed);
     gb_exchange_drop_body(exchange);
+    gb_unread_release(&exchange->unread);
     gb_cancel_free(exchange->cancel);
     gb_http_peer_release(exchange->peer);
     free(exchange);

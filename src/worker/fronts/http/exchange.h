@@ -14,6 +14,9 @@ typedef struct gb_exchange {
     gb_buffer allowed; /* the path's methods, if this one is not among them */
     gb_buffer text;    /* of a JSON body */
     gb_cancel *cancel;
+    gb_slot slot; /* for a page or a transfer */
+    gb_unread unread;
+    bool hurried; /* its tenant has left far too much unread */
     gb_error failure;
     struct MHD_Response *response;
     gb_reply_reader *read;

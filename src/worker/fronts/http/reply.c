@@ -41,7 +41,10 @@ static bool set_response(gb_http_request *request, const char *type, struct MHD_
 
 bool gb_reply_bytes(gb_http_request *request, const char *type, gb_buffer *body)
 {
+    gb_exchange *exchange = (gb_exchange *)request;
     size_t size = body->length;
+    exchange->hurried = !gb_quotas_hold_reply(request->worker->quotas, request->principal.tenant_id,
+                                              size, &exchange->unread);
     return set_response(
         request, type,
         MHD_create_response_from_buffer(size, gb_buffer_take(body), MHD_RESPMEM_MUST_FREE));
@@ -105,6 +108,11 @@ static void record_failure(const gb_exchange *exchange, unsigned status)
     bool on_run = gb_is_id(run_id) && strstr(request->route->path, "{run}");
     bool ours = status >= MHD_HTTP_INTERNAL_SERVER_ERROR;
     gb_metric_add(request->worker->metrics, &failures, code, 1);
+    bool refused = status == MHD_HTTP_SERVICE_UNAVAILABLE;
+    if ((refused || !ours) &&
+        !gb_quotas_take_record(request->worker->quotas, request->principal.tenant_id,
+                               refused ? GB_RECORD_LOGGED_REFUSAL : GB_RECORD_LOGGED_FAILURE))
+        return;
     GB_LOG(ours ? GB_WARNING : GB_INFO, "request.failed",
            GB_TEXT("tenant", request->principal.tenant_id), GB_TEXT("run", on_run ? run_id : NULL),
            GB_TEXT("route", request->route ? request->route->name : NULL),
@@ -130,7 +138,8 @@ bool gb_exchange_send(gb_exchange *exchange)
         status = exchange->request.route->status ? exchange->request.route->status : MHD_HTTP_OK;
     }
     struct MHD_Response *response = GB_TAKE(exchange->response);
-    exchange->peer->deadline = gb_now_ms() + exchange->request.stall_timeout_ms;
+    exchange->peer->deadline =
+        gb_now_ms() + (exchange->hurried ? GB_EXCESS_REPLY_MS : exchange->request.stall_timeout_ms);
     bool queued = MHD_queue_response(exchange->peer->handle, status, response) == MHD_YES;
     MHD_destroy_response(response);
     return queued;

@@ -17,6 +17,8 @@ typedef struct gb_route {
     const char *summary;
     unsigned scopes;  /* any one will do; 0 takes any token */
     bool open;        /* takes no token */
+    bool essential;   /* passes the limits on a tenant's requests, unless it calls gb_http_admit */
+    bool transfers;   /* streams an artifact */
     const char *call; /* its name in the audit trail, if it is a call on a run */
     const gb_field *query;
     const gb_field *body;
@@ -57,6 +59,9 @@ struct gb_http_request {
 
 /* NULL if it was not sent. */
 const char *gb_http_header(const gb_http_request *request, const char *name);
+
+/* Holds the request to its tenant's rate, as `count` requests, and to its share of connections. */
+bool gb_http_admit(gb_http_request *request, size_t count, gb_error *err);
 
 /* The Glovebox-Lease-Epoch header, or 0. */
 bool gb_http_lease_epoch(const gb_http_request *request, uint64_t *epoch, gb_error *err);

@@ -156,6 +156,7 @@ bool gb_http_server_start(gb_worker *worker, const gb_listeners *listeners, gb_h
     made->worker = worker;
     made->endpoints = gb_resize(NULL, listeners->count, sizeof *made->endpoints);
     made->peers.config = worker->config;
+    made->peers.quotas = worker->quotas;
     pthread_mutex_init(&made->peers.lock, NULL);
     pthread_mutex_init(&made->lock, NULL);
     pthread_cond_init(&made->idle, NULL);

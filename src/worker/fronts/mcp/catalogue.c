@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "mcp/fold.h"
+#include "worker/egress/boundary.h"
 
 #include <ctype.h>
 #include <string.h>
@@ -137,9 +138,12 @@ static json_t *describe_tool(const gb_tool *tool, const char *image)
 json_t *gb_mcp_list_tools(const gb_mcp_request *request)
 {
     json_t *tools = json_array();
+    GB_AUTO_TENANT_SETTINGS tenant =
+        gb_boundary_tenant(request->worker->boundary, request->caller.principal->tenant_id);
+    const char *image = request->image ? request->image : tenant.image;
     gb_error lacking;
     for (size_t i = 0; gb_tools[i]; i++)
         if (gb_principal_require(request->caller.principal, gb_tools[i]->scope, &lacking))
-            json_array_append_new(tools, describe_tool(gb_tools[i], request->image));
+            json_array_append_new(tools, describe_tool(gb_tools[i], image));
     return gb_rpc_result(request->message.id, json_pack("{s:o}", "tools", tools));
 }

@@ -20,7 +20,7 @@ typedef struct gb_mcp_request {
     gb_worker *worker;
     gb_caller caller; /* without a run */
     gb_mcp_headers headers;
-    const char *image; /* of a run that the request starts */
+    const char *image; /* of a run that the request starts, or NULL for the tenant's */
     /* Sends a notification ahead of the reply, from any one thread. NULL if there is no stream. */
     void (*notify)(void *stream, const json_t *notification);
     void *stream;

@@ -85,8 +85,11 @@ static bool load(const gb_mcp_request *request, const char *uri, json_t **conten
                        "the artifact has %" PRIu64 " bytes, and a resource at most %d MiB: read "
                        "it in slices with artifact_read, or use `glovebox artifact get`",
                        artifact.ref.size_bytes, RESOURCE_BYTES_MAX >> 20);
+    GB_AUTO_SLOT slot = {0};
     GB_AUTO_BUFFER data = {0};
-    if (!read_range(request->worker, &artifact, 0, RESOURCE_BYTES_MAX, &data, err))
+    if (!gb_quotas_take_slot(request->worker->quotas, artifact.tenant_id, GB_WORK_READ,
+                             request->caller.cancel, &slot, err) ||
+        !read_range(request->worker, &artifact, 0, RESOURCE_BYTES_MAX, &data, err))
         return false;
     const char *picture = picture_type(&data);
     bool text = is_text(&data);

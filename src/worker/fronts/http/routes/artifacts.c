@@ -195,7 +195,7 @@ static bool discard(gb_http_request *request, gb_error *err)
 const gb_route gb_routes_artifacts[] = {
     {"POST", "/v1/artifacts", "uploadArtifact", "Stores the body, durably, as a new artifact.",
      GB_SCOPE_ARTIFACT_WRITE, .query = upload_query, .status = 201, .reply = ref_fields,
-     .begin = begin_upload, .receive = receive, .handle = commit},
+     .transfers = true, .begin = begin_upload, .receive = receive, .handle = commit},
     {"GET", "/v1/artifacts", "listArtifacts",
      "Lists the tenant's artifacts, or all of them for an operator.",
      GB_SCOPE_ARTIFACT_READ | GB_SCOPE_OPERATOR, .query = list_query, .reply = list_fields,

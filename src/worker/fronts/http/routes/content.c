@@ -172,6 +172,7 @@ static bool send_content(gb_http_request *request, gb_error *err)
 const gb_route gb_routes_content[] = {
     {"GET", "/v1/artifacts/{id}/content", "downloadArtifact",
      "Gives an artifact's bytes, or one Range of them. The ETag is their SHA-256.",
-     GB_SCOPE_ARTIFACT_READ, .reply_type = GB_OCTET_STREAM, .handle = send_content},
+     GB_SCOPE_ARTIFACT_READ, .reply_type = GB_OCTET_STREAM, .transfers = true,
+     .handle = send_content},
     {0},
 };

@@ -94,6 +94,7 @@ static bool list_of_run(gb_http_request *request, gb_error *err)
 }
 
 static const gb_field check_query[] = {
+    {"tenant", GB_STRING, .about = "Whose sandbox, if not the caller's.", .optional = true},
     {"host", .type = GB_STRING},
     {"port", GB_INTEGER, .minimum = 1, .maximum = UINT16_MAX},
     {0},
@@ -120,7 +121,9 @@ static const gb_field check_fields[] = {
 static bool check(gb_http_request *request, gb_error *err)
 {
     (void)err;
-    GB_AUTO_SETTINGS settings = gb_boundary_settings(request->worker->boundary);
+    const char *tenant_id = gb_member_text(request->query, "tenant");
+    GB_AUTO_SETTINGS settings = gb_boundary_settings(
+        request->worker->boundary, tenant_id ? tenant_id : request->principal.tenant_id);
     uint16_t port = (uint16_t)gb_member_number(request->query, "port", 0);
     return gb_reply_json(
         request, gb_grants_explain(&settings, gb_member_text(request->query, "host"), port));

@@ -10,13 +10,12 @@
 
 static bool prepare(gb_http_request *http, gb_mcp_request *request, gb_error *err)
 {
-    const char *image = gb_member_text(http->query, "image");
     *request = (gb_mcp_request){
         http->worker,
         .headers = {gb_http_header(http, "MCP-Protocol-Version"),
                     gb_http_header(http, "Mcp-Method"), gb_http_header(http, "Mcp-Name"),
                     gb_http_header(http, "Mcp-Session-Id")},
-        .image = image ? image : http->worker->config->sandbox.image,
+        .image = gb_member_text(http->query, "image"),
     };
     return gb_http_caller(http, &request->caller, err);
 }
@@ -44,6 +43,7 @@ static bool reply_with(gb_http_request *http, json_t *reply)
 static bool answer_batch(gb_http_request *http, const gb_mcp_request *common)
 {
     json_auto_t *replies = json_array();
+    GB_CLEANUP(gb_unread_release) gb_unread held = {0};
     for (size_t i = 0, weight = 0; i < json_array_size(http->body); i++) {
         gb_mcp_request request = *common;
         json_t *reply = NULL;
@@ -55,8 +55,10 @@ static bool answer_batch(gb_http_request *http, const gb_mcp_request *common)
         if (reply) {
             weight += gb_mcp_weight(reply);
             json_array_append_new(replies, reply);
+            gb_quotas_hold_reply(http->worker->quotas, http->principal.tenant_id, weight, &held);
         }
     }
+    gb_unread_release(&held);
     return reply_with(http, json_array_size(replies) ? GB_TAKE(replies) : NULL);
 }
 
@@ -87,15 +89,29 @@ static bool stream_answer(gb_http_request *http, const gb_caller *caller, gb_eve
     return true;
 }
 
+static bool is_cancellation(const json_t *body)
+{
+    gb_rpc_message message;
+    json_auto_t *refusal = NULL;
+    return json_is_object(body) && gb_rpc_read(body, &message, &refusal) && !message.id &&
+           gb_mcp_cancelled_id(&message);
+}
+
 static bool handle(gb_http_request *http, gb_error *err)
 {
     gb_mcp_request request;
     json_t *refusal = NULL;
     if (!prepare(http, &request, err))
         return false;
-    if (!gb_rpc_parse(http->text->data, http->text->length, &http->body, &refusal))
-        return refuse(http, &request, refusal);
+    bool parsed = gb_rpc_parse(http->text->data, http->text->length, &http->body, &refusal);
     gb_buffer_release(http->text);
+    if (!is_cancellation(http->body) &&
+        !gb_http_admit(http, GB_MAX(json_array_size(http->body), 1), err)) {
+        json_decref(refusal);
+        return false;
+    }
+    if (!parsed)
+        return refuse(http, &request, refusal);
     if (json_is_array(http->body))
         return answer_batch(http, &request);
     if (!gb_mcp_admit(&request, http->body, &refusal))
@@ -122,6 +138,6 @@ static const gb_field query_fields[] = {
 const gb_route gb_routes_mcp[] = {
     {"POST", "/mcp", "mcp", "Takes a message of the Model Context Protocol.", GB_SCOPES_DEFAULT,
      .query = query_fields, .any_body = true, .parses_body = true, .own_origin_only = true,
-     .handle = handle},
+     .essential = true, .handle = handle},
     {0},
 };
