@@ -14,6 +14,7 @@ from harness.host import altered, glovebox, hiding
 from harness.images import archive, busybox, entry
 from harness.processes import check_in_short
 from harness.programs import executor_of, run_program
+from harness.reach import check_files_and_ports
 from harness.sealed import SealedNetwork, allowlist
 from harness.server import Server
 from harness.waiting import wait_for
@@ -76,9 +77,10 @@ def test_contract(engine, on_docker, suite):
     assert engine.containers() == []
 
 
-def test_processes(on_docker):
+def test_processes_files_and_ports(on_docker):
     with on_docker().api.start_run() as run:
         check_in_short(run)
+        check_files_and_ports(run)
 
 
 def test_the_container_is_hardened_and_leaves_nothing(engine, on_docker):

@@ -14,6 +14,7 @@ from harness.executor import Executor
 from harness.host import altered, glovebox
 from harness.mechanism import KERNEL, MICROVM
 from harness.processes import check_in_short
+from harness.reach import check_files_and_ports
 from harness.server import program_of
 
 MIB = 1 << 20
@@ -130,6 +131,13 @@ def test_the_guest_sees_an_upload_at_once_and_keeps_the_hosts_time(start_server)
         stamps = run.sh("date +%s; touch file; stat -c %Y file; date +%s")["stdout"].split()
         before, stamp, after = map(int, stamps)
         assert before - 1 <= stamp <= after + 1
+
+
+@pytest.mark.long
+@pytest.mark.once
+def test_files_and_ports(start_server):
+    with start_server({"sandbox": SMALL}).api.start_run() as run:
+        check_files_and_ports(run)
 
 
 @pytest.mark.long
