@@ -71,6 +71,7 @@ def test_refusals_say_why_and_lose_nothing(fs, run):
         assert "regular file" in fs.get(path).error(400, "bad_request")
         assert "regular file" in fs.put(path, b"x").error(400, "bad_request")
     assert "directory" in fs.get("d").error(400, "bad_request")
+    assert "slash" in fs.put("new/", b"x").error(400, "bad_request")
     fs.get("big").error(413, "too_large")
     fs.get("kept", user="root").error(400, "bad_request")
     fs.put("kept", b"", mode="4755").error(400, "bad_request")

@@ -80,6 +80,9 @@ static bool check(gb_fs *fs, const gb_fs_arguments *arguments, gb_error *err)
         return false;
     if (arguments->user && strcmp(arguments->user, "sandbox") != 0)
         return GB_FAIL(err, GB_BAD_REQUEST, "user must be sandbox, the only one that this run has");
+    if (arguments->operation == GB_FS_WRITE && arguments->path &&
+        gb_ends_with(arguments->path, "/"))
+        return GB_FAIL(err, GB_BAD_REQUEST, "path ends in a slash: add the file's name to it");
     bool has_default = !arguments->path && !changes_files(arguments->operation);
     return make_absolute("path", has_default ? "" : arguments->path, &fs->path, err) &&
            (arguments->operation != GB_FS_MOVE || make_absolute("to", arguments->to, &fs->to, err));
