@@ -5,6 +5,7 @@
 #include "support/check.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -233,6 +234,60 @@ static void the_real_schema_applies(void **state)
     assert_int_equal(number(db, "SELECT COUNT(*) FROM schema_versions"), count);
 }
 
+static bool work_beside(gb_db *view, void *context, gb_error *err)
+{
+    int *listings = context;
+    assert_int_equal(number(view, "SELECT COUNT(*) FROM notes"), 1);
+    if (--*listings)
+        return gb_db_browse(db, work_beside, listings, err);
+    run("UPDATE notes SET n = 7");
+    assert_int_equal(number(db, "SELECT n FROM notes"), 7);
+    return true;
+}
+
+static void nothing_waits_while_listings_hold_all_their_connections(void **state)
+{
+    (void)state;
+    int listings = (int)(url ? gb_postgres_driver : gb_sqlite_driver).listers.connections;
+    ASSERT_OK(gb_db_browse(db, work_beside, &listings, &err));
+}
+
+static bool linger(gb_db *view, void *milliseconds, gb_error *err)
+{
+    return gb_db_run(view, "SELECT id FROM notes", NULL, NULL, err) &&
+           usleep(*(unsigned *)milliseconds * 1000) == 0;
+}
+
+static atomic_bool stop_reading;
+
+static void *keep_reading(void *milliseconds)
+{
+    gb_error err;
+    while (!stop_reading && gb_db_browse(db, linger, milliseconds, &err))
+        continue;
+    return NULL;
+}
+
+static void readers_that_overlap_do_not_grow_the_log(void **state)
+{
+    (void)state;
+    unsigned milliseconds[] = {17, 23};
+    pthread_t readers[2];
+    for (size_t i = 0; i < 2; i++)
+        assert_int_equal(pthread_create(&readers[i], NULL, keep_reading, &milliseconds[i]), 0);
+    off_t peak = 0;
+    for (int mib = 0; mib < 150; mib++) {
+        run("UPDATE notes SET body = randomblob(1048576)");
+        struct stat status;
+        assert_int_equal(stat(FILE_NAME "-wal", &status), 0);
+        peak = GB_MAX(peak, status.st_size);
+    }
+    stop_reading = true;
+    for (size_t i = 0; i < 2; i++)
+        pthread_join(readers[i], NULL);
+    assert_in_range(peak >> 20, 1, 100);
+}
+
 static void the_file_is_private(void **state)
 {
     (void)state;
@@ -326,8 +381,10 @@ int main(int argc, char **argv)
         TEST(a_failed_migration_changes_nothing),
         TEST(a_newer_schema_is_refused),
         TEST(the_real_schema_applies),
+        TEST(nothing_waits_while_listings_hold_all_their_connections),
     };
-    const struct CMUnitTest sqlite[] = {TEST(the_file_is_private)};
+    const struct CMUnitTest sqlite[] = {TEST(the_file_is_private),
+                                        TEST(readers_that_overlap_do_not_grow_the_log)};
     const struct CMUnitTest postgres[] = {
         TEST(a_statement_that_was_cut_off_is_not_repeated),
         TEST(a_connection_that_broke_while_idle_is_replaced),
