@@ -4,10 +4,10 @@
 #include "base/clock.h"
 #include "base/id.h"
 #include "base/log.h"
-#include "config/tenant.h"
 #include "db/usage.h"
 #include "worker/common/batches.h"
 #include "worker/common/times.h"
+#include "worker/egress/boundary.h"
 #include "worker/egress/journal.h"
 #include "worker/runs/retention.h"
 #include "worker/sweep.h"
@@ -111,7 +111,7 @@ static bool run(gb_worker *worker, gb_error *err)
     for (size_t row = 0; row < gb_rows_count(sizes); row++) {
         const char *tenant_id = gb_rows_text(sizes, row, 0);
         trail one = {tenant_id, (uint64_t)GB_MAX(gb_rows_number(sizes, row, 1), 0),
-                     gb_tenant_quotas_of(worker->config, tenant_id).audit_bytes,
+                     gb_boundary_quotas(worker->boundary, tenant_id).audit_bytes,
                      is_listed(marked, tenant_id)};
         if (one.bytes > one.cap && !trim(worker, &one, err))
             return false;
