@@ -10,7 +10,7 @@ import pytest
 
 from harness.mock_s3 import COMPLETED, MockS3, error
 from harness.s3 import BUCKET
-from harness.storage import MIB, download, serving, upload
+from harness.storage import MIB, download, path_of, serving, upload
 from harness.tenants import FAKE
 from harness.waiting import wait_for
 
@@ -55,6 +55,32 @@ def fail_once(server, matches, answer):
             return answer(request)
     server.s3.fault = fault
     return failed
+
+
+def test_keys_that_may_list_versions_but_not_delete_them_add_no_second_marker():
+    hidden = []
+
+    def versioned(request):
+        key = request.url.path.removeprefix(f"/{BUCKET}/")
+        if "versionId" in request.query:
+            return error(403, "AccessDenied")
+        if "versions" in request.query:
+            return 200, "".join(
+                f"<DeleteMarker><Key>{name}</Key><VersionId>{number}</VersionId></DeleteMarker>"
+                f"<Version><Key>{name}</Key><VersionId>old</VersionId></Version>"
+                for number, name in enumerate(hidden)).encode()
+        if request.command == "DELETE":
+            hidden.append(key)
+            return *request.answer(), ("x-amz-delete-marker", "true")
+
+    with serving_mock() as server:
+        server.s3.fault = versioned
+        assert server.api.request("DELETE", path_of(upload(server.api, b"x").ok())).status < 300
+        server.s3.requests.clear()
+        server.restart()
+        wait_for(lambda: any("versionId" in request.query for request in server.s3.requests),
+                 "the sweep", 20)
+        assert len(hidden) == 1
 
 
 def test_ids_and_tokens_may_hold_any_character(server):

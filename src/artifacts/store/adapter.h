@@ -31,8 +31,8 @@ struct gb_artifact_store_methods {
      * GB_NOT_FOUND if there is none. */
     bool (*read)(gb_artifact_store *store, const gb_storage_key *key, uint64_t offset, void *data,
                  size_t size, uint64_t *object_size, gb_error *err);
-    /* Also removes what a crashed writer left. */
-    bool (*remove)(gb_artifact_store *store, const gb_storage_key *key, gb_error *err);
+    /* Also removes what a crashed writer left. `*freed` is false if hidden bytes stay. */
+    bool (*remove)(gb_artifact_store *store, const gb_storage_key *key, bool *freed, gb_error *err);
     /* Calls gb_scan_offer for each whole or partial object. */
     bool (*scan)(gb_artifact_store *store, const gb_artifact_scan *scan, gb_error *err);
     bool (*enrol)(gb_artifact_store *store, const char *catalog_id, size_t *catalogs,

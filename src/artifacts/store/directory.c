@@ -145,9 +145,11 @@ static bool read_object(gb_artifact_store *store, const gb_storage_key *key, uin
     return true;
 }
 
-static bool remove_object(gb_artifact_store *store, const gb_storage_key *key, gb_error *err)
+static bool remove_object(gb_artifact_store *store, const gb_storage_key *key, bool *freed,
+                          gb_error *err)
 {
     static const char *const suffixes[] = {PARTIAL, ""};
+    *freed = true;
     for (size_t i = 0; i < GB_COUNT(suffixes); i++) {
         GB_AUTO_FREE char *path = path_of(key, suffixes[i]);
         if (unlinkat(root_of(store), path, 0) < 0 && errno != ENOENT && errno != ENOTDIR)

@@ -208,9 +208,9 @@ static char *next_entry(const char **cursor, const char *entry, const char *name
     return found ? gb_s3_element(&inside, name) : NULL;
 }
 
-/* Deletes each `entry` of `key` on the page, except the version `spared`. */
+/* Deletes each `entry` of `key` on the page. */
 static bool delete_entries(gb_s3_client *client, const gb_s3_reply *page, const char *entry,
-                           const char *key, const char *spared, bool *all_gone, gb_error *err)
+                           const char *key, bool *all_gone, gb_error *err)
 {
     for (const char *cursor = page->body.data;;) {
         GB_AUTO_FREE char *owner = next_entry(&cursor, entry, "Key");
@@ -218,7 +218,7 @@ static bool delete_entries(gb_s3_client *client, const gb_s3_reply *page, const 
         GB_AUTO_FREE char *id = owner ? gb_s3_element(&inside, "VersionId") : NULL;
         if (!id)
             return true;
-        if (strcmp(owner, key) != 0 || (spared && strcmp(id, spared) == 0))
+        if (strcmp(owner, key) != 0)
             continue;
         GB_AUTO_FREE char *escaped = gb_s3_escape(id);
         GB_AUTO_FREE char *query = gb_format("versionId=%s", escaped);
@@ -231,29 +231,45 @@ static bool delete_entries(gb_s3_client *client, const gb_s3_reply *page, const 
     }
 }
 
-/* In a versioned bucket, a DELETE only hides the bytes behind a marker. The marker stays for as
- * long as any of them do, so that a later scan finds them. */
-static bool delete_object(gb_s3_client *client, const char *key, gb_error *err)
+/* In a versioned bucket, a DELETE only hides the bytes behind a marker, and each further one adds a
+ * marker that the keys may be unable to remove. So none is sent for an object that does not show.
+ */
+static bool hide_object(gb_s3_client *client, const char *key, bool *may_have_versions,
+                        gb_error *err)
 {
-    GB_AUTO_S3_REPLY deleted = {0};
-    if (!delete_for_reply(client, key, NULL, &deleted, err))
+    GB_AUTO_S3_REPLY reply = {0};
+    gb_error ignored;
+    gb_s3_send(client, &(gb_s3_request){"HEAD", .key = key}, &reply, &ignored);
+    *may_have_versions = true;
+    if (reply.status == 404)
+        return true;
+    if (!delete_for_reply(client, key, NULL, &reply, err))
         return false;
-    if (!deleted.marker)
+    *may_have_versions = reply.is_marker;
+    return true;
+}
+
+/* The marker stays for as long as any bytes do, so that a later scan finds them. */
+static bool delete_object(gb_s3_client *client, const char *key, bool *freed, gb_error *err)
+{
+    bool may_have_versions;
+    if (!hide_object(client, key, &may_have_versions, err))
+        return false;
+    *freed = !may_have_versions;
+    if (*freed)
         return true;
     GB_AUTO_FREE char *prefix = gb_s3_escape(key);
     GB_AUTO_FREE char *query = gb_format("prefix=%s&versions=", prefix);
     GB_AUTO_S3_REPLY page = {0};
     if (!demand(client, (gb_s3_request){"GET", .query = query}, &page, err))
         return is_declined(&page);
-    bool all_gone = page.body.data && !strstr(page.body.data, "<IsTruncated>true");
-    if (!delete_entries(client, &page, "Version", key, NULL, &all_gone, err))
-        return false;
-    return (!all_gone && !*deleted.marker) ||
-           delete_entries(client, &page, "DeleteMarker", key, all_gone ? NULL : deleted.marker,
-                          &all_gone, err);
+    *freed = page.body.data && !strstr(page.body.data, "<IsTruncated>true");
+    return delete_entries(client, &page, "Version", key, freed, err) &&
+           (!*freed || delete_entries(client, &page, "DeleteMarker", key, freed, err));
 }
 
-static bool remove_object(gb_artifact_store *store, const gb_storage_key *key, gb_error *err)
+static bool remove_object(gb_artifact_store *store, const gb_storage_key *key, bool *freed,
+                          gb_error *err)
 {
     GB_AUTO_FREE char *prefix = gb_s3_escape(key->text);
     GB_AUTO_FREE char *query = gb_format("prefix=%s&uploads=", prefix);
@@ -263,7 +279,7 @@ static bool remove_object(gb_artifact_store *store, const gb_storage_key *key, g
     for (const char *cursor = reply.body.data;;) {
         GB_AUTO_FREE char *upload = next_upload(&cursor);
         if (!upload)
-            return delete_object(client_of(store), key->text, err);
+            return delete_object(client_of(store), key->text, freed, err);
         if (!send_delete(client_of(store), key->text, upload, err))
             return false;
     }

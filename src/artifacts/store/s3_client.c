@@ -302,8 +302,7 @@ static CURLcode perform(gb_s3_client *client, const gb_s3_request *request, gb_s
     GB_SET_STRING(reply->etag, header_of(curl, "ETag"));
     const char *total = strchr(header_of(curl, "Content-Range"), '/');
     reply->object_size = strtoull(total ? total + 1 : header_of(curl, "Content-Length"), NULL, 10);
-    if (strcmp(header_of(curl, "x-amz-delete-marker"), "true") == 0)
-        reply->marker = gb_copy_string(header_of(curl, "x-amz-version-id"));
+    reply->is_marker = strcmp(header_of(curl, "x-amz-delete-marker"), "true") == 0;
     give_handle(client, curl);
     curl_slist_free_all(headers);
     return code;
@@ -398,7 +397,6 @@ bool gb_s3_send(gb_s3_client *client, const gb_s3_request *request, gb_s3_reply 
 void gb_s3_reply_release(gb_s3_reply *reply)
 {
     gb_buffer_release(&reply->body);
-    free(reply->marker);
     *reply = (gb_s3_reply){0};
 }
 

@@ -26,7 +26,7 @@ typedef struct gb_s3_reply {
     gb_buffer body;
     char etag[128];
     uint64_t object_size; /* for a range or a HEAD */
-    char *marker;         /* the version id of the delete marker that a DELETE made, or NULL */
+    bool is_marker;       /* a DELETE made a delete marker */
 } gb_s3_reply;
 
 #define GB_AUTO_S3_REPLY GB_CLEANUP(gb_s3_reply_release) gb_s3_reply

@@ -92,12 +92,19 @@ bool gb_artifact_store_put(gb_artifact_store *store, const gb_artifact_source *s
            gb_artifact_upload_commit(upload, ref, err);
 }
 
-bool gb_artifact_store_delete(gb_artifact_store *store, const char *tenant_id,
-                              const char *artifact_id, gb_error *err)
+bool gb_artifact_store_erase(gb_artifact_store *store, const char *tenant_id,
+                             const char *artifact_id, bool *freed, gb_error *err)
 {
     gb_storage_key key;
     return gb_derive_key(tenant_id, artifact_id, &key, err) &&
-           store->methods->remove(store, &key, err);
+           store->methods->remove(store, &key, freed, err);
+}
+
+bool gb_artifact_store_delete(gb_artifact_store *store, const char *tenant_id,
+                              const char *artifact_id, gb_error *err)
+{
+    bool freed;
+    return gb_artifact_store_erase(store, tenant_id, artifact_id, &freed, err);
 }
 
 bool gb_scan_offer(const gb_artifact_scan *scan, const char *name, gb_error *err)

@@ -72,6 +72,11 @@ gb_artifact_writer *gb_artifact_writer_new(gb_artifact_put *put, void *target,
                                            const char *tenant_id, const char *run_id,
                                            gb_artifact_origin origin);
 
+/* gb_artifact_store_delete, which also says whether the object is gone for good. A bucket may only
+ * hide it, for a lock or for want of rights, and then later scans visit it again. */
+bool gb_artifact_store_erase(gb_artifact_store *store, const char *tenant_id,
+                             const char *artifact_id, bool *freed, gb_error *err);
+
 /* Visits every whole or partial object, perhaps twice. `visit` may delete it. */
 typedef struct gb_artifact_scan {
     bool (*visit)(void *context, const char *tenant_id, const char *artifact_id, gb_error *err);
