@@ -62,17 +62,25 @@ void gb_services_close(gb_services *services)
     for (size_t i = 0; i < GB_KEEPER_SERVICES; i++)
         gb_close(&services->listeners[i]);
     services->proxy_port = 0;
+    gb_detours_close(&services->detours);
     if (services->bridge_socket)
         unlink(services->bridge_socket);
     free(GB_TAKE(services->bridge_socket));
 }
 
+/* A detour may yet become a stream, so it holds a place. */
+static bool has_room(const gb_relay *relay)
+{
+    return relay->opened_by_guest + gb_detours_count() < GB_STREAMS_MAX;
+}
+
 void gb_services_watch(gb_services *services, const gb_relay *relay, gb_watches *watches)
 {
     /* When the relay is full, further connections wait in the listener's queue. */
-    int events = relay->opened_by_guest < GB_STREAMS_MAX ? POLLIN : 0;
+    int events = has_room(relay) ? POLLIN : 0;
     for (size_t i = 0; i < GB_KEEPER_SERVICES; i++)
         services->slots[i] = gb_watch(watches, services->listeners[i], events);
+    gb_detours_watch(&services->detours, watches);
 }
 
 static uint32_t new_stream_id(const gb_relay *relay)
@@ -84,24 +92,38 @@ static uint32_t new_stream_id(const gb_relay *relay)
     return last;
 }
 
-static void accept_waiting(int listener, gb_stream_request request, gb_relay *relay)
+typedef struct route {
+    gb_relay *relay;
+    gb_stream_request request;
+} route;
+
+static void open_stream(void *context, int fd)
 {
-    while (relay->opened_by_guest < GB_STREAMS_MAX) {
-        int fd = accept4(listener, NULL, NULL, SOCKET_FLAGS);
-        if (fd < 0)
-            return;
-        if (request.service == GB_SERVICE_PROXY)
-            setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
-        uint32_t id = new_stream_id(relay);
-        gb_link_put(relay->channel, GB_CHANNEL_OPEN, id, &request, sizeof request);
-        gb_relay_add(relay, id, fd, GB_STREAM_SOCKET, request.argument);
-    }
+    const route *to = context;
+    uint32_t id = new_stream_id(to->relay);
+    gb_link_put(to->relay->channel, GB_CHANNEL_OPEN, id, &to->request, sizeof to->request);
+    gb_relay_add(to->relay, id, fd, GB_STREAM_SOCKET, to->request.argument);
+}
+
+/* The next connection that waits and has a place, or -1. */
+static int accept_next(const gb_services *services, size_t service, const gb_relay *relay,
+                       const gb_watches *watches)
+{
+    return gb_watched(watches, services->slots[service]) && has_room(relay)
+               ? accept4(services->listeners[service], NULL, NULL, SOCKET_FLAGS)
+               : -1;
 }
 
 void gb_services_serve(gb_services *services, uint32_t job, gb_relay *relay,
                        const gb_watches *watches)
 {
-    for (uint32_t service = 0; service < GB_KEEPER_SERVICES; service++)
-        if (gb_watched(watches, services->slots[service]))
-            accept_waiting(services->listeners[service], (gb_stream_request){service, job}, relay);
+    route proxy = {relay, {GB_SERVICE_PROXY, job}}, bridge = {relay, {GB_SERVICE_BRIDGE, job}};
+    gb_detour_exit to_proxy = {open_stream, &proxy};
+    gb_detours_serve(&services->detours, watches, &to_proxy);
+    for (int fd; (fd = accept_next(services, GB_SERVICE_PROXY, relay, watches)) >= 0;) {
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+        gb_detours_add(&services->detours, fd, &to_proxy);
+    }
+    for (int fd; (fd = accept_next(services, GB_SERVICE_BRIDGE, relay, watches)) >= 0;)
+        open_stream(&bridge, fd);
 }

@@ -3,6 +3,7 @@
 #ifndef GB_GUEST_SERVICES_H
 #define GB_GUEST_SERVICES_H
 
+#include "guest/detours.h"
 #include "guest/launch.h"
 #include "wire/relay.h"
 
@@ -11,6 +12,7 @@ typedef struct gb_services {
     int listeners[GB_KEEPER_SERVICES];
     size_t slots[GB_KEEPER_SERVICES];
     int proxy_port; /* 0 while it does not listen */
+    gb_detours detours;
     char *bridge_socket;
 } gb_services;
 

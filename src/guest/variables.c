@@ -11,8 +11,8 @@
 
 #define USUAL_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-/* The names and addresses that a server inside may print. There is no [::1], which urllib would
- * need, because httpx fails on a list with brackets. */
+/* The names and addresses that a server inside may print. There is no [::1], because httpx fails
+ * on a list with brackets. Clients that need them get there by guest/detours.h. */
 #define OWN_HOSTS                                                                                  \
     "localhost,.localhost," GB_SANDBOX_HOSTNAME ",127.0.0.1,127.0.1.1,127.0.0.0/8,0.0.0.0,::1,::"
 #define OWN_HOSTS_FOR_JAVA                                                                         \

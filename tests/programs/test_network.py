@@ -19,7 +19,7 @@ SETTINGS = {
         "api.example.com", ports=[80, SSH_PORT, UPGRADE_PORT, sealed.ECHO_PORT])},
     "policy": {"sandbox_network": "allow"},
 }
-OWN_HOSTS = ["localhost", "sandbox", "127.0.0.1", "127.0.1.1", "0.0.0.0"]
+OWN_HOSTS = ["localhost", "sandbox", "127.0.0.1", "127.0.1.1", "0.0.0.0", "[::1]", "[::]"]
 SERVE = """
 python3 -m http.server --bind :: 8000 >/dev/null 2>&1 &
 curl -so /dev/null --retry 60 --retry-delay 1 --retry-connrefused localhost:8000
@@ -96,10 +96,41 @@ def test_nothing_follows_an_upgrade_that_did_not_happen(network, run, protocol, 
 def test_a_server_inside_is_reached_at_the_address_that_it_prints(run):
     fetch = "import sys, urllib.request as u; print(u.urlopen(sys.argv[1]).status)"
     script = SERVE + "".join(f"python3 -c '{fetch}' http://{host}:8000\n" for host in OWN_HOSTS)
-    for host in [*OWN_HOSTS, "127.0.0.2", "app.localhost", "[::1]", "[::]"]:
+    for host in [*OWN_HOSTS, "127.0.0.2", "app.localhost"]:
         script += f"curl -sgo /dev/null -w '%{{http_code}}\\n' http://{host}:8000\n"
     result = run.sh(script, network=True)
-    assert (output(result).split(), result["egress_refused"]) == (["200"] * 14, [])
+    assert (output(result).split(), result["egress_refused"]) == (["200"] * 16, [])
+
+
+def test_what_the_proxy_is_asked_for_a_server_inside_stays_inside(run):
+    result = run.py("""
+import http.client, http.server, os, socket, threading, urllib.error, urllib.request
+class Echo(http.server.BaseHTTPRequestHandler):
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers["Content-Length"]))
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(self.path.encode() + body)
+class Server(http.server.HTTPServer):
+    address_family = socket.AF_INET6
+threading.Thread(target=Server(("::1", 8001), Echo).serve_forever, daemon=True).start()
+body = os.urandom(3 << 20)
+print(urllib.request.urlopen("http://[::1]:8001/a?b", body).read() == b"/a?b" + body)
+tunnel = http.client.HTTPConnection(os.environ["http_proxy"].removeprefix("http://"))
+tunnel.connect()
+tunnel.send(b"CONNECT [::1]:8001 HTTP/1.1\\r\\n\\r\\n")
+print(tunnel.sock.recv(64).split()[1].decode())
+tunnel.request("POST", "/c", b"d")
+print(tunnel.getresponse().read().decode())
+for _ in range(520):  # more than the sandbox has places for
+    urllib.request.urlopen("http://[::1]:8001/", b"").read()
+try:
+    urllib.request.urlopen("http://[::1]:8002/")
+except urllib.error.HTTPError as refusal:
+    print(refusal.code)
+""", network=True)
+    assert output(result).split() == ["True", "200", "/cd", "403"]
+    assert [refusal["port"] for refusal in result["egress_refused"]] == [8002]
 
 
 def test_git_gives_ssh_a_tunnel(run):
@@ -150,7 +181,7 @@ def test_java_tells_a_server_inside_from_one_outside(programs):
                 System.out.println(new java.net.URL(url).openStream().read() > 0);
         }
     }""").ok()
-    urls = [f"http://{host}:8000/" for host in [*OWN_HOSTS, "[::1]", "[::]"]]
+    urls = [f"http://{host}:8000/" for host in OWN_HOSTS]
     result = programs.sh(f"{SERVE}java Get.java http://api.example.com/hello {' '.join(urls)}",
                          network=True)
     assert (output(result).split(), result["egress_refused"]) == (["true"] * 8, [])
