@@ -1,8 +1,10 @@
 """Each tenant's own settings, and the limits that keep it from harming the others."""
 
+import asyncio
 import contextlib
 import json
 import re
+import select
 import signal
 import subprocess
 import sys
@@ -12,6 +14,7 @@ import pytest
 from harness.api import output
 from harness.build import ROOT
 from harness.openapi import DocumentedApi
+from harness.sdk import glovebox
 from harness.sealed import allowlist
 from harness.server import Server
 from harness.tenants import client
@@ -98,6 +101,14 @@ def test_a_tenant_has_its_own_limits_and_sees_them_with_its_usage(shared):
     other.request("GET", "/v1/tenant?tenant=small").error(403, "forbidden")
     operator = client(shared, "ops", "operator")
     assert operator.request("GET", "/v1/tenant?tenant=small").ok()["settings"] == seen["settings"]
+
+
+def test_the_python_client_reads_its_tenant(shared):
+    api = client(shared, "python")
+    api.start_run()
+    seen = glovebox.Glovebox(shared.url, api.token).tenant()
+    assert (seen.tenant_id, seen.usage.runs, seen.settings["max_runs"]) == ("python", 1, 10000)
+    assert asyncio.run(glovebox.AsyncGlovebox(shared.url, api.token).tenant()) == seen
 
 
 def test_a_tenant_gets_only_its_images_through_any_front(shared):
@@ -217,6 +228,54 @@ def test_unread_replies_stop_only_their_tenant(shared):
         client(shared, "other").request("GET", "/v1/runs").ok()
         keeps_and_ends_runs(run, other)
     wait_for(lambda: api.request("GET", "/v1/runs").status == 200, "the room to come back")
+
+
+def calls_in_flight(api):
+    return api.request("GET", "/v1/tenant").ok()["usage"]["calls"]
+
+
+@pytest.mark.long
+def test_replies_far_past_the_limit_lose_their_connections(shared):
+    api, hangups = client(shared, "absent"), select.poll()
+    noisy = {"command": ["sh", "-c", f"head -c {MIB} /dev/zero | tr '\\0' '\\1'"]}
+    with api.start_run() as run, contextlib.ExitStack() as held:
+        with contextlib.closing(run.start()):
+            for _ in range(13):
+                sent = api.send("POST", f"{run.path}/tools/sandbox.run_command", noisy)
+                hangups.register(held.enter_context(contextlib.closing(sent)).sock, select.POLLHUP)
+            wait_for(lambda: calls_in_flight(api) == 14, "the commands to queue")
+        wait_for(lambda: len(hangups.poll(0)) == 2, "those past 64 MiB to be closed", 60)
+
+
+def test_a_transfer_past_the_limit_waits_for_its_turn(shared):
+    def begin(api):
+        head = {"Content-Length": "2", "Expect": "100-continue"}
+        sent = api.send("POST", "/v1/artifacts", None, head)
+        return held.enter_context(contextlib.closing(sent)).sock
+    slow = client(shared, "slow")
+    with contextlib.ExitStack() as held:
+        uploads = [begin(slow) for _ in range(64)]
+        assert all(b" 100 " in upload.recv(1000) for upload in uploads)
+        waiting = begin(slow)
+        assert b" 100 " in begin(client(shared, "other")).recv(1000)
+        assert not select.select([waiting], [], [], 0.2)[0]
+        uploads[0].close()
+        assert b" 100 " in waiting.recv(1000)
+
+
+def test_a_small_body_of_many_values_counts_as_large(shared):
+    api = client(shared, "wordy")
+    with api.start_run() as run, contextlib.ExitStack() as held:
+        held.enter_context(contextlib.closing(run.start()))
+        # The call waits behind that command, and MCP ignores what it does not know in _meta.
+        body = {**PING, "method": "tools/call", "params": {
+            "name": "sandbox_run_command", "arguments": {"command": ["true"], "run_id": run.id},
+            "_meta": {"padding": [0] * 60000}}}
+        for count in range(8):
+            held.enter_context(contextlib.closing(api.send("POST", "/mcp", body)))
+            wait_for(lambda count=count: calls_in_flight(api) == count + 2, "the call to queue")
+        assert "http.max_body_bytes" in refusal(api.request("POST", "/mcp", {**body, **PING}))
+        client(shared, "other").request("POST", "/mcp", {**body, **PING}).ok()
 
 
 def hold_connection(api, held):

@@ -293,6 +293,7 @@ class AsyncGlovebox(_Twin[Glovebox]):
     resume = _opened(Glovebox.resume, AsyncRun)
     run_info = _awaited(Glovebox.run_info)
     runs = _awaited(Glovebox.runs)
+    tenant = _awaited(Glovebox.tenant)
     upload_artifact = _awaited(Glovebox.upload_artifact)
     read_artifact = _awaited(Glovebox.read_artifact)
     download_artifact = _awaited(Glovebox.download_artifact)

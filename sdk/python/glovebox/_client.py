@@ -14,7 +14,7 @@ from ._lease import Lease
 from ._run import Run, id_of
 from ._transfer import LocalPath
 from ._transport import Request, Transport, given, segment
-from ._types import Approval, Artifact, ArtifactRef, Limits, RunInfo, parse
+from ._types import Approval, Artifact, ArtifactRef, Limits, RunInfo, Tenant, parse
 
 CAPACITY_SECONDS = 60
 SILENCE_SECONDS = 120
@@ -72,6 +72,10 @@ class Glovebox:
         wanted = [f"{name}={value}" for name, value in (labels or {}).items()]
         return [parse(RunInfo, item)
                 for item in self._transport.pages("runs", state=state, label=wanted)]
+
+    def tenant(self) -> Tenant:
+        """Shows the limits of the token's tenant, and how much of them it uses."""
+        return parse(Tenant, self._transport.get("/v1/tenant"))
 
     def upload_artifact(self, source: LocalPath | bytes | BinaryIO, *, filename: str | None = None,
                         media_type: str | None = None, origin: str | None = None,

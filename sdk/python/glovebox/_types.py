@@ -83,6 +83,23 @@ class Approval:
 
 
 @dataclass(frozen=True)
+class TenantUsage:
+    runs: int
+    sandboxes: int
+    calls: int
+    artifact_bytes: int
+    audit_bytes: int
+
+
+@dataclass(frozen=True)
+class Tenant:
+    tenant_id: str
+    image: str
+    settings: Json
+    usage: TenantUsage
+
+
+@dataclass(frozen=True)
 class FileChange:
     path: str
     change: str

@@ -82,6 +82,7 @@ static void choose_limits(const gb_limits *defaults, const json_t *asked, gb_lim
 static bool admit(gb_worker *worker, const char *tenant_id, const gb_tenant_quotas *quotas,
                   gb_slot *slot, gb_error *err)
 {
+    GB_DB_FOR(tenant_id);
     uint64_t count;
     if (!gb_quotas_admit_run(worker->quotas, tenant_id, quotas, err) ||
         !gb_quotas_take_slot(worker->quotas, tenant_id, GB_WORK_START, NULL, slot, err) ||

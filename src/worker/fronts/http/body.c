@@ -30,13 +30,25 @@ bool gb_exchange_collect(gb_exchange *exchange, const char *data, size_t size, g
     return true;
 }
 
+static bool charge_values(gb_exchange *exchange, const char *text, size_t size, gb_error *err)
+{
+    size_t values = gb_count_values(text, size);
+    return values <= FEW_VALUES || (gb_check_value_count(text, size, err) &&
+                                    gb_http_peer_charge(exchange->peer, values * VALUE_BYTES, err));
+}
+
+bool gb_http_charge_json(gb_http_request *request, const char *text, size_t size, gb_error *err)
+{
+    gb_exchange *exchange = (gb_exchange *)request;
+    return (size <= SMALL_BODY_BYTES || gb_http_peer_charge(exchange->peer, size, err)) &&
+           charge_values(exchange, text, size, err);
+}
+
 bool gb_exchange_parse(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
     gb_buffer *text = &exchange->text;
-    size_t values = gb_count_values(text->data, text->length);
-    if (values > FEW_VALUES && (!gb_check_value_count(text->data, text->length, err) ||
-                                !gb_http_peer_charge(exchange->peer, values * VALUE_BYTES, err)))
+    if (!charge_values(exchange, text->data, text->length, err))
         return false;
     if (request->route->parses_body) {
         request->text = text;

@@ -63,6 +63,9 @@ const char *gb_http_header(const gb_http_request *request, const char *name);
 /* Holds the request to its tenant's rate, as `count` requests, and to its share of connections. */
 bool gb_http_admit(gb_http_request *request, size_t count, gb_error *err);
 
+/* Counts JSON that came after an upgrade as the request's body, before it is parsed. */
+bool gb_http_charge_json(gb_http_request *request, const char *text, size_t size, gb_error *err);
+
 /* The Glovebox-Lease-Epoch header, or 0. */
 bool gb_http_lease_epoch(const gb_http_request *request, uint64_t *epoch, gb_error *err);
 

@@ -174,7 +174,8 @@ static bool attach(gb_http_request *request, gb_error *err)
     gb_attachment attachment = {.process = GB_NO_PROCESS_LINK};
     caller.attachment = &attachment;
     caller.idempotency_key = gb_http_header(request, GB_IDEMPOTENCY_HEADER);
-    bool done = gb_attach_read_request(request->worker->config, &frame, &asked, err) &&
+    bool done = gb_http_charge_json(request, frame.data, frame.size, err) &&
+                gb_attach_read_request(request->worker->config, &frame, &asked, err) &&
                 serve(request->worker, &caller, client, asked, err);
     gb_process_link_release(&attachment.process);
     return done;

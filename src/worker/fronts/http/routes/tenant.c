@@ -50,6 +50,7 @@ static bool show(gb_http_request *request, gb_error *err)
     gb_worker *worker = request->worker;
     const char *own = request->principal.tenant_id;
     const char *named = gb_member_text(request->query, "tenant"), *id = named ? named : own;
+    GB_DB_FOR(own);
     uint64_t runs, sandboxes, artifact_bytes, audit_bytes;
     if ((strcmp(id, own) != 0 &&
          !gb_principal_require(&request->principal, GB_SCOPE_OPERATOR, err)) ||
