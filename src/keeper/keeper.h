@@ -20,6 +20,7 @@ struct gb_session {
     size_t slot;
     gb_step *step;         /* NULL once it is only sending the rest */
     bool listening;        /* its step takes frames */
+    bool hung_up;          /* its client has, perhaps behind frames that are still unread */
     int64_t deadline;      /* when its step wants to run, even if nothing happens */
     bool wants_turn;       /* it is a command's, and that command is not over */
     uint64_t failed_boots; /* of the guest, when it began to wait for it */

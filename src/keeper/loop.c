@@ -72,11 +72,11 @@ static bool advance(gb_keeper *keeper, gb_session *session)
 static void watch(gb_session *session, gb_watches *watches)
 {
     gb_link *link = &session->link;
-    /* One that takes no frames now is still told of a hang-up, unless frames are before it. */
+    /* One that takes no frames now is still told of a hang-up. */
     int events = link->ended || !session->step ? 0
                  : session->listening          ? POLLIN
-                 : session->pump.socket < 0    ? POLLRDHUP
-                                               : 0;
+                 : session->hung_up            ? 0
+                                               : POLLRDHUP;
     session->slot = gb_watch(watches, link->fd, events | (link->out.length ? POLLOUT : 0));
     if (session->pump.socket >= 0)
         gb_pump_watch(&session->pump, link, watches);
@@ -89,8 +89,10 @@ static void hear(gb_session *session, const gb_watches *watches)
     int events = gb_watched(watches, session->slot);
     if (session->listening && events & ~POLLOUT)
         gb_link_fill(&session->link);
-    else if (session->pump.socket < 0 && events & ~POLLOUT)
-        session->link.ended = true;
+    else if (events & ~POLLOUT)
+        session->hung_up = true;
+    /* Only a pump still wants the frames that came before the hang-up. */
+    session->link.ended |= session->hung_up && session->pump.socket < 0;
     gb_link_flush(&session->link);
 }
 

@@ -13,6 +13,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#define LEFT_BEHIND_MS 10000
 #define MEASURE_TIMEOUT_MS 1000
 #define DECISIONS_PER_BATCH 256
 #define TAKEOVER_TIMEOUT_MS 2000
@@ -186,7 +187,15 @@ static bool is_upload(const gb_session *session)
 static bool pump(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     (void)err;
-    if (keeper->supervisor.ended_by ||
+    /* What a client left behind is passed on only for as long as the other side takes it. */
+    if ((session->hung_up || session->link.ended) &&
+        (session->deadline == GB_NEVER ||
+         gb_watched(&keeper->watches, session->pump.slot) & POLLOUT))
+        session->deadline = gb_now_ms() + LEFT_BEHIND_MS;
+    bool stalled = gb_now_ms() >= session->deadline;
+    if (stalled)
+        gb_relay_abort(&keeper->supervisor.relay, session->opening.stream);
+    if (stalled || keeper->supervisor.ended_by ||
         !gb_pump_serve(&session->pump, &session->link, &keeper->watches)) {
         keeper->supervisor.uploads_ended += is_upload(session);
         return gb_session_close(session);

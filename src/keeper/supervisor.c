@@ -131,7 +131,7 @@ static void answer_opening(gb_opening **link, int socket, int cause)
 {
     gb_opening *opening = *link;
     *link = opening->next;
-    *opening = (gb_opening){.socket = socket, .cause = cause};
+    *opening = (gb_opening){.socket = socket, .stream = opening->id, .cause = cause};
 }
 
 /* `fault` is NULL if the guest did no wrong. */
@@ -269,7 +269,7 @@ bool gb_supervisor_open(gb_supervisor *self, gb_stream_request request, gb_openi
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
                        "%d connections into this sandbox are open, which is the most: try again",
                        GB_STREAMS_MAX);
-    *opening = (gb_opening){self->openings, new_id(self), -1, 0};
+    *opening = (gb_opening){self->openings, new_id(self), .socket = -1};
     self->openings = opening;
     gb_guest_request(&self->guest, GB_CHANNEL_OPEN, opening->id, &request, sizeof request);
     return true;

@@ -12,9 +12,10 @@
 /* A stream to one of the guest's services, while it is being opened. */
 typedef struct gb_opening {
     struct gb_opening *next;
-    uint32_t id; /* 0 once it is answered */
-    int socket;  /* then the caller's end, or -1 */
-    int cause;   /* an errno, if that is -1 */
+    uint32_t id;     /* 0 once it is answered */
+    int socket;      /* then the caller's end, or -1 */
+    uint32_t stream; /* and its id in the relay */
+    int cause;       /* an errno, if that is -1 */
 } gb_opening;
 
 typedef struct gb_supervisor {

@@ -56,7 +56,7 @@ enum {
     GB_CHANNEL_STREAM_DATA,
     GB_CHANNEL_STREAM_END,
     GB_CHANNEL_STREAM_CREDIT,
-    GB_CHANNEL_STREAM_CLOSE,
+    GB_CHANNEL_STREAM_CLOSE, /* with a number, it also discards what is still pending */
 };
 
 typedef enum gb_service {

@@ -173,6 +173,7 @@ static bool apply(gb_relay *relay, relayed *stream, const gb_frame *frame)
     } else {
         stream->peer_ended = true;
         stream->read_all |= frame->kind == GB_CHANNEL_STREAM_CLOSE;
+        stream->deaf |= frame->kind == GB_CHANNEL_STREAM_CLOSE && frame->size;
     }
     settle(relay, stream);
     return true;
@@ -184,6 +185,15 @@ bool gb_relay_take(gb_relay *relay, const gb_frame *frame)
         return false;
     relayed *stream = find(relay, frame->stream);
     return !stream || apply(relay, stream, frame);
+}
+
+void gb_relay_abort(gb_relay *relay, uint32_t id)
+{
+    relayed *stream = find(relay, id);
+    if (!stream)
+        return;
+    gb_link_put_number(relay->channel, GB_CHANNEL_STREAM_CLOSE, id, ECONNRESET);
+    remove_stream(relay, stream);
 }
 
 int gb_relay_withdraw(gb_relay *relay, uint32_t id)

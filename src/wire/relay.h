@@ -43,6 +43,9 @@ void gb_relay_serve(gb_relay *relay, const gb_watches *watches);
 /* False if the frame is not a stream's, or breaks the rules. A closed stream's are dropped. */
 bool gb_relay_take(gb_relay *relay, const gb_frame *frame);
 
+/* Closes a stream at both ends, and discards what has not been written yet. */
+void gb_relay_abort(gb_relay *relay, uint32_t id);
+
 /* These three close streams without a word to the other end. The first returns the descriptor to
  * the caller, or -1 if the stream is over. */
 int gb_relay_withdraw(gb_relay *relay, uint32_t id);

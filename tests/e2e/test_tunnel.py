@@ -7,6 +7,7 @@ import ssl
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -154,3 +155,22 @@ def test_a_stop_ends_a_tunnel(start_server):
         assert echoes(frames)
         server.stop()
         assert last_error(frames)["code"] == "execution_unavailable"
+
+
+@pytest.mark.long
+def test_a_client_that_leaves_a_server_which_never_reads_frees_its_stream(start_server):
+    def sockets():
+        return len(list(Path(f"/proc/{keeper}/fd").iterdir()))
+
+    server = start_server({"sandbox": {"pool": 0}})
+    with server.api.start_run() as deaf:
+        deaf.py("import os, socket, time\nlistener = socket.create_server(('127.0.0.1', 8000))\n"
+                "os.fork() or time.sleep(600)")
+        keeper = server.pid("glovebox-keeper")
+        before = sockets()
+        with tunnel(deaf, 8000) as client, pytest.raises(TimeoutError):
+            client.socket.settimeout(2)
+            for _ in range(1000):
+                client.send(DATA, bytes(65536))
+        assert sockets() > before
+        wait_for(lambda: sockets() <= before, "the keeper to let go", 90)
