@@ -10,7 +10,7 @@ from pathlib import Path
 from harness.executor import executor_cgroups, read_or_empty
 from harness.server import descendants, program_of
 
-DAEMONS = ("glovebox", "glovebox-execd", "glovebox-worker")
+DAEMONS = ("glovebox", "glovebox-execd", "glovebox-worker", "glovebox-ingress")
 DATABASE = "database connections"
 SYS_PIDFD_GETFD = 438
 

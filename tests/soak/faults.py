@@ -13,7 +13,8 @@ from harness.waiting import wait_for
 
 # `serve` waits twice as long before each restart of a daemon, until one has lived for a minute.
 BACKOFF_MAX_MS, STEADY_SECONDS = 1600, 61
-DAEMONS = {"worker": "glovebox-worker", "executor": "glovebox-execd"}
+DAEMONS = {"worker": "glovebox-worker", "executor": "glovebox-execd",
+           "ingress": "glovebox-ingress"}
 PARTS = {"keeper": "glovebox-keeper", "proxy": "glovebox-proxy", "anchor": "glovebox-anchor",
          "kernel": "runsc-sandbox"}
 OUTAGES = ["database stop", "database crash", "full disk", "growing sandbox"]
@@ -39,6 +40,9 @@ class Faults:
             for each in kinds:
                 self.start(each, outage)
         self.server.wait_until_ready()
+        if "ingress" in kinds:
+            wait_for(lambda: len(self.server.events("ingress.started")) > self.counts["ingress"],
+                     "the ingress", 60)
         for period in periods:
             period[1] = time.monotonic()
             if period[0] in DAEMONS:

@@ -8,6 +8,7 @@ import http.client
 import time
 
 from harness.storage import sha256
+from soak import background
 from soak.tenant import DISK_FAULTS, PATIENCE_SECONDS, Failed
 
 WORKSPACE_BYTES, MEMORY_BYTES = 8 << 20, 96 << 20
@@ -24,11 +25,18 @@ class Lifecycle:
         self.ending = random.choices(["finish", "cancel", None], [16, 3, 1])[0]
         self.names = 0
         self.path = None
+        self.urls = []  # at the ingress, under this lease
 
     def begin_lease(self, action, body):
         self.leased_at = time.monotonic()
         self.may_have_run, self.journal, self.loss_seen = set(), [], False
-        return self.tenant.insist("POST", action, body).json
+        granted = self.tenant.insist("POST", action, body).json
+        self.check_urls_are_dead()
+        return granted
+
+    def check_urls_are_dead(self):
+        while self.urls:
+            assert not background.visit(self.tenant, self.urls.pop()), "a URL outlived its lease"
 
     def live(self):
         run = self.begin_lease("/v1/runs", {} if self.ending else {"lease_seconds": 2})
@@ -39,6 +47,7 @@ class Lifecycle:
         self.get_a_command_through()
         if self.ending:
             assert self.tenant.insist("POST", f"{self.path}/{self.ending}", {})
+            self.check_urls_are_dead()
         self.tenant.tally["lifecycles"] += 1
 
     def get_a_command_through(self):
@@ -227,5 +236,5 @@ STEPS = {
     Lifecycle.look_around: 4, Lifecycle.time_out: 1, Lifecycle.fill_workspace: 1,
     Lifecycle.fill_memory: 1, Lifecycle.hang_up: 3, Lifecycle.transfer: 12, Lifecycle.export: 12,
     Lifecycle.export_from_script: 4, Lifecycle.upload: 10, Lifecycle.ask_for_neighbours_things: 7,
-    Lifecycle.suspend: 2,
+    Lifecycle.suspend: 2, **background.STEPS,
 }

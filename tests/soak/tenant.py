@@ -1,14 +1,17 @@
 """One tenant's client, which judges every reply, and its record of what it was promised."""
 
 import base64
+import contextlib
 import http.client
 import json
 import re
+import struct
 import time
 from collections import Counter
 
 from harness.api import Reply
 from harness.storage import sha256
+from harness.upgrade import ERROR, upgrade
 
 PATIENCE_SECONDS = 180
 MARK = re.compile(rb"of-(tenant\d)")  # in all that a tenant stores
@@ -35,15 +38,40 @@ def join_events(body):
     return {**json.loads(events[-1][1]), "stdout": output.decode()}
 
 
+class Judged:
+    """Frames, of which an ERROR is raised. Its reader stops at the last one that it expects."""
+
+    def __init__(self, tenant, frames, path, began):
+        self.tenant, self.frames, self.path, self.began = tenant, frames, path, began
+
+    def send(self, *frame):
+        with contextlib.suppress(ConnectionError):  # The reason is still there to read.
+            self.frames.send(*frame)
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        try:
+            kind, payload = next(self.frames)
+        except (StopIteration, struct.error, AssertionError):
+            raise ConnectionError("the frames were cut short") from None
+        self.tenant.own(payload if isinstance(payload, bytes) else json.dumps(payload).encode())
+        if kind == ERROR:
+            error = payload["error"]
+            raise self.tenant.judge(self.path, error, STATUSES.get(error["code"], 500), self.began)
+        return kind, payload
+
+
 class Tenant:
-    def __init__(self, name, api, faults):
-        self.name, self.api, self.faults = name, api, faults
+    def __init__(self, name, api, faults, network):
+        self.name, self.api, self.faults, self.network = name, api, faults, network
         self.tally = Counter()
         self.offered = set()  # digests of all that it has tried to store
         self.artifacts = {}  # acknowledged: id to digest
         self.deleted = set()
         self.refused, self.witnessed = set(), set()  # commands: as retryable; seen by the site
-        self.last_run = self.last_artifact = None
+        self.last_run = self.last_artifact = self.last_process = None
 
     def exchange(self, method, path, body, headers):
         began = time.monotonic()
@@ -57,11 +85,11 @@ class Tenant:
             assert "worker" in self.faults.since(began), f"{method} {path}: {error!r}"
             return None
 
-    def ask(self, method, path, body=None, streamed=False):
+    def ask(self, method, path, body=None, streamed=False, headers=None):
         """Returns a successful reply, or raises Failed."""
         began = time.monotonic()
         self.tally["requests"] += 1
-        headers = {"Accept": "text/event-stream"} if streamed else {}
+        headers = {"Accept": "text/event-stream"} if streamed else headers
         reply = self.exchange(method, path, body, headers)
         if reply and streamed and reply.status == 200:
             last = join_events(reply.body)
@@ -71,15 +99,38 @@ class Tenant:
         if not reply:
             self.tally["no_answer"] += 1
             raise Failed("no_answer")
-        assert set(MARK.findall(reply.body)) <= {self.name.encode()}, (path, reply.body[:2000])
+        self.own(reply.body)
         if reply.status < 300:
             return reply
-        error = reply.json["error"]
-        assert STATUSES.get(error["code"]) == reply.status, (method, path, error)
-        assert error["retryable"] == (reply.status == 503), error
-        assert reply.status != 507 or DISK_FAULTS & self.faults.since(began), (path, error)
+        raise self.judge(path, reply.json["error"], reply.status, began)
+
+    def own(self, data):
+        assert set(MARK.findall(data)) <= {self.name.encode()}, data[:2000]
+        return data
+
+    def judge(self, path, error, status, began):
+        assert STATUSES.get(error["code"]) == status, (path, error)
+        assert error["retryable"] == (status == 503), error
+        assert status != 507 or DISK_FAULTS & self.faults.since(began), (path, error)
         self.tally[error["code"]] += 1
-        raise Failed(error["code"], error["retryable"])
+        return Failed(error["code"], error["retryable"])
+
+    def converse(self, path, protocol, talk):
+        """Returns what `talk` makes of an upgraded connection, or raises Failed."""
+        began = time.monotonic()
+        self.tally["requests"] += 1
+        try:
+            frames = upgrade(self.api, path, f"glovebox-{protocol}/1")
+            if isinstance(frames, Reply):
+                raise self.judge(path, frames.json["error"], frames.status, began)
+            with frames:
+                return talk(Judged(self, frames, path, began))
+        except TimeoutError:
+            raise AssertionError(f"{path} hangs") from None
+        except (OSError, IndexError, http.client.HTTPException) as error:
+            assert "worker" in self.faults.since(began), f"{path}: {error!r}"
+            self.tally["no_answer"] += 1
+            raise Failed("no_answer") from None
 
     def insist(self, method, path, body=None):
         """For a request that does no harm when repeated. Gives None for a 404."""

@@ -37,8 +37,9 @@ DISK_BYTES = 256 << 20
 MEMORY_SLACK_KIB = 8192
 # Otherwise each of glibc's arenas keeps what its busiest moment took, which would hide a leak.
 ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.trim_threshold=65536"}
-WEIGHTS = {"worker": 3, "executor": 3, "keeper": 8, "proxy": 8, "anchor": 4, "kernel": 6,
-           "database stop": 2, "database crash": 2, "full disk": 3, "growing sandbox": 1}
+WEIGHTS = {"worker": 3, "executor": 3, "ingress": 2, "keeper": 8, "proxy": 8, "anchor": 4,
+           "kernel": 6, "database stop": 2, "database crash": 2, "full disk": 3,
+           "growing sandbox": 1}
 SETTINGS = {
     "auth_mode": "token",
     "sandbox": {"pool": POOL, "reaper_interval_seconds": 5, "start_budget_seconds": 60,
@@ -46,16 +47,17 @@ SETTINGS = {
                 "limits": {"workspace_bytes": WORKSPACE_BYTES, "memory_bytes": MEMORY_BYTES,
                            "inodes_max": 1000}},
     "egress": {"mode": "allowlist", "destinations": allowlist("api.example.com")},
+    "ingress": {"listen": "127.0.0.1:7490"},  # on the sealed network's own loopback
     "policy": {"sandbox_network": "allow"},
 }
 
 
 class Soak:
-    def __init__(self, server, postgres):
+    def __init__(self, server, postgres, network):
         self.server = server
         self.faults = Faults(server, postgres, random.Random(f"{SEED} faults"), self.grow)
         *self.tenants, self.grower = [
-            Tenant(name, client(server, name), self.faults)
+            Tenant(name, client(server, name), self.faults, network)
             for name in [f"tenant{number}" for number in [*range(TENANTS), 0]]]
         self.numbers, self.over = itertools.count(), threading.Event()
         self.breaches = []
@@ -163,14 +165,15 @@ def summarize(soak, seconds, memory):
     rows = {
         f"Seed {SEED}, {seconds:,.0f} s": "Count",
         "---": "---",
-        "Work": listed(tally, ["lifecycles", "requests", "commands"]),
+        "Work": listed(tally, ["lifecycles", "requests", "commands", "processes", "ports",
+                               "trees"]),
         "Kills survived": listed(soak.faults.counts, [*DAEMONS, *PARTS]),
         "Outages survived": listed(soak.faults.counts, OUTAGES),
         "Refused as retryable": listed(tally, ["execution_unavailable", "store_unavailable"]),
         "Other errors": listed(tally, ["outcome_unknown", "no_answer", "quota_exceeded",
                                        "workspace_lost"]),
         "Lost, and announced": listed(tally, ["lease_lost", "workspace_fresh", "CANCELLED",
-                                              "SERVICE_SHUTDOWN"]),
+                                              "SERVICE_SHUTDOWN", "interrupted"]),
         "Acknowledged artifacts, all intact": sum(len(each.artifacts) for each in soak.tenants),
         "Breaches": len(soak.breaches),
         "KiB before and after": ", ".join(f"{name} {memory[0][name]:,} and {memory[1][name]:,}"
@@ -188,7 +191,7 @@ def soak(network):
         url_file.write_text(f"{postgres.new_database()}?host={postgres.directory}")
         server.configure({**SETTINGS, "database": {"url_file": str(url_file)}})
         network.site.requests.clear()
-        yield Soak(server.start(), postgres)
+        yield Soak(server.start(), postgres, network)
 
 
 @pytest.mark.parametrize("lifecycles, faults", [
@@ -213,5 +216,7 @@ def test_soak(soak, network, lifecycles, faults):
         for name, kib in census.memory(server).items():
             assert kib <= memory[name] + MEMORY_SLACK_KIB, name
     assert set(+soak.faults.counts) == set(KINDS)
+    assert all(any(each.tally[work] for each in soak.tenants)
+               for work in ("processes", "ports", "trees"))
     assert not server.events("sandbox.escape_suspected")
     assert len(server.events("daemon.exited")) == sum(soak.faults.counts[kind] for kind in DAEMONS)
