@@ -78,11 +78,12 @@ static bool delete_if_orphan(void *context, const char *tenant_id, const char *a
         return false;
     if (gb_rows_count(rows) > 0)
         return true;
-    if (!gb_artifact_store_delete(artifacts->store, tenant_id, artifact_id, err))
+    bool freed;
+    if (!gb_artifact_store_erase(artifacts->store, tenant_id, artifact_id, &freed, err))
         return false;
-    artifacts->deleted_count[GB_DELETED_ORPHANED]++;
-    GB_LOG(GB_INFO, "artifact.orphan_deleted", GB_TEXT("tenant", tenant_id),
-           GB_TEXT("artifact", artifact_id));
+    artifacts->deleted_count[GB_DELETED_ORPHANED] += freed;
+    GB_LOG(GB_INFO, freed ? "artifact.orphan_deleted" : "artifact.orphan_kept",
+           GB_TEXT("tenant", tenant_id), GB_TEXT("artifact", artifact_id));
     return true;
 }
 
