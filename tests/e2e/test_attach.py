@@ -58,6 +58,11 @@ def test_detaching_kills_only_if_asked(run):
         assert late.finish()["killed_by"] == "CANCELLED" and late.stdout == b"before after"
 
 
+def test_a_start_says_whether_the_workspace_is_fresh(run):
+    with Attached(run, start=CAT) as first, Attached(run, start=CAT) as second:
+        assert [each.opening["workspace_fresh"] for each in (first, second)] == [True, False]
+
+
 def test_a_refused_attach_kills_nothing(run):
     process = start(run, ["cat"])
     with connect(run) as client:

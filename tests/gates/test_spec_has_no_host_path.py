@@ -17,8 +17,9 @@ TEXT_FIELDS = {
     "gb_destination": {"host"},
     "gb_bridge_endpoint": {"sandbox_socket", "token"},  # a path inside the sandbox
     "gb_handle": {"environment_id", "tenant_id", "run_id"},
-    "gb_command": {"argv", "working_directory"},  # relative to /workspace
+    "gb_command": {"argv", "environment", "working_directory"},  # relative to /workspace
     "gb_result": set(),
+    "gb_sandbox_event": {"message"},  # from a keeper, which sees no host path
     "gb_output": {"data"},
     "gb_file_change": {"path", "sha256"},  # relative to /workspace
 }

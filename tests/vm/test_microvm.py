@@ -97,7 +97,7 @@ def test_a_server_whose_trial_does_not_boot_does_not_start(tmp_path):
     config = config_of(tmp_path, microvm(kernel="/etc/passwd"))
     assert "ok    microvm" in glovebox("doctor", "--config", config).stdout
     served = glovebox("serve", "--config", config)
-    assert served.returncode != 0 and "a trial microVM did not boot" in served.stderr
+    assert served.returncode != 0 and "a trial sandbox did not boot on microvm" in served.stderr
 
 
 @pytest.mark.long

@@ -21,6 +21,15 @@ typedef struct gb_job {
     char run_id[GB_ID_SIZE];
 } gb_job;
 
+#define GB_COLLECTED_BYTES_MAX (64 << 20)
+
+typedef struct gb_call_settings {
+    json_t *arguments;        /* those that commands and processes share */
+    uint64_t timeout_seconds; /* as they have it, or 0 */
+    bool with_stdin, with_terminal;
+    bool collect; /* put the output in the result as text, and not on our stdout and stderr */
+} gb_call_settings;
+
 /* Takes over SIGINT, SIGTERM and, except under nohup, SIGHUP. */
 bool gb_job_take_signals(gb_job *job, gb_error *err);
 

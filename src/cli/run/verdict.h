@@ -2,7 +2,7 @@
 #ifndef GB_CLI_RUN_VERDICT_H
 #define GB_CLI_RUN_VERDICT_H
 
-#include "cli/run/call.h"
+#include "cli/run/job.h"
 
 #define GB_EXIT_TIMEOUT 124
 #define GB_EXIT_OWN_FAILURE 125

@@ -18,6 +18,7 @@
 static bool write_turn(const gb_run_call *call, const char *sql, gb_turn turn, gb_rows **rows,
                        gb_error *err)
 {
+    GB_DB_FOR(call->run.tenant_id);
     return gb_db_run(call->worker->db, sql,
                      GB_VALUES(GB_SQL_TEXT(call->run.id), GB_SQL_NUMBER(call->run.lease_epoch),
                                GB_SQL_NUMBER(turn), GB_SQL_TEXT(call->id),

@@ -103,6 +103,7 @@ static bool store(void *context, const gb_process_info *process,
                    {one->sandbox.tenant_id, one->sandbox.run_id, call_id, GB_PROCESS_START_TOOL},
                    decisions,
                    count};
+    GB_DB_FOR(one->sandbox.tenant_id);
     return gb_db_transact(one->all->db, one->sandbox.environment_id, GB_DB_ORDINARY, store_each,
                           &given, err);
 }

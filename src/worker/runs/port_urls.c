@@ -66,6 +66,7 @@ bool gb_port_url_open(gb_db *db, const gb_ingress_config *ingress, const gb_run 
     GB_AUTO_FREE char *label = gb_format("%u-%s", port, hex);
     new_url made = {.run = run, .port = port};
     gb_sha256(label, strlen(label), made.digest);
+    GB_DB_FOR(run->tenant_id);
     if (!gb_db_transact(db, run->id, GB_DB_ORDINARY, insert, &made, err))
         return false;
     *url = format_url(ingress, label);
@@ -75,6 +76,7 @@ bool gb_port_url_open(gb_db *db, const gb_ingress_config *ingress, const gb_run 
 bool gb_port_urls_close(gb_db *db, const gb_run *run, uint16_t port, gb_error *err)
 {
     GB_AUTO(gb_rows) *rows = NULL;
+    GB_DB_FOR(run->tenant_id);
     return gb_db_run(db, "DELETE" OF_LEASE " AND port = $3 RETURNING port",
                      GB_VALUES(LEASE_OF(run), GB_SQL_NUMBER(port)), &rows, err) &&
            (gb_rows_count(rows) || GB_FAIL(err, GB_NOT_FOUND, "port %u is not open", port));
@@ -82,6 +84,7 @@ bool gb_port_urls_close(gb_db *db, const gb_run *run, uint16_t port, gb_error *e
 
 bool gb_port_urls_list(gb_db *db, const gb_run *run, json_t **ports, gb_error *err)
 {
+    GB_DB_FOR(run->tenant_id);
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_db_run(db,
                    "SELECT port, COUNT(*), MIN(opened_at)" OF_LEASE " GROUP BY port ORDER BY port",

@@ -19,6 +19,7 @@ typedef struct session {
     gb_link *client;
     gb_process_link *process;
     bool input_ended;
+    bool workspace_fresh;
 } session;
 
 static bool check_client(const gb_link *client, gb_error *err)
@@ -88,9 +89,10 @@ static bool relay(session *s, gb_error *err)
 {
     gb_process_link *process = s->process;
     gb_wire_put(s->client, GB_WIRE_REPLY,
-                json_pack("{s:s, s:I, s:I, s:I}", "process_id", process->process.id, "pid",
+                json_pack("{s:s, s:I, s:I, s:I, s:b}", "process_id", process->process.id, "pid",
                           (json_int_t)process->process.pid, "cursor", (json_int_t)process->cursor,
-                          "dropped_bytes", (json_int_t)process->dropped_bytes));
+                          "dropped_bytes", (json_int_t)process->dropped_bytes, "workspace_fresh",
+                          s->workspace_fresh));
     s->client->frame_max = GB_CHUNK_SIZE;
     for (;;) {
         if (!pass_input(s, err) || !pass_output(s, err))
@@ -134,7 +136,9 @@ static bool serve(gb_worker *worker, gb_caller *caller, gb_link *client, const j
     json_auto_t *audited = json_pack("{s:O, s:b}", "process_id",
                                      json_object_get(started ? started : asked, "process_id"),
                                      "kill_on_detach", attachment->kill_on_detach);
-    session s = {.client = client, .process = &attachment->process};
+    session s = {.client = client,
+                 .process = &attachment->process,
+                 .workspace_fresh = gb_member_flag(started, "workspace_fresh")};
     if (!gb_run_call_begin(worker, caller, CALL_NAME, audited, &s.call, err))
         return false;
     bool done = ((started || attach_by_id(s.call, asked, attachment, err)) && relay(&s, err)) ||
