@@ -70,19 +70,19 @@ bool gb_filter_allow_only(const int *calls, size_t count, gb_error *err)
 
 bool gb_filter_refuse(const int *calls, size_t count, gb_error *err)
 {
-    return gb_filter_refuse_with_unsupported(calls, count, NULL, 0, err);
+    return gb_filter_refuse_and(calls, count, NULL, err);
 }
 
-bool gb_filter_refuse_with_unsupported(const int *calls, size_t count, const int *unsupported,
-                                       size_t unsupported_count, gb_error *err)
+bool gb_filter_refuse_and(const int *calls, size_t count, int (*add_more)(scmp_filter_ctx filter),
+                          gb_error *err)
 {
     static const int namespace_calls[] = {SCMP_SYS(unshare), SCMP_SYS(setns)};
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
     int status = add_rules(filter, REFUSE, namespace_calls, GB_COUNT(namespace_calls));
     if (status == 0)
         status = add_rules(filter, REFUSE, calls, count);
-    if (status == 0)
-        status = add_rules(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), unsupported, unsupported_count);
+    if (status == 0 && add_more)
+        status = add_more(filter);
     for (uint64_t flag = 1; flag <= NAMESPACES && status == 0; flag <<= 1)
         if (flag & NAMESPACES)
             status = add_clone_rule(filter, REFUSE, flag, flag);

@@ -14,8 +14,9 @@ bool gb_filter_allow_only(const int *calls, size_t count, gb_error *err);
 /* Allows everything but `calls`. */
 bool gb_filter_refuse(const int *calls, size_t count, gb_error *err);
 
-/* The same, and the calls in `unsupported` fail with EOPNOTSUPP. */
-bool gb_filter_refuse_with_unsupported(const int *calls, size_t count, const int *unsupported,
-                                       size_t unsupported_count, gb_error *err);
+/* The same, with rules of the caller's own, which it adds as libseccomp's functions do. They share
+ * the one filter because gVisor spends half a millisecond on each filter at each fork. */
+bool gb_filter_refuse_and(const int *calls, size_t count, int (*add_more)(scmp_filter_ctx filter),
+                          gb_error *err);
 
 #endif

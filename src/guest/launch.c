@@ -76,7 +76,8 @@ static bool become_user(const child *self)
            syscall(SYS_setresuid, user, user, user) == 0;
 }
 
-/* Returns the errno that best says why nothing started. */
+/* Returns the errno that best says why nothing started. A failed execve would have copied every
+ * variable, so each place is looked at first. */
 static int search_and_exec(const gb_launch *launch)
 {
     char *const *argv = launch->argv.items;
@@ -90,8 +91,8 @@ static int search_and_exec(const gb_launch *launch)
         char path[PATH_MAX];
         int length = (int)strcspn(rest, ":");
         if (snprintf(path, sizeof path, "%.*s/%s", length, rest, argv[0]) < PATH_MAX &&
-            execve(path, argv, environment->items) != 0 && errno != ENOENT && errno != ENOTDIR &&
-            errno != ENAMETOOLONG)
+            (access(path, F_OK) != 0 || execve(path, argv, environment->items) != 0) &&
+            errno != ENOENT && errno != ENOTDIR && errno != ENAMETOOLONG)
             cause = errno;
         rest += length;
     }

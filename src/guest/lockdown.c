@@ -4,9 +4,11 @@
 #include "base/memory.h"
 #include "confine/filter.h"
 #include "confine/identity.h"
+#include "guest/membership.h"
 
 #include <glovebox/workspace.h>
 
+#include <errno.h>
 #include <grp.h>
 #include <linux/capability.h>
 #include <linux/magic.h>
@@ -48,6 +50,15 @@ static bool lacks_attributes(void)
     return statfs(GB_WORKSPACE_ROOT, &workspace) == 0 && workspace.f_type == V9FS_MAGIC;
 }
 
+static int add_own_rules(scmp_filter_ctx filter)
+{
+    int status = gb_membership_add_rules(filter);
+    size_t count = lacks_attributes() ? GB_COUNT(attribute_calls) : 0;
+    for (size_t i = 0; i < count && status == 0; i++)
+        status = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), attribute_calls[i], 0);
+    return status;
+}
+
 bool gb_guest_lock_down(gb_error *err)
 {
     if (setgroups(0, NULL) != 0 || prctl(PR_SET_DUMPABLE, 0) != 0 ||
@@ -56,7 +67,5 @@ bool gb_guest_lock_down(gb_error *err)
     /* It speeds up finding processes, but is not given where the kernel is the host's. */
     uint32_t optional = prctl(PR_CAPBSET_READ, CAP_SYS_RESOURCE) == 1 ? 1U << CAP_SYS_RESOURCE : 0;
     return gb_drop_bounding_set(err) && gb_keep_capabilities(CAPABILITIES | optional, err) &&
-           gb_filter_refuse_with_unsupported(refused, GB_COUNT(refused), attribute_calls,
-                                             lacks_attributes() ? GB_COUNT(attribute_calls) : 0,
-                                             err);
+           gb_filter_refuse_and(refused, GB_COUNT(refused), add_own_rules, err);
 }

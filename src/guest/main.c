@@ -204,8 +204,7 @@ static bool prepare(guest *self, gb_error *err)
     if (self->children < 0 || !gb_streams_init(&self->jobs.streams, &self->channel) ||
         chdir("/workspace") != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare");
-    return gb_guest_lock_down(err) && gb_membership_lock(err) &&
-           gb_manifest_load(GB_MANIFEST_PATH, &self->jobs.manifest, err);
+    return gb_guest_lock_down(err) && gb_manifest_load(GB_MANIFEST_PATH, &self->jobs.manifest, err);
 }
 
 int main(int argc, char **argv)

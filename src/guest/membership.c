@@ -1,11 +1,10 @@
 #include "guest/membership.h"
 
-#include "base/error.h"
 #include "base/fd.h"
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
-#include <seccomp.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/random.h>
@@ -19,20 +18,17 @@
 /* In an argument that the call does not use, this lets the guest's own children past the filter. */
 static unsigned long password;
 
-bool gb_membership_lock(gb_error *err)
+int gb_membership_add_rules(scmp_filter_ctx filter)
 {
     const uint32_t ignore = SCMP_ACT_ERRNO(0);
-    scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
-    bool locked = getrandom(&password, sizeof password, 0) == sizeof password &&
-                  seccomp_rule_add(filter, ignore, SCMP_SYS(setrlimit), 2,
-                                   SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_RSS),
-                                   SCMP_A4(SCMP_CMP_NE, password)) == 0 &&
-                  seccomp_rule_add(filter, ignore, SCMP_SYS(prlimit64), 3,
-                                   SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_RSS),
-                                   SCMP_A2(SCMP_CMP_NE, 0), SCMP_A4(SCMP_CMP_NE, password)) == 0 &&
-                  seccomp_load(filter) == 0;
-    seccomp_release(filter);
-    return locked || GB_FAIL(err, GB_INTERNAL, "cannot install the filter for membership");
+    if (getrandom(&password, sizeof password, 0) != sizeof password)
+        return -EIO;
+    int status = seccomp_rule_add(filter, ignore, SCMP_SYS(setrlimit), 1,
+                                  SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_RSS));
+    return status ? status
+                  : seccomp_rule_add(filter, ignore, SCMP_SYS(prlimit64), 3,
+                                     SCMP_A1(SCMP_CMP_MASKED_EQ, UINT32_MAX, RLIMIT_RSS),
+                                     SCMP_A2(SCMP_CMP_NE, 0), SCMP_A4(SCMP_CMP_NE, password));
 }
 
 bool gb_membership_join(uint64_t serial)

@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 
-#include <glovebox/error.h>
+#include <seccomp.h>
 #include <sys/types.h>
 
 typedef struct gb_member_process {
@@ -16,8 +16,8 @@ typedef struct gb_member_process {
     uint64_t serial; /* of its job */
 } gb_member_process;
 
-/* Installs the filter. The process must not be able to gain privileges. */
-bool gb_membership_lock(gb_error *err);
+/* Adds its rules to the guest's filter. Returns 0 or a negated errno. */
+int gb_membership_add_rules(scmp_filter_ctx filter);
 
 /* Makes the calling process a member. Safe in a child that shares our memory. */
 bool gb_membership_join(uint64_t serial);

@@ -149,8 +149,10 @@ void gb_variables_complete(const gb_manifest *manifest, int proxy_port, gb_strin
         set_unless_given(environment, manifest->environment.items[i]);
     for (size_t i = 0; i < GB_COUNT(fallbacks); i++)
         set_unless_given(environment, fallbacks[i]);
-    set_unless_given(environment,
-                     access("/bin/bash", F_OK) == 0 ? "SHELL=/bin/bash" : "SHELL=/bin/sh");
+    static const char *shell; /* The image cannot change, and each look costs a command time. */
+    if (!shell)
+        shell = access("/bin/bash", F_OK) == 0 ? "SHELL=/bin/bash" : "SHELL=/bin/sh";
+    set_unless_given(environment, shell);
     name_startup_files(manifest, proxy_port != 0, environment);
     if (proxy_port)
         name_the_proxy(environment, proxy_port);

@@ -17,7 +17,7 @@ static bool start(gb_keeper *keeper, gb_session *session, gb_error *err)
         return false;
     gb_session_hold(session, process);
     session->request.kill_on_detach = true;
-    if (session->order.confirms)
+    if (session->order.wants_started)
         gb_link_put(&session->link, GB_WIRE_STARTED, 0, NULL, 0);
     return gb_attach(session);
 }

@@ -102,9 +102,8 @@ bool gb_process_take_stream(gb_process *process, const gb_frame *frame)
 {
     uint32_t number = frame->stream - process->job, credit;
     if (number == STDOUT_FILENO || number == STDERR_FILENO)
-        return frame->kind == GB_CHANNEL_STREAM_END ||
-               (frame->kind == GB_CHANNEL_STREAM_DATA &&
-                take_output(process, number == STDOUT_FILENO ? GB_STDOUT : GB_STDERR, frame));
+        return frame->kind == GB_CHANNEL_STREAM_DATA &&
+               take_output(process, number == STDOUT_FILENO ? GB_STDOUT : GB_STDERR, frame);
     if (number == STDIN_FILENO && frame->kind == GB_CHANNEL_STREAM_CLOSE) {
         process->input_open = false;
         return true;

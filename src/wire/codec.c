@@ -196,7 +196,7 @@ json_t *gb_order_encode(const gb_command *command, const gb_execute_options *opt
     const char *socket = bridge ? bridge->sandbox_socket : "";
     // clang-format off
     return json_pack(
-        "{s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:i, s:o, s:o}",
+        "{s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:b, s:i, s:o, s:o}",
         "argv", vector(command->argv),
         "environment", vector(command->environment),
         "path", gb_json_name(command->working_directory),
@@ -206,6 +206,7 @@ json_t *gb_order_encode(const gb_command *command, const gb_execute_options *opt
         "shared_stdin", options->shared_stdin,
         "truncate_output", command->truncate_output,
         "confirms", true,
+        "wants_started", options->on_start != NULL,
         "grant", options->grant,
         "bridge_socket", gb_json_name(socket ? socket : GB_DEFAULT_BRIDGE_SOCKET),
         "bridge_token", gb_json_name(bridge ? bridge->token : ""));
@@ -221,6 +222,7 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
     order->has_stdin = read_flag(&from, "has_stdin");
     order->shared_stdin = read_flag(&from, "shared_stdin");
     order->truncate_output = read_flag(&from, "truncate_output");
+    order->wants_started = read_flag(&from, "wants_started");
     order->confirms = read_flag(&from, "confirms");
     read_vector(&from, "environment", &order->environment);
     order->grant = (unsigned)read_number(&from, "grant", GB_GRANT_NETWORK | GB_GRANT_PACKAGES);

@@ -29,6 +29,7 @@ typedef struct gb_order {
     uint64_t maximum_output_bytes;
     bool has_stdin, shared_stdin, truncate_output;
     bool confirms; /* its client knows GB_FEATURE_PROCESSES */
+    bool wants_started;
     unsigned grant;
     char bridge_socket[108]; /* empty for none */
     char bridge_token[256];

@@ -12,7 +12,8 @@
  *   status    {}                REPLY, as status.h describes
  *   execute   {handle}          TURN {features}, in order of arrival. Only then does the client
  *                               send the command, as a REQUEST, so it knows whether the command can
- *                               have started. STARTED; it is attached, with DECISION and BRIDGE.
+ *                               have started. STARTED if it asked; it is attached, with DECISION
+ *                               and BRIDGE too.
  *   files     {handle}          The client goes on with a REQUEST {"op", "path", ...}:
  *       resolve, describe       REPLY
  *       list                    an ITEM for each entry, REPLY

@@ -80,7 +80,8 @@ static void read_socket(gb_relay *relay, relayed *stream)
         stream->credit -= (uint32_t)got;
     } else if (got == 0 || errno != EAGAIN) {
         stream->read_all = true;
-        gb_link_put(relay->channel, GB_CHANNEL_STREAM_END, stream->id, NULL, 0);
+        if (stream->shape == GB_STREAM_SOCKET)
+            gb_link_put(relay->channel, GB_CHANNEL_STREAM_END, stream->id, NULL, 0);
     }
 }
 

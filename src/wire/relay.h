@@ -29,7 +29,7 @@ typedef struct gb_relay {
 
 typedef enum gb_stream_shape {
     GB_STREAM_SOCKET,
-    GB_STREAM_SOURCE, /* only read */
+    GB_STREAM_SOURCE, /* only read; its end is not passed on, since its job's is */
     GB_STREAM_SINK,   /* only written, and closed at its end; SIGPIPE must be ignored */
 } gb_stream_shape;
 
