@@ -76,11 +76,9 @@ static void write_arguments(gb_buffer *text, const json_t *arguments, size_t mos
     gb_json_append(text, kept);
 }
 
-static bool insert(const gb_run_call *call, const json_t *arguments, size_t most, gb_error *err)
+static bool insert(const gb_run_call *call, const gb_buffer *arguments, gb_error *err)
 {
     GB_DB_FOR(call->run.tenant_id);
-    GB_AUTO_BUFFER text = {0};
-    write_arguments(&text, arguments, most);
     const char *token_id = call->caller.principal->token_id;
     return gb_trail_insert(
         call->worker->db,
@@ -90,14 +88,16 @@ static bool insert(const gb_run_call *call, const json_t *arguments, size_t most
         GB_VALUES(GB_SQL_TEXT(call->id), GB_SQL_TEXT(call->run.tenant_id),
                   GB_SQL_TEXT(call->run.id), GB_SQL_NUMBER(call->run.lease_epoch),
                   GB_SQL_TEXT(*token_id ? token_id : NULL), GB_SQL_TEXT(call->tool),
-                  GB_SQL_TEXT(text.data), GB_SQL_NUMBER(gb_wall_ms()),
+                  GB_SQL_TEXT(arguments->data), GB_SQL_NUMBER(gb_wall_ms()),
                   GB_SQL_TEXT(call->caller.script_call_id)),
         err);
 }
 
 bool gb_audit_begin(const gb_run_call *call, const json_t *arguments, gb_error *err)
 {
-    return insert(call, arguments, ADMITTED_BYTES, err);
+    GB_AUTO_BUFFER text = {0};
+    write_arguments(&text, arguments, ADMITTED_BYTES);
+    return insert(call, &text, err);
 }
 
 void gb_audit_end(const gb_run_call *call, gb_status outcome)
@@ -126,6 +126,18 @@ void gb_audit_end(const gb_run_call *call, gb_status outcome)
     gb_metric_add(call->worker->metrics, &durations, call->tool, (double)duration_ms / 1000);
 }
 
+/* Refusals have no cap on how many are in flight, so they take turns at this. One that gets no turn
+ * is still recorded. */
+static bool insert_refused(const gb_run_call *call, const json_t *arguments, gb_error *err)
+{
+    GB_AUTO_BUFFER text = {0};
+    gb_slot slot = {0};
+    gb_quotas_take_slot(call->worker->quotas, call->run.tenant_id, GB_WORK_JSON, NULL, &slot, err);
+    write_arguments(&text, arguments, REFUSED_BYTES);
+    gb_slot_release(&slot);
+    return insert(call, &text, err);
+}
+
 void gb_audit_refusal(gb_worker *worker, const gb_caller *caller, const char *tool,
                       const json_t *arguments, gb_status outcome)
 {
@@ -137,7 +149,7 @@ void gb_audit_refusal(gb_worker *worker, const gb_caller *caller, const char *to
     gb_new_id(call.id);
     gb_error err;
     if (gb_run_find(worker->db, caller->principal->tenant_id, caller->run_id, &call.run, &err) &&
-        insert(&call, arguments, REFUSED_BYTES, &err))
+        insert_refused(&call, arguments, &err))
         gb_audit_end(&call, outcome);
     else if (err.status != GB_NOT_FOUND)
         GB_LOG(GB_ERROR, "refusal.not_stored", GB_TEXT("tenant", caller->principal->tenant_id),

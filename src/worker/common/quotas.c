@@ -38,6 +38,7 @@ static const struct {
     [GB_WORK_PAGE] = {2, "pages", "listings being made"},
     [GB_WORK_READ] = {8, "reads", "files and artifacts being read"},
     [GB_WORK_TRANSFER] = {64, "transfers", "artifacts being uploaded or downloaded"},
+    [GB_WORK_JSON] = {1, "large_json", "large body being parsed"},
 };
 
 /* It counts what was spent, so that it starts full and a new burst applies at once. */

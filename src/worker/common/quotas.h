@@ -37,12 +37,13 @@ typedef enum gb_record_kind {
 bool gb_quotas_take_record(gb_quotas *quotas, const char *tenant_id, gb_record_kind kind);
 bool gb_quotas_has_record(gb_quotas *quotas, const char *tenant_id, gb_record_kind kind);
 
-/* Work that takes much memory, or much of the database. A tenant does a few of each at a time. */
+/* Work that takes much memory, processor or database. A tenant does a few of each at a time. */
 typedef enum gb_work {
     GB_WORK_START,    /* storing a new run */
     GB_WORK_PAGE,     /* making a page of a listing */
     GB_WORK_READ,     /* reading a file or an artifact into memory */
     GB_WORK_TRANSFER, /* an artifact's upload or download */
+    GB_WORK_JSON,     /* parsing a large body, or writing out the arguments of a refused call */
     GB_WORK_KINDS,
 } gb_work;
 

@@ -44,6 +44,16 @@ bool gb_http_charge_json(gb_http_request *request, const char *text, size_t size
            charge_values(exchange, text, size, err);
 }
 
+/* One at a time for each tenant, so that large bodies cannot take every processor. */
+static bool parse(gb_http_request *request, const gb_buffer *text, gb_error *err)
+{
+    GB_AUTO_SLOT slot = {0};
+    return (text->length <= SMALL_BODY_BYTES ||
+            gb_quotas_take_slot(request->worker->quotas, request->principal.tenant_id, GB_WORK_JSON,
+                                NULL, &slot, err)) &&
+           gb_json_parse(text->data, text->length, &request->body, err);
+}
+
 bool gb_exchange_parse(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
@@ -56,7 +66,7 @@ bool gb_exchange_parse(gb_exchange *exchange, gb_error *err)
     }
     if (text->length == 0)
         request->body = json_object();
-    else if (!gb_json_parse(text->data, text->length, &request->body, err))
+    else if (!parse(request, text, err))
         return false;
     gb_buffer_release(text);
     return request->route->any_body ||
