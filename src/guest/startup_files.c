@@ -6,6 +6,8 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#define NPMRC_MAX (64 * 1024)
+
 /* What the profile put ahead of the system's directories stays ahead, as an activated environment
  * must. The first line, which sets gb_image, is added when the file is written. */
 static const char login[] =
@@ -77,8 +79,6 @@ static const struct {
     {GB_STARTUP_CONNECT, tunnel, 0644},
     {GB_STARTUP_SSH, ssh, 0755},
     {GB_STARTUP_PYTHON, python, 0644},
-    /* As a variable, it would override the user's own npmrc, and nvm would refuse to run. */
-    {GB_STARTUP_NPM, "prefix=/tmp/.local\n", 0644},
 };
 
 static bool write_login(const char *search_path)
@@ -94,9 +94,25 @@ static bool write_login(const char *search_path)
     return gb_write_file(AT_FDCWD, GB_STARTUP_LOGIN, text.data, 0644);
 }
 
+/* As a variable, the prefix would override the user's own npmrc, and nvm would refuse to run. This
+ * file takes the place of the image's, so it starts with what that holds. */
+static bool write_npmrc(void)
+{
+    static const char *const usual[] = {"/etc/npmrc", "/usr/etc/npmrc", "/usr/local/etc/npmrc"};
+    GB_AUTO_BUFFER text = {0};
+    for (size_t i = 0; i < GB_COUNT(usual); i++) {
+        GB_AUTO_BUFFER own = {0};
+        if (gb_read_file(AT_FDCWD, usual[i], NPMRC_MAX, &own))
+            gb_buffer_printf(&text, "%s\n", own.data);
+    }
+    gb_buffer_append_text(&text, "prefix=/tmp/.local\n");
+    return gb_write_file(AT_FDCWD, GB_STARTUP_NPM, text.data, 0644);
+}
+
 bool gb_startup_files_write(const char *search_path)
 {
-    bool written = mkdir(GB_STARTUP_DIRECTORY, 0755) == 0 && write_login(search_path);
+    bool written =
+        mkdir(GB_STARTUP_DIRECTORY, 0755) == 0 && write_login(search_path) && write_npmrc();
     for (size_t i = 0; written && i < GB_COUNT(files); i++)
         written = gb_write_file(AT_FDCWD, files[i].path, files[i].text, files[i].mode);
     return written;

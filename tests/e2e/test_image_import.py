@@ -287,10 +287,13 @@ def test_an_image_is_fitted_for_login_shells_servers_and_ssh(installed):
     installed.add(installed.layout(
         [*busybox(), link("bin/bash", "busybox"), script("it's here/tool", "echo found"),
          entry("etc/profile", profile), entry("etc/ssh/ssh_config", b"Port 22"),
+         entry("usr/local/etc/npmrc", b"registry=https://npm.example.com"),
          folder("run/postgresql")], env=["PATH=/it's here:/bin"]).path, name="fitted")
     with installed.api.start_run(image="fitted") as run:
         assert run.command("sh", "-lc", "tool")["stdout"] == "found\n"
         assert run.sh("echo >/run/postgresql/a && echo >/run/lock/b")["exit_code"] == 0
+        assert run.sh("cat $npm_config_globalconfig")["stdout"].split() == [
+            "registry=https://npm.example.com", "prefix=/tmp/.local"]
         assert run.sh("cat /etc/ssh/ssh_config")["stdout"].startswith(
             "Port 22\nHost *\n    ProxyCommand ")
 

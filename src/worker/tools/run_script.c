@@ -50,7 +50,8 @@ const gb_tool gb_tool_run_script = {
     .name = "sandbox.run_script",
     .description =
         "Runs a Python or bash script in the same sandbox as commands, with the same result. It "
-        "has no network, but it can call the http, artifact and workspace tools, usually 64 times "
+        "has no network, but it can call the http, artifact and workspace tools, and the process "
+        "tools other than start, usually 64 times "
         "at most, so that only what it prints comes back to you. In Python: `from glovebox_bridge "
         "import call; call(\"http.fetch\", url=URL)[\"body\"]`, which raises ToolError on failure. "
         "In bash: `glovebox-call --get body http.fetch url=URL`, with NAME:=JSON for a value that "
