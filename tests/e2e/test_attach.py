@@ -7,6 +7,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from harness.processes import TERMINAL, Attached, connect, listing, start
+from harness.tenants import edit_database
 from harness.upgrade import CREDIT, DATA, END, ERROR, REQUEST, RESIZE, SIGNAL, STDERR
 from harness.waiting import wait_for
 
@@ -127,3 +128,17 @@ def test_refusals(run):
     connect(run, {"Glovebox-Lease-Epoch": "9"}).error(409, "lease_lost")
     run.post("finish").ok()
     connect(run).error(409, "run_not_active")
+
+
+def test_a_start_that_cannot_be_attached_to_does_not_pass_for_refused(start_server):
+    server = start_server({})
+    server.stop()
+    edit_database(server, "CREATE TRIGGER no_room BEFORE INSERT ON audit "
+                          "WHEN NEW.tool = 'process.attach' BEGIN SELECT RAISE(IGNORE); END")
+    with server.start().api.start_run() as run, connect(run) as client:
+        client.send(REQUEST, {"start": CAT})
+        (kind, body), = client
+        process, = listing(run)
+    error = body["error"]
+    assert (kind, error["code"], error["retryable"]) == (ERROR, "outcome_unknown", False)
+    assert process["process_id"] in error["message"] and "tenants.audit_bytes" in error["message"]

@@ -124,6 +124,18 @@ static bool attach_by_id(gb_run_call *call, const json_t *asked, gb_attachment *
            gb_process_attach(port, &call->run.sandbox, request, &attachment->process, err);
 }
 
+/* Clients repeat a request that is refused before its first REPLY, which would start it twice. */
+static bool fail_after_start(const gb_attachment *attachment, gb_error *err)
+{
+    if (err->status == GB_LEASE_LOST || err->status == GB_RUN_NOT_ACTIVE)
+        return false;
+    gb_error cause = *err;
+    return GB_FAIL(err, GB_OUTCOME_UNKNOWN,
+                   "the process %s started%s, so check before you repeat it: attaching failed (%s)",
+                   attachment->process.process.id,
+                   attachment->kill_on_detach ? " and is being killed" : "", cause.message);
+}
+
 static bool serve(gb_worker *worker, gb_caller *caller, gb_link *client, const json_t *asked,
                   gb_error *err)
 {
@@ -140,7 +152,7 @@ static bool serve(gb_worker *worker, gb_caller *caller, gb_link *client, const j
                  .process = &attachment->process,
                  .workspace_fresh = gb_member_flag(started, "workspace_fresh")};
     if (!gb_run_call_begin(worker, caller, CALL_NAME, audited, &s.call, err))
-        return false;
+        return started && fail_after_start(attachment, err);
     bool done = ((started || attach_by_id(s.call, asked, attachment, err)) && relay(&s, err)) ||
                 gb_run_call_explain(s.call, err);
     gb_run_call_end(s.call, done ? GB_OK : err->status);
