@@ -276,6 +276,15 @@ class TestReplies(WithMock):
                 self.pauses_after(refused)
             self.assertEqual(raised.exception.retry_after, seconds)
 
+    def test_a_start_whose_answer_was_lost_never_passes_for_not_started(self):
+        self.replies[:] = [b"", refusal(503, 3600)]
+        self.assertRaises(errors.OutcomeUnknown, self.sandbox.start, "true")
+        self.replies[:] = [b""]
+        with mock.patch.object(glovebox._cancel, "pause",
+                               lambda _: (self.top / "socket").unlink(missing_ok=True)):
+            self.assertRaises(errors.OutcomeUnknown, self.sandbox.start, "true")
+        self.assertRaises(errors.ExecutionUnavailable, self.sandbox.start, "true")
+
     def test_an_earlier_server_gets_no_field_that_it_lacks(self):
         self.replies.append(reply({
             "exit_code": 0, "killed_by": None, "timed_out": False, "stdout": "", "stderr": "",

@@ -255,17 +255,24 @@ class Transport:
         """`take` reads a successful reply, or returns the reply itself to keep it open."""
         give_up_at = time.monotonic() + self._capacity_timeout
         reconnect_pauses, wait = list(RECONNECT_PAUSES), 0.1
+        # A keyed request that got no answer may have made something, whatever later attempts hear.
+        unanswered: _NoAnswer | None = None
         while True:
             try:
                 return self._attempt(request, take)
             except _NoAnswer as error:
+                if error.sent and "Idempotency-Key" in request.headers:
+                    unanswered = error
                 safe = not error.sent or (request.idempotent and not request.single_use)
                 if not safe or not reconnect_pauses:
-                    raise _lost_contact(self.connections.url, error) from error.__cause__
+                    raise _lost_contact(self.connections.url,
+                                        unanswered or error) from error.__cause__
                 _cancel.pause(reconnect_pauses.pop(0))
             except errors.GloveboxError as error:
                 left = give_up_at - time.monotonic()
                 if not error.retryable or request.single_use or left <= (error.retry_after or 0):
+                    if unanswered and error.retryable:
+                        raise _lost_contact(self.connections.url, unanswered) from error
                     raise
                 # Chance keeps clients that were refused together from coming back together.
                 pause = max(error.retry_after or 0, wait) + random.uniform(0, wait)
