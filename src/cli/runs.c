@@ -48,14 +48,14 @@ bool gb_run_id(const json_t *run, char id[GB_ID_SIZE], gb_error *err)
     return gb_set_string(id, GB_ID_SIZE, given);
 }
 
-bool gb_run_act(gb_client *client, const char *run_id, const char *action, gb_error *err)
+bool gb_client_act_on_run(gb_client *client, const char *run_id, const char *action, gb_error *err)
 {
     GB_AUTO_FREE char *target = gb_run_target(run_id, action);
     return gb_client_post(client, target, NULL, NULL, err);
 }
 
-bool gb_runs_list(gb_client *client, bool with_ended, const char *label, json_t **runs,
-                  gb_error *err)
+bool gb_client_list_runs(gb_client *client, bool with_ended, const char *label, json_t **runs,
+                         gb_error *err)
 {
     GB_AUTO_BUFFER parameters = {0};
     gb_add_parameter(&parameters, "state", with_ended ? NULL : "active,suspended");

@@ -20,10 +20,10 @@ bool gb_run_advise(gb_error *err);
 bool gb_run_id(const json_t *run, char id[GB_ID_SIZE], gb_error *err);
 
 /* Posts "finish", "cancel" or the like. */
-bool gb_run_act(gb_client *client, const char *run_id, const char *action, gb_error *err);
+bool gb_client_act_on_run(gb_client *client, const char *run_id, const char *action, gb_error *err);
 
 /* An array of all pages. `label` is KEY=VALUE or NULL. Ended runs come only `with_ended`. */
-bool gb_runs_list(gb_client *client, bool with_ended, const char *label, json_t **runs,
-                  gb_error *err);
+bool gb_client_list_runs(gb_client *client, bool with_ended, const char *label, json_t **runs,
+                         gb_error *err);
 
 #endif

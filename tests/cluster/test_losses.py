@@ -148,7 +148,7 @@ def test_a_workspace_that_was_called_lost_does_not_return(cluster):
     run.get("lost").error(410, "workspace_lost")
 
 
-def test_input_that_the_database_broke_off_is_not_to_be_sent_again(cluster):
+def test_input_through_another_worker_needs_no_database(cluster):
     cluster.add_executor()
     here, there = cluster.add_worker(), cluster.add_worker()
     run = here.api.start_run()
@@ -158,13 +158,12 @@ def test_input_that_the_database_broke_off_is_not_to_be_sent_again(cluster):
     shared_postgres().stop()
     try:
         sending.send(b"def")
-        error = json.load(sending.getresponse())["error"]
-        assert (error["code"], error["retryable"]) == ("outcome_unknown", False)
-        assert stream.result()["killed_by"] == "CANCELLED"
+        assert json.load(sending.getresponse()) == {"byte_count": 6}
+        assert next(stream) == ("stdout", b"def") and stream.result()["exit_code"] == 0
     finally:
         shared_postgres().start()
         sending.close()
-    assert run.get("ended").status == 404
+    assert run.get("ended").status == 200
 
 
 def test_a_full_executor_is_passed_over(cluster):

@@ -16,7 +16,7 @@
 static void unpack(int stream, gb_sink sink)
 {
     REQUIRE(lseek(stream, 0, SEEK_SET) == 0);
-    gb_unpack(stream, &sink, &(gb_error){0});
+    gb_unpack_tar(stream, &sink, &(gb_error){0});
     gb_sink_release(&sink);
 }
 

@@ -1,10 +1,12 @@
 """The shape of the source: includes run one way, and one directory has the SQL on runs."""
 
+import collections
 import re
+import subprocess
 
 import pytest
 
-from harness.build import ROOT
+from harness.build import BUILD, ROOT
 
 SOURCE = ROOT / "src"
 WORKER = SOURCE / "worker"
@@ -84,3 +86,11 @@ def test_only_the_owner_has_sql_on_runs():
     assert not has_sql_on_runs('/* "FROM runs" */')
     owners = {file.parent for file in SOURCE.rglob("*.[ch]") if has_sql_on_runs(file.read_text())}
     assert owners == {WORKER / "runs"}
+
+
+def test_no_two_modules_define_one_name():
+    """The linker would take whichever archive it met first, and say nothing."""
+    archives = list((BUILD / "src").rglob("libgb_*.a"))
+    table = subprocess.check_output(["nm", "--defined-only", "--extern-only", *archives], text=True)
+    names = collections.Counter(re.findall(r" [TDBR] (gb_\w+)", table))
+    assert len(names) > 500 and [name for name, count in names.items() if count > 1] == []

@@ -37,7 +37,7 @@ static void release_session(session *s)
 json_t *gb_process_arguments(const gb_call_settings *settings)
 {
     json_t *arguments = json_copy(settings->arguments);
-    struct winsize size = gb_terminal_size();
+    struct winsize size = gb_terminal_measure();
     if (settings->with_terminal)
         json_object_set_new(arguments, "terminal",
                             json_pack("{s:i, s:i}", "columns", size.ws_col, "rows", size.ws_row));
@@ -49,7 +49,7 @@ static void take_terminal(session *s)
 {
     if (!s->attached.started || !s->settings->with_terminal)
         return;
-    struct winsize size = gb_terminal_size();
+    struct winsize size = gb_terminal_measure();
     gb_terminal_make_raw(s->terminal);
     gb_link_put_number(s->link, GB_WIRE_RESIZE, 0, (uint32_t)size.ws_col << 16 | size.ws_row);
 }

@@ -11,7 +11,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-struct winsize gb_terminal_size(void)
+struct winsize gb_terminal_measure(void)
 {
     struct winsize size;
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)

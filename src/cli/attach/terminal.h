@@ -14,7 +14,7 @@ typedef struct gb_terminal {
 } gb_terminal;
 
 /* That of the first standard descriptor that is a terminal, or else 80 by 24. */
-struct winsize gb_terminal_size(void);
+struct winsize gb_terminal_measure(void);
 
 /* Notes the settings of stdin, and starts a process that restores them if this one is killed. Call
  * it while there is no other thread. */

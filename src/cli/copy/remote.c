@@ -74,7 +74,7 @@ static void *work(void *context)
 {
     tar_thread *tar = context;
     if (tar->sink) {
-        tar->failed = !gb_unpack(tar->theirs, tar->sink, &tar->failure);
+        tar->failed = !gb_unpack_tar(tar->theirs, tar->sink, &tar->failure);
     } else {
         GB_CLEANUP(gb_sink_release) gb_sink sink = gb_tar_sink(tar->theirs, tar->top);
         tar->failed = !gb_inputs_send(tar->inputs, &sink, &tar->failure) ||

@@ -117,7 +117,7 @@ static bool take_entries(source *from, const gb_sink *sink, gb_error *err)
     return GB_FAIL(err, GB_TOO_LARGE, "the tree has more than %d entries", GB_TREE_ENTRIES_MAX);
 }
 
-bool gb_unpack(int fd, const gb_sink *sink, gb_error *err)
+bool gb_unpack_tar(int fd, const gb_sink *sink, gb_error *err)
 {
     source from = {fd, .archive = archive_read_new()};
     bool whole = take_entries(&from, sink, err);

@@ -8,6 +8,6 @@
 
 /* Reads `fd` to its end. The sink gets only files, directories and links, whose paths have passed
  * gb_path_check, and no more bytes than the stream held. Any other entry ends it with an error. */
-bool gb_unpack(int fd, const gb_sink *sink, gb_error *err);
+bool gb_unpack_tar(int fd, const gb_sink *sink, gb_error *err);
 
 #endif

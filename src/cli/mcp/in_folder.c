@@ -123,7 +123,7 @@ static bool ready_run(const call *c, bool *fresh, gb_error *err)
     *fresh = !json_is_true(json_object_get(run, "has_sandbox"));
     const char *state = gb_json_string(json_object_get(run, "state"));
     return !state || strcmp(state, "suspended") != 0 ||
-           gb_run_act(c->client, c->run_id, "resume", err);
+           gb_client_act_on_run(c->client, c->run_id, "resume", err);
 }
 
 static bool copy_in(call *c, json_t **value, gb_error *err)

@@ -45,7 +45,7 @@ static void *beat(void *argument)
     gb_error err;
     while (!gb_wait_fd(gb_cancel_fd(run->stop), POLLIN, gb_now_ms() + HEARTBEAT_MS))
         if (copy_id(run, id))
-            gb_run_act(run->client, id, "heartbeat", &err);
+            gb_client_act_on_run(run->client, id, "heartbeat", &err);
     return NULL;
 }
 

@@ -55,7 +55,7 @@ static void *feed(void *context)
     gb_error err = {0};
     if (!gb_client_send(feeder->client, &request, NULL, &err) && !is_unwanted(err.status)) {
         feeder->failure = err;
-        gb_run_act(feeder->client, feeder->run_id, "interrupt", &err);
+        gb_client_act_on_run(feeder->client, feeder->run_id, "interrupt", &err);
     }
     return NULL;
 }

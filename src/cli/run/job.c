@@ -28,7 +28,7 @@ static bool interrupt_command(gb_job *job, gb_error *err)
     if (!gb_client_duplicate(job->client, &second, err))
         return false;
     gb_client_set_watch(second, &(gb_client_watch){job->signals, gb_job_attend, job});
-    return gb_run_act(second, job->run_id, "interrupt", err);
+    return gb_client_act_on_run(second, job->run_id, "interrupt", err);
 }
 
 bool gb_job_attend(void *context, gb_error *err)
@@ -66,7 +66,7 @@ bool gb_job_finish_run(gb_job *job, gb_error *err)
         return true;
     json_decref(GB_TAKE(job->run));
     gb_client_set_watch(job->client, NULL);
-    return gb_run_act(job->client, job->run_id, "finish", err) ||
+    return gb_client_act_on_run(job->client, job->run_id, "finish", err) ||
            err->status == GB_RUN_NOT_ACTIVE || err->status == GB_LEASE_LOST ||
            GB_WRAP(err, "run %s is left to expire", job->run_id);
 }

@@ -33,7 +33,7 @@ static bool select_by_label(gb_client *client, const gb_strings *labels, gb_stri
             return GB_FAIL(err, GB_BAD_REQUEST, "--label takes KEY=VALUE, not \"%s\"", shown);
     }
     json_auto_t *runs = NULL;
-    if (!gb_runs_list(client, false, labels->items[0], &runs, err))
+    if (!gb_client_list_runs(client, false, labels->items[0], &runs, err))
         return false;
     for (size_t i = 0; i < json_array_size(runs); i++) {
         char id[GB_ID_SIZE];
@@ -73,7 +73,7 @@ static bool cancel(gb_invocation *invocation, gb_error *err)
     /* One run that cannot be cancelled spares none of the others. */
     for (size_t i = 0; i < ids.count; i++) {
         gb_error refusal = {0};
-        if (gb_run_act(client, ids.items[i], "cancel", &refusal)) {
+        if (gb_client_act_on_run(client, ids.items[i], "cancel", &refusal)) {
             puts(ids.items[i]);
         } else if (!labels->count || refusal.status != GB_RUN_NOT_ACTIVE) {
             fprintf(stderr, "glovebox: %s: %s\n", ids.items[i], refusal.message);

@@ -94,7 +94,7 @@ static bool ps(gb_invocation *invocation, gb_error *err)
     json_auto_t *runs = NULL;
     json_auto_t *executors = NULL;
     if (!gb_client_open_default(&client, err) ||
-        !gb_runs_list(client, options->all, NULL, &runs, err) ||
+        !gb_client_list_runs(client, options->all, NULL, &runs, err) ||
         !list_executors(client, &executors, err))
         return false;
     if (executors)
