@@ -282,6 +282,21 @@ def test_a_lease_outlasts_a_stalled_worker_and_then_lapses():
         assert int(sql(server, "SELECT state_changed_at FROM runs")[0]) >= continued_ms + 1000
 
 
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_a_lease_lapses_although_the_worker_keeps_stalling(backend):
+    with contextlib.closing(StorageServer(backend, FAKE)) as server:
+        worker = server.start().pid("glovebox-worker")
+        server.api.start_run(lease_seconds=1)
+        for _ in range(12):
+            os.kill(worker, signal.SIGSTOP)
+            time.sleep(1)
+            os.kill(worker, signal.SIGCONT)
+            time.sleep(0.6)
+            if (states := sql(server, "SELECT state FROM runs")) != ["active"]:
+                break
+        assert states == ["suspended"]
+
+
 def test_a_lease_outlasts_an_absent_database_and_then_lapses():
     with contextlib.closing(StorageServer("postgres", FAKE)) as server:
         run = server.start().api.start_run(lease_seconds=2)

@@ -163,7 +163,7 @@ static bool end_in_batches(const gb_leases *leases, const char *sql, const gb_va
     return true;
 }
 
-bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, int64_t steady_since_ms,
+bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, const gb_uptime *uptime,
                            gb_error *err)
 {
     static const char expire[] =
@@ -171,9 +171,11 @@ bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, int64_t stea
         "WHERE " GB_RUNS_BATCH(OPEN " AND deadline_at <= $1") RETURNING;
     static const char lapse[] =
         "UPDATE runs SET state = 'suspended', state_changed_at = $1 WHERE " GB_RUNS_BATCH(
-            "state = 'active' AND lease_expires_at <= $1 AND $2 + lease_seconds * 1000 <= $1")
-            RETURNING;
-    const gb_value *values = GB_VALUES(GB_SQL_NUMBER(now_ms), GB_SQL_NUMBER(steady_since_ms));
+            "state = 'active' AND lease_expires_at <= $1 AND ($2 + lease_seconds * 1000 <= $1 OR "
+            "(lease_expires_at <= $3 AND lease_seconds * 1000 <= $4))") RETURNING;
+    const gb_value *values =
+        GB_VALUES(GB_SQL_NUMBER(now_ms), GB_SQL_NUMBER(uptime->steady_since_ms),
+                  GB_SQL_NUMBER(uptime->mark_ms), GB_SQL_NUMBER(uptime->after_mark_ms));
     return end_in_batches(leases, expire, values, "run.expired", err) &&
            end_in_batches(leases, lapse, values, "lease.lapsed", err);
 }

@@ -28,10 +28,16 @@ bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state
 /* Grants the next epoch. That ends an active run's lease, and so fences its holder. */
 bool gb_lease_resume(const gb_leases *leases, const gb_run *run, gb_error *err);
 
+/* When heartbeats could get through. */
+typedef struct gb_uptime {
+    int64_t steady_since_ms;        /* all the time from then on */
+    int64_t mark_ms, after_mark_ms; /* and after the first, for at least the second in all */
+} gb_uptime;
+
 /* Expires the runs whose deadline has passed, and suspends those whose lease has lapsed. None
- * lapses until its whole length has passed since `steady_since_ms`, before which a heartbeat may
- * not have got through. */
-bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, int64_t steady_since_ms,
+ * lapses until heartbeats could get through for its whole length: either without a break, or in all
+ * since it ran out. */
+bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, const gb_uptime *uptime,
                            gb_error *err);
 
 /* Lapses every lease that the worker with that id was the last to serve. */

@@ -7,7 +7,11 @@
 /* A longer gap between two passes that succeed means that the worker or its database stalled. */
 #define STALL_MS (INTERVAL_MS + 400)
 
-static int64_t last_pass_ms, steady_since_ms; /* only the sweep's thread uses them */
+/* Only the sweep's thread uses these. Each pass that succeeds counts as one interval of uptime,
+ * however often the worker stalls. Mark 0 is set at every second pass, mark 1 at every fourth, and
+ * so on, so there is one to suit a lease of any length. */
+static int64_t last_pass_ms, steady_since_ms, marks_ms[64];
+static uint64_t passes;
 
 static bool run(gb_worker *worker, gb_error *err)
 {
@@ -16,10 +20,13 @@ static bool run(gb_worker *worker, gb_error *err)
     int64_t now_ms = gb_wall_ms();
     if (now_ms - last_pass_ms > STALL_MS || now_ms < steady_since_ms)
         steady_since_ms = now_ms;
+    int mark = __builtin_ctzll(passes + 1);
+    gb_uptime uptime = {steady_since_ms, marks_ms[mark], (int64_t)INTERVAL_MS << (mark + 1)};
     if (!gb_leases_renew_busy(worker->leases, err) ||
-        !gb_leases_end_overdue(worker->leases, now_ms, steady_since_ms, err))
+        !gb_leases_end_overdue(worker->leases, now_ms, &uptime, err))
         return false;
-    last_pass_ms = now_ms;
+    marks_ms[mark] = last_pass_ms = now_ms;
+    passes++;
     return true;
 }
 
