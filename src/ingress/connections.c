@@ -26,7 +26,6 @@ typedef struct connection {
 struct gb_connections {
     const gb_config *config;
     gb_guesses *guesses;
-    gb_crew crew;
     pthread_mutex_t lock;
     TAILQ_HEAD(, connection) open; /* the oldest first */
     uint64_t count;
@@ -41,7 +40,6 @@ gb_connections *gb_connections_new(const gb_config *config)
     gb_connections *all = gb_alloc(sizeof *all);
     all->config = config;
     all->guesses = gb_guesses_new();
-    pthread_mutex_init(&all->crew.mutex, NULL);
     pthread_mutex_init(&all->lock, NULL);
     TAILQ_INIT(&all->open);
     return all;
@@ -133,7 +131,7 @@ bool gb_connections_accept(gb_connections *all, int listener)
     getnameinfo((struct sockaddr *)&peer, size, self->address, sizeof self->address, NULL, 0,
                 NI_NUMERICHOST);
     bool entered = enter(self);
-    if (entered && gb_start_detached(&all->crew, serve, self))
+    if (entered && gb_start_detached(NULL, serve, self))
         return true;
     refuse(self, GB_REFUSAL_FULL);
     end(self);
