@@ -31,7 +31,7 @@ from soak.tenant import PATIENCE_SECONDS, Failed, Tenant
 pytest_plugins = ["harness.sealed_fixture"]
 
 SEED = os.environ.get("GLOVEBOX_SOAK_SEED", "1")
-TENANTS, POOL, DATABASE_CONNECTIONS = 8, 2, 12
+TENANTS, POOL, DATABASE_CONNECTIONS = 8, 2, 16
 BREACHES_MAX = 20
 DISK_BYTES = 256 << 20
 MEMORY_SLACK_KIB = 8192
