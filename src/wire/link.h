@@ -17,12 +17,12 @@ typedef struct gb_frame {
 } gb_frame;
 
 typedef struct gb_link {
-    int fd; /* owned, or -1 */
     size_t frame_max;
     size_t read_size;
+    gb_buffer in, out;
+    int fd;         /* owned, or -1 */
     bool exact;     /* never read past the frame at hand, so that the socket can be passed on */
     bool is_device; /* no socket, but a port that was opened not to block */
-    gb_buffer in, out;
     bool ended;     /* nothing more will arrive, though `in` may still hold frames */
     bool deaf;      /* the peer takes nothing more, so output is discarded */
     bool malformed; /* a frame was too large; also sets `ended` */

@@ -158,8 +158,8 @@ static bool check(gb_tracker *tracker, int fd, gb_inode *inode)
                           (uint64_t)status.st_size > LARGE_BYTES;
     bool changed = doubt == GB_WRITTEN || !looks_unchanged(inode, &status) ||
                    (stays_unhashed && !inode->guarded);
-    bool unsure = has_writer ? !stays_unhashed && (!inode->guarded || inode->put_off)
-                             : doubt == GB_WRITABLE;
+    bool unsure =
+        has_writer ? !stays_unhashed && (!inode->guarded || inode->put_off) : doubt == GB_WRITABLE;
     bool stale = changed || unsure || (inode->losses != tracker->losses && !inode->settled);
     if (stale && !hash(tracker, fd, inode, &status, (evidence){changed, has_writer}))
         return false;
