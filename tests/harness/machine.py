@@ -10,7 +10,8 @@ from .build import BUILD, ROOT
 from .mechanism import KERNEL
 from .waiting import wait_for
 
-MODULES = ["virtio_ring", "virtio", "virtio_mmio", "virtio_blk", "fuse", "virtiofs", "loop"]
+MODULES = ["virtio_ring", "virtio", "virtio_mmio", "virtio_blk", "fuse", "virtiofs", "loop",
+           "libcrc32c", "erofs"]
 SHARED = ["/usr", "/etc/alternatives", "/var/lib/glovebox/images", str(ROOT), str(BUILD)]
 VIRTIOFSD = ["/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"]
 
@@ -55,6 +56,8 @@ def make_initramfs(work):
 
 def make_disk(work, script, units):
     tree = work / "root"
+    (tree / "var/tmp").mkdir(parents=True)
+    (tree / "var/tmp").chmod(0o1777)
     write(tree / "job", f"cd {shlex.quote(str(ROOT))}\n{script}")
     # Nothing here needs what systemd's generators make, and each is slow to emulate.
     (tree / "etc/systemd/system-generators").mkdir(parents=True)
