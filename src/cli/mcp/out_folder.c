@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "base/strings.h"
 #include "base/text.h"
+#include "cli/listing.h"
 #include "cli/outputs.h"
 #include "mcp/messages.h"
 
@@ -15,6 +16,7 @@
 #define NAME_BYTES_MAX 200
 #define EXTENSION_BYTES_MAX 16
 #define NAMES_SHOWN_BYTES 400
+#define EXPORTS_READ 1000
 
 struct gb_out_folder {
     gb_outputs *outputs;
@@ -131,17 +133,17 @@ static bool is_unsaved_export(gb_out_folder *folder, const json_t *artifact)
            !gb_strings_contain(&folder->saved, text_of(artifact, "artifact_id"));
 }
 
-/* A script makes far fewer calls than a page holds, and the newest come first. */
+/* A script makes far fewer calls than are read here, and the newest come first. */
 static bool save_script_exports(gb_out_folder *folder, gb_client *client, json_t *result,
                                 gb_error *err)
 {
-    GB_AUTO_BUFFER target = {0};
-    gb_buffer_append_text(&target, "/v1/artifacts?limit=1000&run=");
-    gb_append_url_encoded(&target, text_of(json_object_get(result, "structuredContent"), "run_id"));
-    json_auto_t *page = NULL;
-    if (!gb_client_get(client, target.data, &page, err))
+    GB_AUTO_BUFFER query = {0};
+    gb_add_parameter(&query, "run",
+                     text_of(json_object_get(result, "structuredContent"), "run_id"));
+    json_auto_t *artifacts = NULL;
+    if (!gb_fetch_pages(client, "/v1/artifacts", query.data, "artifacts", EXPORTS_READ, &artifacts,
+                        err))
         return false;
-    const json_t *artifacts = json_object_get(page, "artifacts");
     GB_AUTO_BUFFER names = {0};
     for (size_t i = json_array_size(artifacts); i-- > 0;) {
         GB_AUTO_FREE char *name = NULL;
