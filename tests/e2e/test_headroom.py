@@ -134,8 +134,17 @@ def test_a_volume_that_has_lost_writes_is_never_read(small):
     executor = Executor(small)
     # Too little for its sandbox to be ended as the largest. The database is full too.
     write = "dd if=/dev/urandom of=file bs=256k count=1 conv=fsync".split()
-    with small.filled(), executor.start(executor.handle_of(writer), *write) as command:
-        command.reply()
+    handle = executor.handle_of(writer)
+
+    def a_write_is_lost():
+        """A write reaches the host's disk some time after its command, and may find room there."""
+        take()
+        with contextlib.suppress(Refused), executor.start(handle, *write) as command:
+            command.reply()
+        return evictions(small)
+
+    with small.filled() as take:
+        wait_for(a_write_is_lost, "a write to be lost")
     after = writer.command("ls")
     assert after["workspace_fresh"] and after["stdout"] == ""
     assert (writer.id, "lost_writes") in evictions(small)
