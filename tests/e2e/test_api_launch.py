@@ -12,6 +12,7 @@ import pytest
 from harness import tenants
 from harness.api import output
 from harness.mcp import Http, failure
+from harness.postgres import query
 from harness.waiting import wait_for
 
 SECRET = "opal-7f3a"
@@ -19,6 +20,10 @@ DROPPED = "\n[... output past maximum_output_bytes was dropped ...]\n"
 
 
 def stored_env(server, run):
+    url_file = server.directory / "database-url"
+    if url_file.exists():
+        select = f"SELECT env FROM runs WHERE run_id = '{run.id}'"
+        return query(url_file.read_text(), select) or None
     path = server.state_dir / "worker/glovebox.db"
     with contextlib.closing(sqlite3.connect(f"file:{path}?mode=ro", uri=True)) as database:
         return database.execute("SELECT env FROM runs WHERE run_id = ?", [run.id]).fetchone()[0]
