@@ -223,3 +223,15 @@ void gb_daemon_release(gb_daemon *daemon)
     gb_close(&daemon->signals);
     gb_close(&daemon->lock);
 }
+
+_Noreturn void gb_daemon_run_and_exit(int argc, char **argv, bool (*run)(gb_daemon *, gb_error *),
+                                      const char *failed)
+{
+    gb_daemon daemon;
+    gb_error err;
+    bool served = gb_daemon_start(argc, argv, &daemon, &err) && run(&daemon, &err);
+    if (!served)
+        GB_LOG(GB_ERROR, failed, GB_TEXT("message", err.message));
+    gb_log_flush();
+    _exit(!served);
+}

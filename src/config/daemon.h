@@ -35,6 +35,12 @@ typedef struct gb_daemon {
  * open files. Call it before starting a thread. */
 bool gb_daemon_start(int argc, char **argv, gb_daemon *daemon, gb_error *err);
 
+/* All of main() for a daemon that serves each connection on a thread. It starts the daemon, calls
+ * `run` and logs a failure as the event `failed`. Connections may remain then, so it exits without
+ * the exit handlers, which would pull OpenSSL from under their threads. */
+_Noreturn void gb_daemon_run_and_exit(int argc, char **argv, bool (*run)(gb_daemon *, gb_error *),
+                                      const char *failed);
+
 /* Makes state_dir and the daemon's directory in it, locks that against a second daemon, and gives
  * its descriptor. For the worker it also logs any gb_service_warning. */
 bool gb_daemon_claim(gb_daemon *daemon, const char *name, uid_t owner, gid_t group, mode_t mode,

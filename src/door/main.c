@@ -13,7 +13,6 @@
 #include "wire/protocol.h"
 
 #include <fcntl.h>
-#include <unistd.h>
 
 static bool isolate(const gb_service_config *service, gb_error *err)
 {
@@ -59,12 +58,5 @@ static bool run(gb_daemon *daemon, gb_error *err)
 
 int main(int argc, char **argv)
 {
-    gb_daemon daemon;
-    gb_error err;
-    bool served = gb_daemon_start(argc, argv, &daemon, &err) && run(&daemon, &err);
-    if (!served)
-        GB_LOG(GB_ERROR, "door.failed", GB_TEXT("message", err.message));
-    gb_log_flush();
-    /* Connections may remain, and exit handlers would pull OpenSSL from under their threads. */
-    _exit(!served);
+    gb_daemon_run_and_exit(argc, argv, run, "door.failed");
 }

@@ -19,7 +19,6 @@
 
 #include <netinet/tcp.h>
 #include <sys/socket.h>
-#include <unistd.h>
 
 static bool accept_one(void *connections, int listener)
 {
@@ -53,12 +52,5 @@ static bool run(gb_daemon *daemon, gb_error *err)
 
 int main(int argc, char **argv)
 {
-    gb_daemon daemon;
-    gb_error err;
-    bool served = gb_daemon_start(argc, argv, &daemon, &err) && run(&daemon, &err);
-    if (!served)
-        GB_LOG(GB_ERROR, "ingress.failed", GB_TEXT("message", err.message));
-    gb_log_flush();
-    /* Connections may remain, and exit handlers would pull OpenSSL from under their threads. */
-    _exit(!served);
+    gb_daemon_run_and_exit(argc, argv, run, "ingress.failed");
 }
