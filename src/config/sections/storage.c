@@ -32,6 +32,14 @@ static const gb_key keys[] = {
      .help = "Holds the session token of temporary keys."},
     {"artifacts.s3.ca_file", GB_KEY_PATH, GB_FIELD(storage.s3.ca_file),
      .help = "Authorities to trust for the endpoint, in place of the system's."},
+    {"snapshots.max_bytes", GB_KEY_SIZE, GB_FIELD(storage.snapshots.max_bytes), "8GiB",
+     .minimum = 1, .maximum = 1024 * GB_TIB,
+     .help = "All of one tenant's snapshots together, as they are stored."},
+    {"snapshots.retention_days", GB_KEY_NUMBER, GB_FIELD(storage.snapshots.retention_days), "30",
+     .minimum = 1, .maximum = 36500, .help = "How long a snapshot without a name is kept."},
+    {"snapshots.interval_seconds", GB_KEY_NUMBER, GB_FIELD(storage.snapshots.interval_seconds),
+     "300", .minimum = 1, .maximum = 86400,
+     .help = "How often the changes of a run with keep are stored."},
 };
 
 /* Settings for the other kind of store would send artifacts where the operator does not expect. */

@@ -1,4 +1,4 @@
-/* The keys under `database` and `artifacts`. */
+/* The keys under `database`, `artifacts` and `snapshots`. */
 #ifndef GB_CONFIG_SECTIONS_STORAGE_H
 #define GB_CONFIG_SECTIONS_STORAGE_H
 
@@ -14,6 +14,10 @@ typedef struct gb_s3_config {
     char *access_key_id_file, *secret_access_key_file, *session_token_file, *ca_file;
 } gb_s3_config;
 
+typedef struct gb_snapshot_config {
+    uint64_t max_bytes, retention_days, interval_seconds;
+} gb_snapshot_config;
+
 typedef struct gb_storage_config {
     char *database_url_file; /* holds a PostgreSQL connection string; unset means SQLite */
     gb_store_kind store;
@@ -21,6 +25,7 @@ typedef struct gb_storage_config {
     gb_s3_config s3;
     uint64_t retention_days, unclaimed_hours;
     uint64_t max_bytes, tenant_bytes;
+    gb_snapshot_config snapshots;
 } gb_storage_config;
 
 #endif

@@ -33,11 +33,19 @@ enum {
     LOSS_UNREPORTED,
     EXECUTOR,
     HAS_ENV,
+    KEEP,
+    SNAPSHOT_ID,
+    SAVED_AT,
+    SAVE_TRIED_AT,
+    CLOSING,
+    HAS_RESTORE_NOTE,
     FIRST_LIMIT,
 };
 
 const char *const gb_run_state_names[] = {"active",    "suspended", "finished",
                                           "cancelled", "expired",   NULL};
+
+const char *const gb_keep_names[] = {"nothing", "files", "memory", NULL};
 
 const gb_field gb_run_fields[] = {
     {"run_id", .type = GB_STRING},
@@ -53,6 +61,10 @@ const gb_field gb_run_fields[] = {
     {"lease_expires_at", GB_STRING, .about = "Null unless the run is active.", .nullable = true},
     {"deadline_at", GB_STRING, .nullable = true},
     {"has_sandbox", .type = GB_BOOLEAN},
+    {"keep", GB_STRING, .choices = gb_keep_names},
+    {"snapshot_id", GB_STRING, .about = "What its next sandbox would start from.",
+     .nullable = true},
+    {"saved_at", GB_STRING, .about = "When its work was last kept.", .nullable = true},
     {0},
 };
 
@@ -74,7 +86,13 @@ static void read_row(const gb_rows *rows, size_t row, gb_run *run)
         .sandbox.expires_at_ms = gb_rows_number(rows, row, SANDBOX_EXPIRES_AT),
         .loss_unreported = gb_rows_number(rows, row, LOSS_UNREPORTED) != 0,
         .has_env = gb_rows_number(rows, row, HAS_ENV) != 0,
+        .keep = (gb_keep)GB_MIN(gb_rows_number(rows, row, KEEP), GB_KEEP_MEMORY),
+        .saved_at_ms = gb_rows_number(rows, row, SAVED_AT),
+        .save_tried_at_ms = gb_rows_number(rows, row, SAVE_TRIED_AT),
+        .closing = gb_rows_number(rows, row, CLOSING) != 0,
+        .has_restore_note = gb_rows_number(rows, row, HAS_RESTORE_NOTE) != 0,
     };
+    GB_SET_STRING(run->snapshot_id, gb_rows_text(rows, row, SNAPSHOT_ID));
     GB_SET_STRING(run->id, gb_rows_text(rows, row, RUN_ID));
     GB_SET_STRING(run->tenant_id, gb_rows_text(rows, row, TENANT_ID));
     GB_SET_STRING(run->image, gb_rows_text(rows, row, IMAGE));
@@ -102,7 +120,8 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
         json_object_set_new(limits, gb_limit_fields[i].name,
                             json_integer(gb_rows_number(rows, row, FIRST_LIMIT + i)));
     bool active = run.state == GB_RUN_ACTIVE;
-    return json_pack(
+    bool has_snapshot = *run.snapshot_id && !gb_run_state_is_final(run.state);
+    json_t *description = json_pack(
         "{s:s, s:s, s:s, s:I, s:I, s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "run_id", run.id,
         "tenant_id", run.tenant_id, "state", gb_run_state_names[run.state], "lease_epoch",
         (json_int_t)run.lease_epoch, "lease_seconds", (json_int_t)run.lease_seconds, "image",
@@ -112,6 +131,11 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
         gb_json_time(active ? run.lease_expires_at_ms : 0), "deadline_at",
         gb_json_time(run.deadline_at_ms), "has_sandbox",
         active && *run.sandbox.environment_id && run.sandbox.expires_at_ms > gb_wall_ms());
+    json_object_update_new(description,
+                           json_pack("{s:s, s:s?, s:o}", "keep", gb_keep_names[run.keep],
+                                     "snapshot_id", has_snapshot ? run.snapshot_id : NULL,
+                                     "saved_at", gb_json_time(run.saved_at_ms)));
+    return description;
 }
 
 bool gb_run_find_by_key(gb_db *db, const gb_idempotency *once, gb_run *run, gb_error *err)
@@ -166,9 +190,11 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
         "INSERT INTO runs (run_id, tenant_id, state, image, image_digest, labels, "
         "on_workspace_loss, created_at, state_changed_at, deadline_at, lease_epoch, lease_seconds, "
         "lease_expires_at, worker_id, cpu_millicores, memory_bytes, pids_max, workspace_bytes, "
-        "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256) SELECT $1, $2, "
+        "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256, keep, snapshot_id) "
+        "SELECT $1, $2, "
         "'active', $3, $4, $5, $6, $7, $7, $8, 1, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, "
-        "NULLIF($19, ''), NULLIF($20, '')" GB_UNLESS_TRAIL_IS_FULL("$2") " RETURNING 1",
+        "NULLIF($19, ''), NULLIF($20, ''), $21, NULLIF($22, '')" GB_UNLESS_TRAIL_IS_FULL(
+            "$2") " RETURNING 1",
         GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->image),
                   GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(text),
                   GB_SQL_TEXT(run->fail_on_loss ? "fail" : "recreate"),
@@ -179,7 +205,8 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
                   GB_SQL_NUMBER(run->limits.memory_bytes), GB_SQL_NUMBER(run->limits.pids_max),
                   GB_SQL_NUMBER(run->limits.workspace_bytes), GB_SQL_NUMBER(run->limits.inodes_max),
                   GB_SQL_NUMBER(run->limits.wall_clock_seconds), GB_SQL_TEXT(env_text),
-                  GB_SQL_TEXT(once->key_sha256), GB_SQL_TEXT(once->request_sha256)),
+                  GB_SQL_TEXT(once->key_sha256), GB_SQL_TEXT(once->request_sha256),
+                  GB_SQL_NUMBER(run->keep), GB_SQL_TEXT(run->snapshot_id)),
         err);
 }
 
@@ -257,6 +284,13 @@ bool gb_run_read_env(gb_db *db, const gb_run *run, json_t **env, gb_error *err)
     return *env || GB_FAIL(err, GB_INTERNAL, "the run's stored env is damaged");
 }
 
+const char *gb_run_next_workspace(const gb_run *run)
+{
+    if (run->keep)
+        return "the files that it has kept";
+    return *run->snapshot_id ? "the workspace that it began with" : "an empty workspace";
+}
+
 bool gb_run_check_epoch(const gb_run *run, uint64_t epoch, gb_error *err)
 {
     return !epoch || epoch == run->lease_epoch ||
@@ -278,10 +312,11 @@ bool gb_run_check_active(const gb_run *run, uint64_t epoch, gb_error *err)
     if (run->state == GB_RUN_SUSPENDED && run->lease_expires_at_ms)
         return GB_FAIL(err, GB_LEASE_LOST,
                        "the run's lease lapsed, for want of a call or because the server "
-                       "restarted: resume the run, which gives it an empty workspace");
+                       "restarted: resume the run, which gives it %s",
+                       gb_run_next_workspace(run));
     return run->state == GB_RUN_ACTIVE ||
-           GB_FAIL(err, GB_RUN_NOT_ACTIVE,
-                   "the run is suspended: resume it, which gives it an empty workspace");
+           GB_FAIL(err, GB_RUN_NOT_ACTIVE, "the run is suspended: resume it, which gives it %s",
+                   gb_run_next_workspace(run));
 }
 
 bool gb_runs_count_active(gb_db *db, int64_t *count, gb_error *err)

@@ -16,8 +16,9 @@
     "run_id, tenant_id, state, image, image_digest, labels, on_workspace_loss, created_at, "       \
     "deadline_at, lease_epoch, lease_seconds, lease_expires_at, worker_id, "                       \
     "COALESCE(environment_id, ''), sandbox_created_at, sandbox_expires_at, loss_unreported, "      \
-    "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, cpu_millicores, memory_bytes, pids_max, "  \
-    "workspace_bytes, inodes_max, wall_clock_seconds"
+    "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, keep, COALESCE(snapshot_id, ''), "         \
+    "saved_at, save_tried_at, closing, CASE WHEN restore_note IS NULL THEN 0 ELSE 1 END, "         \
+    "cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, wall_clock_seconds"
 
 /* The condition of an UPDATE that takes one batch of the runs that meet `condition`. It is checked
  * again on each row, since another transaction may change one that has been chosen. */
@@ -38,6 +39,15 @@ extern const char *const gb_run_state_names[]; /* ends in NULL */
 /* Finished, cancelled or expired, which no resume undoes. */
 bool gb_run_state_is_final(gb_run_state state);
 
+/* What outlives a run's sandbox. The numbers are stored. */
+typedef enum gb_keep {
+    GB_KEEP_NOTHING,
+    GB_KEEP_FILES,
+    GB_KEEP_MEMORY,
+} gb_keep;
+
+extern const char *const gb_keep_names[]; /* ends in NULL */
+
 /* A plain value. Times are milliseconds since the Unix epoch, or 0. */
 typedef struct gb_run {
     char id[GB_ID_SIZE];
@@ -57,6 +67,11 @@ typedef struct gb_run {
     char executor[GB_EXECUTOR_ADDRESS_SIZE];
     bool loss_unreported;
     bool has_env;
+    gb_keep keep;
+    char snapshot_id[GB_ID_SIZE]; /* that its next sandbox starts from, or empty */
+    int64_t saved_at_ms, save_tried_at_ms;
+    bool closing; /* its sandbox's last snapshot is being taken */
+    bool has_restore_note;
 } gb_run;
 
 typedef struct gb_run_list {
@@ -118,6 +133,9 @@ bool gb_run_read_egress(gb_db *db, const char *run_id, gb_run_egress *egress, gb
 /* Changes the length of a run's lease, if the run has `label`, which is NAME=VALUE. */
 bool gb_run_set_lease_seconds(gb_db *db, const char *run_id, const char *label, uint64_t seconds,
                               gb_error *err);
+
+/* What a resume gives the run, in words, such as "an empty workspace". */
+const char *gb_run_next_workspace(const gb_run *run);
 
 /* GB_LEASE_LOST if `epoch` is neither 0 nor the run's. */
 bool gb_run_check_epoch(const gb_run *run, uint64_t epoch, gb_error *err);
