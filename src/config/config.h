@@ -11,6 +11,7 @@
 #include "config/sections/service.h"
 #include "config/sections/storage.h"
 #include "config/sections/tenants.h"
+#include "config/sections/uplink.h"
 #include "config/sections/worker.h"
 
 #include <glovebox/error.h>
@@ -26,6 +27,7 @@ typedef struct gb_config {
     gb_tenants_config tenants;
     gb_storage_config storage;
     gb_egress_config egress;
+    gb_uplink_config uplink;
     gb_cluster_config cluster;
     gb_ingress_config ingress;
 } gb_config;

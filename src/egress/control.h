@@ -1,9 +1,10 @@
 /* The messages between a keeper and its glovebox-proxy, one struct to a SOCK_SEQPACKET message.
  *
- * The executor starts `glovebox-proxy UID` as root, in the host's network namespace, with the
- * control socket and a file of gb_proxy_lists. The proxy takes its lists from that file alone, and
- * gives up root before it reads an order. It exits with 0 when the socket closes, and with 1 on a
- * malformed order. Several grants can be open at once, and each goes like this:
+ * The executor starts `glovebox-proxy UID [UPSTREAM_URL SEND [CREDENTIAL_FILE]]` as root, in the
+ * host's network namespace, with the control socket and a file of gb_proxy_lists. The proxy takes
+ * its lists from that file alone, and gives up root before it reads an order. It exits with 0 when
+ * the socket closes, and with 1 on a malformed order. Several grants can be open at once, and each
+ * goes like this:
  *
  *   keeper:  CONNECTION...  CLOSE
  *   proxy:   DECISION...           CLOSED

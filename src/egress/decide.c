@@ -1,6 +1,7 @@
 #include "egress/decide.h"
 
 #include "base/clock.h"
+#include "base/fd.h"
 #include "egress/dial.h"
 #include "egress/names.h"
 #include "egress/policy.h"
@@ -9,6 +10,7 @@
 #include <string.h>
 
 #define HTTPS_PORT 443
+#define UPSTREAM_MS 20000
 
 gb_reason gb_rule_match(const gb_rule *rule, const char *host, size_t host_length, uint16_t port,
                         gb_egress_decision *decision)
@@ -100,6 +102,46 @@ static gb_reason follow_route(const gb_route *route, const gb_cancel *cancel,
     return GB_REASON_ALLOWED;
 }
 
+/* The proxy is the operator's own, so the denylist does not apply to it. */
+static bool find_upstream(const gb_upstream *upstream, gb_resolver *resolver,
+                          const gb_cancel *cancel, gb_route *route)
+{
+    struct addrinfo *found;
+    if (gb_resolver_ask(resolver, upstream->host, upstream->port, cancel, &found) !=
+        GB_REASON_ALLOWED)
+        return false;
+    plan_route(found, route);
+    freeaddrinfo(found);
+    return true;
+}
+
+/* Asks for the checked addresses in turn, each with a share of the time that is left. */
+static gb_reason follow_upstream(const gb_upstream *upstream, gb_resolver *resolver,
+                                 const gb_route *route, const gb_cancel *cancel,
+                                 gb_egress_decision *decision, int *socket)
+{
+    bool by_name = upstream->send == GB_SEND_NAME;
+    gb_route to_proxy = {0};
+    gb_reason reason = find_upstream(upstream, resolver, cancel, &to_proxy)
+                           ? GB_REASON_CONNECT_FAILED
+                           : GB_REASON_UPSTREAM_FAILED;
+    int64_t deadline = gb_now_ms() + UPSTREAM_MS;
+    size_t count = by_name ? 1 : route->count, chosen;
+    for (size_t i = 0; i < count && reason == GB_REASON_CONNECT_FAILED; i++) {
+        GB_AUTO_CLOSE int fd = gb_dial(&to_proxy, cancel, &chosen);
+        int64_t now = gb_now_ms();
+        gb_address_text(&route->addresses[i], decision->address);
+        reason = fd < 0 ? GB_REASON_UPSTREAM_FAILED
+                        : gb_upstream_open_tunnel(upstream, fd,
+                                                  by_name ? decision->host : decision->address,
+                                                  decision->port, cancel,
+                                                  now + (deadline - now) / (int64_t)(count - i));
+        if (reason == GB_REASON_ALLOWED)
+            *socket = gb_take_fd(&fd);
+    }
+    return reason != GB_REASON_ALLOWED && gb_cancel_fired(cancel) ? GB_REASON_GRANT_CLOSED : reason;
+}
+
 gb_reason gb_egress_decide(const gb_rule *rule, gb_resolver *resolver, const char *host,
                            uint16_t port, const gb_cancel *cancel, gb_egress_decision *decision,
                            int *socket)
@@ -109,7 +151,9 @@ gb_reason gb_egress_decide(const gb_rule *rule, gb_resolver *resolver, const cha
     if (reason == GB_REASON_ALLOWED)
         reason = find_route(resolver, cancel, decision, &route);
     if (reason == GB_REASON_ALLOWED && socket)
-        reason = follow_route(&route, cancel, decision, socket);
+        reason = rule->upstream && rule->upstream->port
+                     ? follow_upstream(rule->upstream, resolver, &route, cancel, decision, socket)
+                     : follow_route(&route, cancel, decision, socket);
     gb_rule_conclude(rule, reason, decision);
     return reason;
 }

@@ -5,6 +5,7 @@
 #define GB_EGRESS_DECIDE_H
 
 #include "egress/resolver.h"
+#include "egress/upstream.h"
 
 #include <glovebox/egress.h>
 
@@ -14,6 +15,7 @@ typedef struct gb_rule {
     /* If set, port 443 of any public name takes the place of the list, and each reason starts with
      * this word. */
     const char *transport;
+    const gb_upstream *upstream; /* dialled in place of the address, unless NULL or all zero */
 } gb_rule;
 
 /* The first step alone, which uses no network. It starts `decision` with the host and the port. */

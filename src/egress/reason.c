@@ -30,6 +30,12 @@ const gb_reason_words gb_reasons[GB_REASON_COUNT] = {
                                   "the name is allowed, but no address was found for it"},
     [GB_REASON_CONNECT_FAILED] = {"connect_failed", BAD_GATEWAY,
                                   "the host is allowed, but did not accept a connection"},
+    [GB_REASON_UPSTREAM_FAILED] = {"upstream_failed", BAD_GATEWAY,
+                                   "the host is allowed, but the operator's upstream proxy could "
+                                   "not be reached, or did not answer as a proxy"},
+    [GB_REASON_UPSTREAM_REFUSED] = {"upstream_refused", BAD_GATEWAY,
+                                    "the host is allowed, but the operator's upstream proxy "
+                                    "refused a tunnel to it, or wants another password"},
     [GB_REASON_OVERLOADED] = {"overloaded", UNAVAILABLE,
                               "too many connections are open: close some and try again"},
     [GB_REASON_TOO_MANY_ATTEMPTS] = {"too_many_attempts", UNAVAILABLE,

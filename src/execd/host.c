@@ -4,11 +4,13 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/lock.h"
+#include "base/log.h"
 #include "images/catalog.h"
 
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 bool gb_host_default_image(const gb_host *host, char **digest, gb_error *err)
 {
@@ -68,4 +70,32 @@ bool gb_host_open_image(gb_host *host, const char *digest, int *image, gb_error 
         return false;
     *image = gb_take_fd(&opened);
     return true;
+}
+
+bool gb_host_set_uplink(gb_host *host, const gb_uplink_config *uplink, gb_error *err)
+{
+    if (uplink->credential_file && access(uplink->credential_file, R_OK) != 0)
+        return GB_FAIL_ERRNO(err, GB_CONFIGURATION,
+                             "egress.upstream_proxy.credential_file must be where the executor can "
+                             "see it, outside /etc/glovebox/secrets, and %s is not",
+                             uplink->credential_file);
+    if (gb_uplink_warning(uplink))
+        GB_LOG(GB_WARNING, "egress.upstream_resolves",
+               GB_TEXT("message", gb_uplink_warning(uplink)));
+    GB_LOCKED(&host->mutex);
+    gb_strings_release(&host->upstream);
+    if (uplink->proxy_url) {
+        gb_strings_add(&host->upstream, uplink->proxy_url);
+        gb_strings_add(&host->upstream, gb_upstream_send_names[uplink->upstream.send]);
+    }
+    if (uplink->credential_file)
+        gb_strings_add(&host->upstream, uplink->credential_file);
+    return true;
+}
+
+void gb_host_add_upstream(gb_host *host, gb_strings *argv)
+{
+    GB_LOCKED(&host->mutex);
+    for (size_t i = 0; i < host->upstream.count; i++)
+        gb_strings_add(argv, host->upstream.items[i]);
 }

@@ -4,6 +4,7 @@
 
 #include "base/strings.h"
 #include "config/sections/sandbox.h"
+#include "config/sections/uplink.h"
 #include "execd/cgroup/cgroup.h"
 #include "execd/image_mounts.h"
 #include "execd/template.h"
@@ -31,11 +32,18 @@ typedef struct gb_host {
 
     pthread_mutex_t mutex;
     gb_strings verified, damaged; /* image files, by digest and stat */
+    gb_strings upstream;          /* the arguments that tell a proxy of egress.upstream_proxy */
     pthread_mutex_t hashing;      /* so that a burst of requests hashes a new image once */
 } gb_host;
 
 /* Opens an image and marks it as in use. The first time, it checks the file against its digest. */
 bool gb_host_open_image(gb_host *host, const char *digest, int *image, gb_error *err);
+
+/* Sets the upstream proxy for the proxies that start from now on. */
+bool gb_host_set_uplink(gb_host *host, const gb_uplink_config *uplink, gb_error *err);
+
+/* Appends those arguments. */
+void gb_host_add_upstream(gb_host *host, gb_strings *argv);
 
 /* The digest of the default image, for free(). */
 bool gb_host_default_image(const gb_host *host, char **digest, gb_error *err);

@@ -26,12 +26,13 @@
 
 #define OUT_OF_DESCRIPTORS_MS 100
 
-static void reload_egress(const gb_daemon *daemon, gb_fleet *fleet)
+static void reload_egress(const gb_daemon *daemon, gb_host *host, gb_fleet *fleet)
 {
     GB_AUTO(gb_config) *config = NULL;
     gb_error err;
     if (!gb_config_load(daemon->config->file, gb_strings_vector(&daemon->overrides), &config,
-                        &err)) {
+                        &err) ||
+        !gb_host_set_uplink(host, &config->uplink, &err)) {
         GB_LOG(GB_ERROR, "config.not_reloaded", GB_TEXT("message", err.message));
         return;
     }
@@ -39,7 +40,8 @@ static void reload_egress(const gb_daemon *daemon, gb_fleet *fleet)
     GB_LOG(GB_INFO, "config.reloaded", GB_TEXT("file", config->file));
 }
 
-static void accept_until_stopped(const gb_daemon *daemon, int listener, gb_server *server)
+static void accept_until_stopped(const gb_daemon *daemon, gb_host *host, int listener,
+                                 gb_server *server)
 {
     for (;;) {
         struct pollfd watches[] = {{.fd = daemon->signals, .events = POLLIN},
@@ -48,7 +50,7 @@ static void accept_until_stopped(const gb_daemon *daemon, int listener, gb_serve
         if (watches[0].revents) {
             if (gb_daemon_next_signal(daemon) != SIGHUP)
                 return;
-            reload_egress(daemon, server->fleet);
+            reload_egress(daemon, host, server->fleet);
         }
         int connection = watches[1].revents ? accept4(listener, NULL, NULL, SOCK_CLOEXEC) : -2;
         if (connection >= 0)
@@ -76,7 +78,7 @@ static bool serve(gb_daemon *daemon, gb_host *host, gb_error *err)
     GB_LOG(GB_INFO, "executor.started", GB_TEXT("version", GB_VERSION),
            GB_TEXT("mechanism", gb_mechanism_names[config->sandbox.mechanism]));
     gb_daemon_ready(daemon);
-    accept_until_stopped(daemon, listener, &server);
+    accept_until_stopped(daemon, host, listener, &server);
 
     unlinkat(host->state, GB_EXECD_SOCKET, 0);
     gb_close(&listener);
@@ -99,7 +101,8 @@ static bool run(gb_daemon *daemon, gb_error *err)
     if (!gb_daemon_claim(daemon, GB_EXECD_DIRECTORY, 0, 0, 0711, &state, err))
         return false;
     GB_CLEANUP(gb_host_close) gb_host host;
-    return gb_host_open(&daemon->config->sandbox, state, &host, err) && serve(daemon, &host, err);
+    return gb_host_open(&daemon->config->sandbox, state, &host, err) &&
+           gb_host_set_uplink(&host, &daemon->config->uplink, err) && serve(daemon, &host, err);
 }
 
 int main(int argc, char **argv)

@@ -179,10 +179,13 @@ static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)
         return false;
     gb_sandbox_log_output(sandbox);
     GB_AUTO_CLOSE int output = gb_child_output_open(&sandbox->proxy_output);
-    GB_AUTO_FREE char *id = gb_format("%u", sandbox->identity.proxy);
+    GB_AUTO_STRINGS argv = {0};
+    gb_strings_add(&argv, "glovebox-proxy");
+    gb_strings_adopt(&argv, gb_format("%u", sandbox->identity.proxy));
+    gb_host_add_upstream(sandbox->host, &argv);
     const int fds[] = {-1, -1, output, control, sandbox->proxy_lists};
     gb_spawn proxy = {
-        .argv = (const char *[]){"glovebox-proxy", id, NULL},
+        .argv = gb_strings_vector(&argv),
         .program = &sandbox->host->programs[GB_PROGRAM_PROXY],
         .fds = fds,
         .fd_count = GB_COUNT(fds),

@@ -1,13 +1,15 @@
-/* glovebox-proxy UID: one sandbox's way out. The executor starts it; see egress/control.h. */
+/* glovebox-proxy: one sandbox's way out. The executor starts it; see egress/control.h. */
 #include "base/error.h"
-#include "base/memory.h"
+#include "base/fd.h"
 #include "confine/filter.h"
 #include "confine/identity.h"
 #include "egress/control.h"
 #include "proxy/jail.h"
 #include "proxy/orders.h"
 
+#include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -26,12 +28,26 @@ static const int calls[] = {
 static bool read_uid(int argc, char **argv, uid_t *uid, gb_error *err)
 {
     char *end = NULL;
-    unsigned long long number = argc == 2 ? strtoull(argv[1], &end, 10) : 0;
+    unsigned long long number =
+        argc == 2 || argc == 4 || argc == 5 ? strtoull(argv[1], &end, 10) : 0;
     if (number == 0 || number >= UINT32_MAX || *end)
         return GB_FAIL(err, GB_CONFIGURATION,
                        "usage: glovebox-proxy UID. The executor starts this program itself");
     *uid = (uid_t)number;
     return true;
+}
+
+/* The password is read here, so that it never passes through the executor or a keeper. */
+static bool read_upstream(int argc, char **argv, gb_upstream *upstream, gb_error *err)
+{
+    if (argc == 2)
+        return true;
+    upstream->send = strcmp(argv[3], "name") == 0 ? GB_SEND_NAME : GB_SEND_ADDRESS;
+    GB_AUTO_BUFFER text = {0};
+    if (argc == 5 && !gb_read_file(AT_FDCWD, argv[4], 2 * GB_UPSTREAM_CREDENTIAL_MAX, &text))
+        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read %s", argv[4]);
+    return gb_upstream_read_url(argv[2], upstream, err) &&
+           (argc < 5 || gb_upstream_read_credential(text.data, upstream, err));
 }
 
 static bool confine(uid_t uid, gb_error *err)
@@ -47,13 +63,14 @@ static bool confine(uid_t uid, gb_error *err)
 int main(int argc, char **argv)
 {
     static gb_proxy_lists lists;
+    static gb_upstream upstream;
     gb_egress_policy policy;
     gb_error err = {.message = "the executor gave no lists"};
     uid_t uid;
-    bool ok = read_uid(argc, argv, &uid, &err) &&
+    bool ok = read_uid(argc, argv, &uid, &err) && read_upstream(argc, argv, &upstream, &err) &&
               gb_proxy_lists_load(GB_PROXY_LISTS_FD, &lists, &policy) &&
               close(GB_PROXY_LISTS_FD) == 0 && confine(uid, &err) &&
-              gb_proxy_follow_orders(GB_PROXY_CONTROL_FD, &policy, &err);
+              gb_proxy_follow_orders(GB_PROXY_CONTROL_FD, &policy, &upstream, &err);
     if (!ok)
         fprintf(stderr, "%s\n", err.message);
     /* Lookups may still be running, and exit handlers would pull libc from under them. */

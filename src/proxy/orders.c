@@ -23,6 +23,7 @@ typedef struct grant {
 typedef struct proxy {
     int control;
     const gb_egress_policy *policy;
+    const gb_upstream *upstream;
     gb_crew *crew;
     gb_resolver *resolver;
     grant grants[GB_PROXY_GRANTS_MAX];
@@ -70,7 +71,7 @@ static grant *find_grant(proxy *p, uint32_t number)
 static bool open_grant(proxy *p, const gb_proxy_order *order, grant *place, gb_error *err)
 {
     *place = (grant){p->control, order->grant, gb_egress_granted(p->policy, order->lists), NULL};
-    gb_session_terms terms = {.rule.allowed = place->destinations,
+    gb_session_terms terms = {.rule = {place->destinations, .upstream = p->upstream},
                               .resolver = p->resolver,
                               .report = report_decision,
                               .context = place,
@@ -96,11 +97,12 @@ static bool follow(proxy *p, const gb_proxy_order *order, int *client, gb_error 
     return true;
 }
 
-bool gb_proxy_follow_orders(int control, const gb_egress_policy *policy, gb_error *err)
+bool gb_proxy_follow_orders(int control, const gb_egress_policy *policy,
+                            const gb_upstream *upstream, gb_error *err)
 {
     static gb_crew crew = {.mutex = PTHREAD_MUTEX_INITIALIZER};
     GB_CLEANUP(proxy_release)
-    proxy p = {control, policy, &crew, .resolver = gb_resolver_new_in(&crew)};
+    proxy p = {control, policy, upstream, &crew, .resolver = gb_resolver_new_in(&crew)};
     for (;;) {
         gb_proxy_order order;
         GB_AUTO_CLOSE int client = -1;

@@ -25,6 +25,8 @@ static bool check(gb_invocation *invocation, gb_error *err)
     const char *warning = gb_service_warning(&config->service);
     if (warning)
         fprintf(stderr, "glovebox: warning: %s\n", warning);
+    if (gb_uplink_warning(&config->uplink))
+        fprintf(stderr, "glovebox: warning: %s\n", gb_uplink_warning(&config->uplink));
     if (!gb_check_named_files(config, &unchecked, err))
         return false;
     for (size_t i = 0; i < unchecked.count; i++)

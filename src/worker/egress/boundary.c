@@ -42,13 +42,12 @@ static void hold_file(gb_boundary *boundary, const char *path, int file)
 bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error *err)
 {
     GB_AUTO(gb_boundary) *made = gb_alloc(sizeof *made);
-    *made = (gb_boundary){.resolver = gb_resolver_new(),
-                          .first = config,
-                          .lock = PTHREAD_MUTEX_INITIALIZER,
-                          .file = -1};
+    *made = (gb_boundary){
+        .uplink = gb_uplink_new(), .first = config, .lock = PTHREAD_MUTEX_INITIALIZER, .file = -1};
     if (config->file)
         hold_file(made, config->file, open(config->file, O_RDONLY | O_NONBLOCK | O_CLOEXEC));
-    if (!gb_vault_open(&config->egress.credentials, &made->vault, err))
+    if (!gb_vault_open(&config->egress.credentials, &made->vault, err) ||
+        !gb_uplink_load(made->uplink, &config->uplink, err))
         return false;
     *boundary = GB_TAKE(made);
     return true;
@@ -59,7 +58,7 @@ void gb_boundary_free(gb_boundary *boundary)
     if (!boundary)
         return;
     gb_vault_free(boundary->vault);
-    gb_resolver_free(boundary->resolver);
+    gb_uplink_free(boundary->uplink);
     gb_config_free(boundary->reloaded);
     gb_close(&boundary->file);
     free(boundary->path);
@@ -97,16 +96,17 @@ void gb_boundary_reload(gb_boundary *boundary, int file, const char *const *over
 {
     if (file >= 0)
         hold_file(boundary, boundary->path ? boundary->path : GB_DEFAULT_CONFIG, file);
-    gb_config *config = NULL;
+    GB_AUTO(gb_config) *config = NULL;
     gb_error err;
-    if (!load(boundary, overrides, &config, &err)) {
+    if (!load(boundary, overrides, &config, &err) ||
+        !gb_uplink_load(boundary->uplink, &config->uplink, &err)) {
         GB_LOG(GB_ERROR, "config.not_reloaded", GB_TEXT("message", err.message));
         return;
     }
     {
         GB_LOCKED(&boundary->lock);
         gb_config_free(boundary->reloaded);
-        boundary->reloaded = config;
+        boundary->reloaded = GB_TAKE(config);
     }
     GB_LOG(GB_INFO, "config.reloaded",
            GB_TEXT("message", "egress, policy and tenants are new; all other keys need a restart"));

@@ -3,20 +3,21 @@
  *   consent.h    the two yeses, and approvals.h for when the second is a person's
  *   journal.h    the record of every decision
  *   guard.h      requests that the worker itself makes, and vault.h for their secrets
+ *   uplink.h     the way that those take out of this host
  *
  * This is their shared state: the operator's settings, which SIGHUP replaces. Safe with threads. */
 #ifndef GB_WORKER_EGRESS_BOUNDARY_H
 #define GB_WORKER_EGRESS_BOUNDARY_H
 
 #include "config/tenant.h"
-#include "egress/resolver.h"
+#include "worker/egress/uplink.h"
 #include "worker/egress/vault.h"
 
 #include <pthread.h>
 
 typedef struct gb_boundary {
     gb_vault *vault;
-    gb_resolver *resolver;
+    gb_uplink *uplink;
 
     /* The rest belongs to boundary.c. */
     const gb_config *first;

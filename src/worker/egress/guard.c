@@ -32,10 +32,10 @@ static bool make_hop(const gb_guard *guard, const gb_outbound *hop, gb_outbound_
 {
     gb_egress_decision decision;
     GB_AUTO_CLOSE int socket = -1;
-    gb_reason reason = gb_egress_decide(&guard->rule, guard->resolver, hop->url->host,
-                                        hop->url->port, hop->cancel, &decision, &socket);
+    gb_reason reason = gb_uplink_connect(guard->uplink, guard->rule, hop->url->host, hop->url->port,
+                                         hop->cancel, &decision, &socket);
     return conclude(guard, reason, &decision, err) &&
-           gb_outbound_send(hop, gb_take_fd(&socket), reply, err);
+           gb_outbound_send(hop, guard->uplink, gb_take_fd(&socket), reply, err);
 }
 
 static void drop_header(gb_strings *headers, const char *name)

@@ -3,12 +3,11 @@
 #ifndef GB_WORKER_EGRESS_GUARD_H
 #define GB_WORKER_EGRESS_GUARD_H
 
-#include "egress/decide.h"
 #include "worker/egress/outbound.h"
 
 typedef struct gb_guard {
     gb_rule rule;
-    gb_resolver *resolver;
+    gb_uplink *uplink;
     /* Runs before anything is sent to the host. A failure stops the request. */
     bool (*record)(void *context, const gb_egress_decision *decision, gb_error *err);
     void *context;

@@ -11,15 +11,12 @@
 #include <inttypes.h>
 #include <string.h>
 
-/* A numeric address stops libcurl from looking the name up. Nothing connects to it. */
-#define NO_LOOKUP "::0.0.0.0:"
-
 typedef struct transfer {
     const gb_outbound *request;
     gb_outbound_reply *reply;
     gb_error *err;
     CURL *handle;
-    struct curl_slist *headers, *routes;
+    struct curl_slist *headers;
     gb_buffer held;
     uint64_t head_bytes, body_bytes;
     int socket;
@@ -32,7 +29,6 @@ static void transfer_release(transfer *t)
     for (struct curl_slist *header = t->headers; header; header = header->next)
         explicit_bzero(header->data, strlen(header->data));
     curl_slist_free_all(t->headers);
-    curl_slist_free_all(t->routes);
     gb_buffer_release(&t->held);
     gb_close(&t->socket);
 }
@@ -47,18 +43,6 @@ const char *gb_outbound_redirect(const gb_outbound_reply *reply)
     bool moved = (reply->status >= 301 && reply->status <= 303) || reply->status == 307 ||
                  reply->status == 308;
     return moved ? gb_json_string(json_object_get(reply->headers, "location")) : NULL;
-}
-
-static curl_socket_t give_socket(void *context, curlsocktype type, struct curl_sockaddr *address)
-{
-    (void)type, (void)address;
-    return gb_take_fd(&((transfer *)context)->socket);
-}
-
-static int say_connected(void *context, curl_socket_t socket, curlsocktype type)
-{
-    (void)context, (void)socket, (void)type;
-    return CURL_SOCKOPT_ALREADY_CONNECTED;
 }
 
 static int watch_caller(void *context, curl_off_t a, curl_off_t b, curl_off_t c, curl_off_t d)
@@ -151,15 +135,12 @@ static void list_headers(transfer *t)
     }
 }
 
-static bool prepare(transfer *t)
+static bool prepare(transfer *t, gb_uplink *uplink)
 {
 #define SET(option, value) (curl_easy_setopt(t->handle, CURLOPT_##option, value) == CURLE_OK)
     const gb_outbound *request = t->request;
     list_headers(t);
-    add_line(&t->routes, NO_LOOKUP);
-    return t->handle && SET(URL, request->url->text) && SET(PROTOCOLS_STR, "http,https") &&
-           SET(PROXY, "") && SET(CONNECT_TO, t->routes) && SET(OPENSOCKETFUNCTION, give_socket) &&
-           SET(OPENSOCKETDATA, t) && SET(SOCKOPTFUNCTION, say_connected) && SET(NOSIGNAL, 1L) &&
+    return gb_uplink_prepare(uplink, t->handle, &t->socket) && SET(URL, request->url->text) &&
            SET(TIMEOUT_MS, (long)GB_MAX(request->deadline - gb_now_ms(), 1)) &&
            SET(XFERINFOFUNCTION, watch_caller) && SET(XFERINFODATA, t) && SET(NOPROGRESS, 0L) &&
            SET(HEADERFUNCTION, take_header) && SET(HEADERDATA, t) &&
@@ -172,13 +153,13 @@ static bool prepare(transfer *t)
 #undef SET
 }
 
-bool gb_outbound_send(const gb_outbound *request, int socket, gb_outbound_reply *reply,
-                      gb_error *err)
+bool gb_outbound_send(const gb_outbound *request, gb_uplink *uplink, int socket,
+                      gb_outbound_reply *reply, gb_error *err)
 {
     *reply = (gb_outbound_reply){.headers = json_object()};
     GB_CLEANUP(transfer_release)
     transfer t = {request, reply, err, curl_easy_init(), .socket = socket};
-    if (!prepare(&t))
+    if (!prepare(&t, uplink))
         return GB_FAIL(err, GB_INTERNAL, "libcurl lacks an option that the guard needs");
     CURLcode code = curl_easy_perform(t.handle);
     if (t.failed)

@@ -6,6 +6,7 @@
 
 #include "base/json.h"
 #include "base/strings.h"
+#include "worker/egress/uplink.h"
 #include "worker/egress/url.h"
 
 #include <glovebox/cancel.h>
@@ -37,8 +38,8 @@ typedef struct gb_outbound {
 
 /* Takes the socket. Release `reply` even after a failure, which is GB_FETCH_FAILED, GB_TOO_LARGE or
  * the callback's. */
-bool gb_outbound_send(const gb_outbound *request, int socket, gb_outbound_reply *reply,
-                      gb_error *err);
+bool gb_outbound_send(const gb_outbound *request, gb_uplink *uplink, int socket,
+                      gb_outbound_reply *reply, gb_error *err);
 void gb_outbound_reply_release(gb_outbound_reply *reply);
 
 /* Where a reply redirects to, or NULL. */

@@ -180,7 +180,7 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     GB_AUTO_JOURNAL journal = {.call = call};
     GB_AUTO_CONSENT consent = {.grant = GB_GRANT_NETWORK};
     GB_CLEANUP(draft_release) draft d = {0};
-    gb_guard guard = {{.allowed = allowed}, boundary->resolver, record, &journal};
+    gb_guard guard = {{.allowed = allowed}, boundary->uplink, record, &journal};
     if (!compose(call, arguments, &d, err))
         return false;
     d.request.deadline = gb_now_ms() + (int64_t)settings.fetch_timeout_seconds * 1000;
