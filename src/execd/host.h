@@ -3,9 +3,9 @@
 #define GB_EXECD_HOST_H
 
 #include "base/strings.h"
+#include "cgroup/cgroup.h"
 #include "config/sections/sandbox.h"
 #include "config/sections/uplink.h"
-#include "execd/cgroup/cgroup.h"
 #include "execd/image_mounts.h"
 #include "execd/template.h"
 

@@ -3,7 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
-#include "execd/cgroup/version.h"
+#include "cgroup/version.h"
 
 #include <errno.h>
 #include <fcntl.h>

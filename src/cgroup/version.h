@@ -1,6 +1,6 @@
 /* What differs between the two versions of cgroups. */
-#ifndef GB_EXECD_CGROUP_VERSION_H
-#define GB_EXECD_CGROUP_VERSION_H
+#ifndef GB_CGROUP_VERSION_H
+#define GB_CGROUP_VERSION_H
 
 #include "base/strings.h"
 #include "wire/monitor.h"

@@ -1,4 +1,4 @@
-#include "execd/cgroup/cgroup.h"
+#include "cgroup/cgroup.h"
 
 #include "base/clock.h"
 #include "base/error.h"

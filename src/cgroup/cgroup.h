@@ -1,9 +1,9 @@
 /* A sandbox's limits on the host, the same on cgroup v1 and v2. Each executor has a directory of
  * its own, named after its state_dir, with one cgroup in it for each sandbox. */
-#ifndef GB_EXECD_CGROUP_CGROUP_H
-#define GB_EXECD_CGROUP_CGROUP_H
+#ifndef GB_CGROUP_CGROUP_H
+#define GB_CGROUP_CGROUP_H
 
-#include "execd/cgroup/version.h"
+#include "cgroup/version.h"
 
 #include <sys/types.h>
 

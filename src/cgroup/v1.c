@@ -1,7 +1,7 @@
 /* cgroup v1: a hierarchy for each controller. Sandboxes go below the executor's own cgroups, so any
  * limit on the service covers them too. */
 #include "base/error.h"
-#include "execd/cgroup/version.h"
+#include "cgroup/version.h"
 
 #include <errno.h>
 #include <inttypes.h>

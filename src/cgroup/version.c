@@ -1,4 +1,4 @@
-#include "execd/cgroup/version.h"
+#include "cgroup/version.h"
 
 #include "base/error.h"
 #include "base/fd.h"

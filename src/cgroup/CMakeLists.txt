@@ -1,0 +1,1 @@
+gb_module(cgroup USES base wire)
