@@ -30,8 +30,21 @@ typedef struct gb_run_directory {
 extern const gb_run_directory gb_run_directories[];
 #define GB_RUN_TARGET "/dev/shm"
 
-/* The packages of the image `name`, joined by commas. Each of `extra` is a list of more. */
-bool gb_recipe_packages(const char *name, const gb_strings *extra, gb_buffer *packages,
+/* apt's own examples of a source list, which a build keeps. */
+#define GB_APT_EXAMPLES "/usr/share/doc/apt/examples/*sources*"
+
+/* What an image of a known name has beyond `base`. */
+typedef struct gb_recipe {
+    const char *name;
+    const char *packages;      /* joined by commas, or NULL */
+    const char *unneeded;      /* a dependency that is taken as met, or NULL */
+    bool without_python_tests; /* the libraries' own, which take long to compile */
+} gb_recipe;
+
+const gb_recipe *gb_recipe_for(const char *name);
+
+/* All of an image's packages, joined by commas. Each of `extra` is a list of more. */
+bool gb_recipe_packages(const gb_recipe *recipe, const gb_strings *extra, gb_buffer *packages,
                         gb_error *err);
 
 /* A shell script to run inside the new root, where no link can lead to the host. For free(). */

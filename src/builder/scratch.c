@@ -118,7 +118,7 @@ bool gb_scratch_install(const gb_scratch *scratch, const gb_manifest *manifest, 
     /* gVisor maps a file straight from the image, which takes whole, uncompressed blocks. Extended
      * attributes are left out, and file capabilities with them. */
     static const char *const argv[] = {
-        "mkfs.erofs", "--quiet", "-x-1", "-Enoinline_data", "--all-root", "image", "root", NULL,
+        "mkfs.erofs", "--quiet", "-x-1", "-Enoinline_data", "image", "root", NULL,
     };
     fputs("[3/3] Writing the image\n", stderr);
     return add_manifest(manifest, err) &&

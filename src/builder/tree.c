@@ -21,6 +21,8 @@ const char *const gb_mount_points[] = {
 
 static bool disarm_entry(const FTSENT *entry)
 {
+    if (lchown(entry->fts_path, 0, 0) != 0)
+        return false;
     switch (entry->fts_info) {
     case FTS_D:
         return chmod(entry->fts_path, (entry->fts_statp->st_mode & 0777) | 0555) == 0;

@@ -1,5 +1,7 @@
 """What the base image promises, seen from inside a sandbox, and the example that uses it."""
 
+import subprocess
+
 from harness.api import output
 from harness.build import ROOT
 from harness.host import glovebox
@@ -7,7 +9,8 @@ from harness.wheel import wheel
 
 
 def test_its_tools_and_its_user(run):
-    output(run.sh("for tool in bash tar ps git curl python; do $tool --version || exit; done"))
+    tools = "bash tar ps git curl python apt-get patch diff less file jq rg"
+    output(run.sh(f"for tool in {tools}; do $tool --version || exit; done; tmux -V && unzip -v"))
     output(run.sh("test -s /etc/ssl/certs/ca-certificates.crt"))
     assert output(run.sh("getent passwd $(id -u)")).endswith(":1000:sandbox:/workspace:/bin/bash\n")
 
@@ -34,7 +37,24 @@ def test_python_finds_its_bytecode_fresh(run):
 def test_it_holds_no_setuid_file_and_nothing_of_the_host(run):
     script = "find /usr /etc -type f -perm /6000 2>/dev/null; cat /etc/resolv.conf"
     assert output(run.sh(script)) == ""
-    assert output(run.sh("find /etc/apt /var/log -type f; cat /etc/hostname")) == "sandbox\n"
+    script = "find /var/log /var/lib/apt/lists /etc/apt/auth.conf.d -type f 2>/dev/null"
+    assert output(run.sh(f"{script}; cat /etc/hostname")) == "sandbox\n"
+    settings = output(run.sh("cat /etc/apt/apt.conf.d/*")).lower()
+    assert "proxy" not in settings and "netrc" not in settings
+
+
+def test_apt_knows_the_release_and_starts_no_service(run):
+    release = output(run.sh(". /etc/os-release; printf $VERSION_CODENAME"))
+    wanted = output(run.sh("apt-get update --print-uris 2>/dev/null"))
+    for suite in (release, f"{release}-updates", f"{release}-security"):
+        assert f"/dists/{suite}/InRelease" in wanted
+    assert run.command("/usr/sbin/policy-rc.d", "postgresql", "start")["exit_code"] == 101
+
+
+def test_files_keep_debians_owners(tmp_path):
+    script = "mount -o ro /var/lib/glovebox/images/base $0; cd $0/etc; stat -c %g:%a shadow sudoers"
+    found = subprocess.check_output(["unshare", "--mount", "sh", "-ec", script, tmp_path])
+    assert found.split() == [b"42:640", b"0:440"]
 
 
 def test_the_example_writes_its_report(server, tmp_path):

@@ -164,10 +164,10 @@ def test_a_build_borrows_the_hosts_apt_and_keeps_none_of_it(host):
     (host.directory / "apt/sources.list.d/more.sources").write_text("\n".join(
         f"Types: deb\nURIs: {uri}\nSuites: {suite}\nComponents: main\nTrusted: yes\n"
         for uri, suite in [(security, f"{host.release}-security"), (vendor, host.release)]))
-    host.replace_mmdebstrap(f"""echo "$@" | cat - sources.list apt.conf >{host.directory}/given
+    host.replace_mmdebstrap(f"""echo "$@" | cat - sources.list apt.conf setup >{host.directory}/given
         fsck.erofs --extract=root {BASE}
-        rm -r root/usr/lib/python3* root/usr/lib/git-core root/usr/share root/var/tmp
-        mkdir root/var/tmp root/etc/apt/apt.conf.d
+        rm -r root/usr/lib/python3* root/usr/lib/git-core root/var/tmp root/run/lock
+        mkdir root/var/tmp
         for file in apt/sources.list apt/apt.conf.d/50host resolv.conf hostname; do
             echo of-the-host >root/etc/$file
         done
@@ -178,8 +178,8 @@ def test_a_build_borrows_the_hosts_apt_and_keeps_none_of_it(host):
     given = (host.directory / "given").read_text()
     assert f"/mirror/ {host.release} main" in given and "/security/" in given
     assert "/vendor/" not in given
-    assert 'Timeout "77"' in given and "python3-pandas,jq,file,bc " in given
-    assert given.index("apt.conf") < given.index("--hook-dir")
+    assert 'Timeout "77"' in given and ",python3-pandas," in given and ",jq,file,bc " in given
+    assert given.index("--setup-hook") < given.index("--hook-dir")
     image = host.images / "data"
     content = image.read_bytes()
     assert result.stdout == f"data sha256:{hashlib.sha256(content).hexdigest()}\n"

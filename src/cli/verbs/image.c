@@ -141,7 +141,7 @@ static const gb_option options[] = {
 };
 
 static const gb_action actions[] = {
-    {"build", "NAME", "Build an image from Debian packages; `data` adds pandas and matplotlib",
+    {"build", "NAME", "Build an image from Debian packages; `data` and `dev` hold more than others",
      options, GB_COUNT(options), sizeof(image_options), 1, 1, .run = build},
     {"import", "SOURCE NAME",
      "Import from a registry, an OCI layout, `docker save` or a root filesystem", import_options,
