@@ -1,5 +1,8 @@
 #include "mcp/messages.h"
 
+#include "base/text.h"
+
+#include <glovebox/workspace.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
@@ -144,10 +147,20 @@ void gb_mcp_add_text(json_t *result, const char *format, ...)
     va_end(values);
 }
 
-json_t *gb_mcp_run_argument(const char *when_left_out)
+const char *gb_mcp_shorten_path(const char *path)
 {
-    return json_pack("{s:s, s:s+}", "type", "string", "description",
-                     "The run whose workspace to use, from an earlier result. ", when_left_out);
+    const char *rest = path;
+    if (gb_starts_with(rest, GB_WORKSPACE_ROOT "/") || strcmp(rest, GB_WORKSPACE_ROOT) == 0)
+        rest += GB_MIN(strlen(rest), strlen(GB_WORKSPACE_ROOT "/"));
+    while (gb_starts_with(rest, "./"))
+        rest += strlen("./");
+    return *rest || rest == path ? rest : ".";
+}
+
+json_t *gb_mcp_run_argument(bool has_own_run)
+{
+    return json_pack("{s:s, s:s}", "type", "string", "description",
+                     has_own_run ? "Leave it out." : "From an earlier result, to use its files.");
 }
 
 void gb_mcp_add_run_members(json_t *output_schema)

@@ -6,6 +6,11 @@
 #include "base/json.h"
 
 #define GB_MCP_VERSION_KEY "io.modelcontextprotocol/protocolVersion"
+/* `glovebox mcp` sends this header with the id of its run, or with "-" until it has one. */
+#define GB_MCP_OWN_RUN_HEADER "Glovebox-Own-Run"
+#define GB_MCP_NO_RUN_YET "-"
+/* In the _meta of a list of tools: the image that their descriptions are about. */
+#define GB_MCP_IMAGE_KEY "glovebox/image"
 #define GB_MCP_BATCH_MAX 16
 #define GB_MCP_ID_BYTES_MAX 256
 
@@ -56,8 +61,12 @@ size_t gb_mcp_weight(const json_t *value);
 /* Adds a block of text to a tool's result. */
 void gb_mcp_add_text(json_t *result, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
+/* Models write a path in the workspace as a command prints it. This leaves out "/workspace/" and
+ * "./", and what is left must be checked as strictly as any path. */
+const char *gb_mcp_shorten_path(const char *path);
+
 /* The schemas of the argument that every tool takes, and of the members that any result has. */
-json_t *gb_mcp_run_argument(const char *when_left_out);
+json_t *gb_mcp_run_argument(bool has_own_run);
 void gb_mcp_add_run_members(json_t *output_schema);
 
 #endif

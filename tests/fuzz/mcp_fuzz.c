@@ -57,7 +57,7 @@ static void answer(gb_mcp_request request, const json_t *message)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     const stage *on = the_stage();
-    gb_mcp_request request = {on->worker, on->caller, .image = "base"};
+    gb_mcp_request request = {on->worker, on->caller, .options.image = "base"};
     request.caller.run_id = NULL;
     GB_AUTO_BUFFER text = {0};
     fill_in_ids(data, size, &text);

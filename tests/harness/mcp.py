@@ -25,10 +25,18 @@ def need_packages():
         pytest.skip("the official MCP clients are missing: run scripts/install-mcp-clients")
 
 
+def is_part(part, whole):
+    if isinstance(part, dict):
+        return all(name in whole and is_part(part[name], whole[name]) for name in part)
+    if isinstance(part, list):
+        return len(part) == len(whole) and all(map(is_part, part, whole))
+    return part == whole
+
+
 def structure(result):
     """The structure of a tool's good result, which its text must repeat."""
     assert not result["isError"], result
-    assert json.loads(result["content"][0]["text"]).items() <= result["structuredContent"].items()
+    assert is_part(json.loads(result["content"][0]["text"]), result["structuredContent"])
     return result["structuredContent"]
 
 

@@ -47,7 +47,7 @@ def test_the_tools_are_those_of_the_api(server, mcp):
     assert (listed["resultType"], listed["cacheScope"]) == ("complete", "private")
     tools = {tool["name"]: tool for tool in listed["tools"]}
     dotted = [tool["name"] for tool in server.api.request("GET", "/v1/tools").ok()["tools"]]
-    assert list(tools) == [name.replace(".", "_") for name in dotted]
+    assert list(tools) == [name.replace(".", "_") for name in dotted if name != "http.fetch"]
     for name, tool in tools.items():
         assert re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name)
         assert not any(other in re.sub("`.*?`", "", tool["description"]) for other in dotted)

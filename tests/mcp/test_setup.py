@@ -59,6 +59,11 @@ table = pandas.read_excel("sales.xlsx")
 table.plot.bar(x="month").figure.savefig("chart.png")
 print(table.sales.sum())
 """
+BAD_CREDENTIALS = {"hunter2": "write it like", "name=a,host=a.example.com": "needs a name",
+                   "name=../a,host=a.example.com,file=/etc/hostname": "name of its own",
+                   "name=a,host=a.example.com,file=/etc/hostname,header=a:b": "header must",
+                   "name=a,host=a.example.com,file=/etc/passwd": "one line",
+                   "name=a,host=a.example.com,file=/nowhere": "No such file"}
 
 
 def as_user(uid):
@@ -144,6 +149,27 @@ def test_it_restarts_the_server_only_for_a_change(host):
     assert host.pid() != first and not program_of(first)
 
 
+def test_packages_and_a_key_are_set_up_in_one_command(host):
+    def set_up(secret, *more):
+        (host.scratch / "key").write_text(secret)
+        return host.setup("--allow", "packages.example.org:443", *more)
+
+    option = ["--credential", f"name=billing,host=api.example.com,file={host.scratch}/key"]
+    copy = host.path("/etc/glovebox/setup-secrets/billing")
+    done = set_up("hunter2\n", *option)
+    assert (copy.read_text(), copy.stat().st_mode & 0o777) == ("hunter2", 0o600)
+    assert "hunter2" not in done.stdout + done.stderr + host.path(CONFIG).read_text()
+    entry = json.loads(done.stdout)["mcpServers"]["glovebox"]
+    with Official(1, [*host.enter, *as_user(65534)], stdio=entry) as client:
+        assert "billing (for api.example.com)" in json.dumps(client.ask("listTools"))
+        assert client.sh("echo $https_proxy", install_packages=True)["stdout"].startswith("http://")
+    first = host.pid()
+    set_up("rotated", *option)
+    assert copy.read_text() == "rotated" and host.pid() != first
+    set_up("unused")
+    assert not copy.exists()
+
+
 def test_the_operators_own_things_are_left_alone(host):
     host.setup()
     edited = host.path(CONFIG).read_text() + "audit: {retention_days: 7}\n"
@@ -175,7 +201,9 @@ def test_where_systemd_runs_it_installs_a_unit(host):
 def test_mistakes_change_nothing(host):
     for arguments, complaint in ((["--user", "no such"], "no user"), ([], "--user NAME"),
                                  (["--user", "nobody", "--allow", "example.com"], "--allow"),
-                                 (["--user", "nobody", "--image", 'a"b'], "name")):
+                                 (["--user", "nobody", "--image", 'a"b'], "name"),
+                                 *((["--user", "nobody", "--credential", spec], complaint)
+                                   for spec, complaint in BAD_CREDENTIALS.items())):
         done = host.run(host.program, "setup", *arguments)
         assert done.returncode == 1 and complaint in done.stderr
     assert not host.path("/etc/glovebox").exists() and not host.path("/run/glovebox").exists()

@@ -3,18 +3,19 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/lock.h"
+#include "mcp/brief.h"
 
 #include <string.h>
 
-typedef struct errand {
+typedef struct exchange {
     gb_mcp_front *front;
     const gb_mcp_asker *asker;
     gb_rpc_message message;
     gb_client *client;
     char run_id[GB_ID_SIZE]; /* of a tool call, once it is known */
-} errand;
+} exchange;
 
-static bool is_method(const errand *e, const char *method)
+static bool is_method(const exchange *e, const char *method)
 {
     return strcmp(e->message.method, method) == 0;
 }
@@ -25,22 +26,28 @@ static void copy_agreed(gb_mcp_front *front, char *to, const char *from)
     gb_set_string(to, sizeof front->agreed, from);
 }
 
-static bool relay(const errand *e, const gb_rpc_message *message, json_t **reply, gb_error *err)
+static bool relay(const exchange *e, const gb_rpc_message *message, json_t **reply, gb_error *err)
 {
     char agreed[sizeof e->front->agreed];
     copy_agreed(e->front, agreed, e->front->agreed);
-    return gb_mcp_relay(e->client, e->front->target, agreed, e->asker, message, reply, err);
+    char own_run[GB_ID_SIZE];
+    gb_own_run_peek(e->front->run, own_run);
+    return gb_mcp_relay(e->client, e->front->target, agreed, own_run, e->asker, message, reply,
+                        err);
 }
 
 /* For a result that the server had no part in. Older revisions ignore the added member. */
-static json_t *own_reply(const errand *e, json_t *value, bool failed)
+static json_t *own_reply(const exchange *e, json_t *value, bool failed)
 {
     json_t *result = gb_mcp_tool_result(value, failed);
+    char own_run[GB_ID_SIZE];
+    if (e->front->choices->brief)
+        gb_mcp_make_brief(result, gb_own_run_peek(e->front->run, own_run) ? own_run : NULL);
     json_object_set_new(result, "resultType", json_string("complete"));
     return gb_rpc_result(e->message.id, result);
 }
 
-static json_t *describe_failure(const errand *e, const gb_error *err)
+static json_t *describe_failure(const exchange *e, const gb_error *err)
 {
     if (!is_method(e, "tools/call"))
         return gb_rpc_error(e->message.id, GB_RPC_INTERNAL_ERROR, "%s", err->message);
@@ -54,7 +61,7 @@ static json_t *describe_failure(const errand *e, const gb_error *err)
 }
 
 /* Models often send an empty string or a null for an argument that they mean to leave out. */
-static bool choose_run(errand *e, json_t *arguments, gb_error *err)
+static bool choose_run(exchange *e, json_t *arguments, gb_error *err)
 {
     const json_t *named = json_object_get(arguments, "run_id");
     const char *id = gb_json_string(named);
@@ -69,7 +76,7 @@ static bool choose_run(errand *e, json_t *arguments, gb_error *err)
     return true;
 }
 
-static bool call_tool(errand *e, const char *name, json_t **reply, gb_error *err)
+static bool call_tool(exchange *e, const char *name, json_t **reply, gb_error *err)
 {
     gb_mcp_front *front = e->front;
     json_t *given = json_object_get(e->message.params, "arguments");
@@ -96,21 +103,20 @@ static bool call_tool(errand *e, const char *name, json_t **reply, gb_error *err
     return true;
 }
 
-static void amend_tools(const gb_mcp_front *front, json_t *tools)
+static void amend_tools(const gb_mcp_front *front, const json_t *result)
 {
+    json_t *tools = json_object_get(result, "tools");
+    if (!tools)
+        return;
+    gb_own_run_promise_image(front->run, gb_json_string(json_object_get(
+                                             json_object_get(result, "_meta"), GB_MCP_IMAGE_KEY)));
     if (front->in)
-        gb_folder_tools_list(tools);
-    for (size_t i = 0; i < json_array_size(tools); i++) {
-        json_t *tool = json_array_get(tools, i);
-        json_object_set_new(json_object_get(json_object_get(tool, "inputSchema"), "properties"),
-                            "run_id",
-                            gb_mcp_run_argument("Leave it out to use this connection's own."));
-        if (front->out)
-            gb_out_folder_describe(front->out, tool);
-    }
+        gb_folder_tools_list(front->in, tools);
+    for (size_t i = 0; front->out && i < json_array_size(tools); i++)
+        gb_out_folder_describe(front->out, json_array_get(tools, i));
 }
 
-static bool carry_out(errand *e, json_t **reply, gb_error *err)
+static bool carry_out(exchange *e, json_t **reply, gb_error *err)
 {
     const char *name = gb_mcp_subject(&e->message);
     if (is_method(e, "tools/call") && name)
@@ -122,13 +128,13 @@ static bool carry_out(errand *e, json_t **reply, gb_error *err)
     if (is_method(e, "initialize") && agreed)
         copy_agreed(e->front, e->front->agreed, agreed);
     else if (is_method(e, "tools/list"))
-        amend_tools(e->front, json_object_get(result, "tools"));
+        amend_tools(e->front, result);
     return true;
 }
 
 static json_t *answer_one(gb_mcp_front *front, const gb_mcp_asker *asker, const json_t *object)
 {
-    errand e = {front, .asker = asker};
+    exchange e = {front, .asker = asker};
     json_t *reply = NULL;
     if (!gb_rpc_read(object, &e.message, &reply) || !e.message.id)
         return reply;

@@ -19,6 +19,7 @@
 /* It borrows what it points at. */
 typedef struct gb_mcp_front {
     const gb_client *server; /* each request takes a duplicate */
+    const gb_mcp_choices *choices;
     const char *target;
     gb_own_run *run;
     gb_shared_folder *in; /* or NULL */

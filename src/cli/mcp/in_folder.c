@@ -31,16 +31,26 @@ struct gb_folder_tool {
     bool (*run)(call *c, json_t **value, gb_error *err);
 };
 
-/* For free(). */
-static char *path_argument(const call *c, const char *name, const char *otherwise)
+/* A person may well give a model the path by which they know a file. For free(). */
+static bool read_source(const call *c, char **path, gb_error *err)
 {
-    const char *given = json_string_value(json_object_get(c->arguments, name));
-    return given ? gb_unescape_name(given) : gb_copy_string(otherwise);
+    const char *given = json_string_value(json_object_get(c->arguments, "path"));
+    GB_AUTO_FREE char *plain = gb_unescape_name(given && *given ? given : ".");
+    return gb_shared_folder_relative(c->folder, plain, path, err);
+}
+
+/* For free(). */
+static char *read_destination(const call *c, const char *source)
+{
+    const char *given = json_string_value(json_object_get(c->arguments, "destination"));
+    return given && *given ? gb_unescape_name(gb_mcp_shorten_path(given)) : gb_copy_string(source);
 }
 
 static bool list_files(call *c, json_t **value, gb_error *err)
 {
-    GB_AUTO_FREE char *path = path_argument(c, "path", ".");
+    GB_AUTO_FREE char *path = NULL;
+    if (!read_source(c, &path, err))
+        return false;
     bool recursive = json_is_true(json_object_get(c->arguments, "recursive"));
     json_auto_t *listing = NULL;
     if (!gb_shared_folder_list(c->folder, path, recursive, &listing, err))
@@ -128,8 +138,10 @@ static bool ready_run(const call *c, bool *fresh, gb_error *err)
 
 static bool copy_in(call *c, json_t **value, gb_error *err)
 {
-    GB_AUTO_FREE char *path = path_argument(c, "path", "");
-    GB_AUTO_FREE char *destination = path_argument(c, "destination", path);
+    GB_AUTO_FREE char *path = NULL;
+    if (!read_source(c, &path, err))
+        return false;
+    GB_AUTO_FREE char *destination = read_destination(c, path);
     char source[GB_PATH_SIZE];
     bool fresh, is_directory;
     if (!gb_shared_folder_resolve(c->folder, path, source, &is_directory, err))
@@ -154,8 +166,8 @@ static bool copy_in(call *c, json_t **value, gb_error *err)
 static const gb_folder_tool tools[] = {
     {
         "folder_list_files", "List the user's files",
-        "Lists the folder that the user has shared from their own computer. Commands cannot see "
-        "that folder: bring what they need into the workspace with folder_copy_in.",
+        "Lists the folder that the user has shared from their own computer. Code cannot see it: "
+        "bring files into the workspace with folder_copy_in.",
         "{" MEMBER("path", "string", "A directory, relative to the folder, which is the default.") ","
             MEMBER("recursive", "boolean", "Also list the directories inside.") "}",
         "[]",
@@ -167,7 +179,7 @@ static const gb_folder_tool tools[] = {
     {
         "folder_copy_in", "Copy in the user's files",
         "Copies a file or a directory from the user's shared folder into the workspace, replacing "
-        "any files of the same names there. The user's own files never change.",
+        "files there. The user's own files never change.",
         "{" MEMBER("path", "string", "Relative to the folder, or . for all of it.") ","
             MEMBER("destination", "string", "Relative to /workspace; by default the same path.") "}",
         "[\"path\"]",
@@ -192,7 +204,7 @@ const gb_folder_tool *gb_folder_tool_find(const char *name)
 static json_t *input_schema(const gb_folder_tool *tool)
 {
     json_t *properties = json_loads(tool->arguments, 0, NULL);
-    json_object_set_new(properties, "run_id", gb_mcp_run_argument(""));
+    json_object_set_new(properties, "run_id", gb_mcp_run_argument(true));
     return json_pack("{s:s, s:o, s:o, s:b}", "type", "object", "properties", properties, "required",
                      json_loads(tool->required, 0, NULL), "additionalProperties", false);
 }
@@ -208,15 +220,29 @@ static json_t *output_schema(const gb_folder_tool *tool)
     return schema;
 }
 
-void gb_folder_tools_list(json_t *list)
+static json_t *description_of(const gb_folder_tool *tool, const gb_shared_folder *folder)
 {
+    GB_AUTO_FREE char *shown = gb_escape_name(gb_shared_folder_path(folder));
+    return tool->reads_only ? json_sprintf("%s It is %s.", tool->description, shown)
+                            : json_string(tool->description);
+}
+
+void gb_folder_tools_list(const gb_shared_folder *folder, json_t *list)
+{
+    // clang-format off
     for (const gb_folder_tool *tool = tools; tool < tools + GB_COUNT(tools); tool++)
-        json_array_append_new(
-            list, json_pack("{s:s, s:s, s:s, s:o, s:o, s:{s:b, s:b, s:b, s:b}}", "name", tool->name,
-                            "title", tool->title, "description", tool->description, "inputSchema",
-                            input_schema(tool), "outputSchema", output_schema(tool), "annotations",
-                            "readOnlyHint", tool->reads_only, "destructiveHint", !tool->reads_only,
-                            "idempotentHint", true, "openWorldHint", false));
+        json_array_append_new(list, json_pack("{s:s, s:s, s:o, s:o, s:o, s:{s:b, s:b, s:b, s:b}}",
+            "name", tool->name,
+            "title", tool->title,
+            "description", description_of(tool, folder),
+            "inputSchema", input_schema(tool),
+            "outputSchema", output_schema(tool),
+            "annotations",
+                "readOnlyHint", tool->reads_only,
+                "destructiveHint", !tool->reads_only,
+                "idempotentHint", true,
+                "openWorldHint", false));
+    // clang-format on
 }
 
 static bool is_valid(const gb_folder_tool *tool, json_t *arguments)

@@ -11,7 +11,7 @@ typedef struct gb_folder_tool gb_folder_tool;
 const gb_folder_tool *gb_folder_tool_find(const char *name);
 
 /* Appends the tools to the array from tools/list. */
-void gb_folder_tools_list(json_t *list);
+void gb_folder_tools_list(const gb_shared_folder *folder, json_t *list);
 
 /* Gives the members of the result. `arguments` is an object, and `run_id` has passed gb_is_id. */
 bool gb_folder_tool_call(const gb_folder_tool *tool, gb_shared_folder *folder, gb_client *client,

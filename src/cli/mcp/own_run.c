@@ -16,22 +16,24 @@
 #define FINISH_SECONDS 10
 
 struct gb_own_run {
-    const char *image;
+    const gb_mcp_choices *choices;
     gb_client *client; /* the heart's, and then the closer's */
     gb_cancel *stop;
     pthread_t heart;
     pthread_mutex_t lock;
-    char id[GB_ID_SIZE]; /* empty until it is started */
+    char *promised_image; /* or NULL */
+    char id[GB_ID_SIZE];  /* empty until it is started */
 };
 
 static void free_run(gb_own_run *run)
 {
     gb_client_free(run->client);
     gb_cancel_free(run->stop);
+    free(run->promised_image);
     free(run);
 }
 
-static bool copy_id(gb_own_run *run, char id[GB_ID_SIZE])
+bool gb_own_run_peek(gb_own_run *run, char id[GB_ID_SIZE])
 {
     GB_LOCKED(&run->lock);
     return gb_set_string(id, GB_ID_SIZE, run->id) && *id;
@@ -44,15 +46,16 @@ static void *beat(void *argument)
     char id[GB_ID_SIZE];
     gb_error err;
     while (!gb_wait_fd(gb_cancel_fd(run->stop), POLLIN, gb_now_ms() + HEARTBEAT_MS))
-        if (copy_id(run, id))
+        if (gb_own_run_peek(run, id))
             gb_client_act_on_run(run->client, id, "heartbeat", &err);
     return NULL;
 }
 
-bool gb_own_run_open(const gb_client *server, const char *image, gb_own_run **run, gb_error *err)
+bool gb_own_run_open(const gb_client *server, const gb_mcp_choices *choices, gb_own_run **run,
+                     gb_error *err)
 {
     gb_own_run *made = gb_alloc(sizeof *made);
-    *made = (gb_own_run){image, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *made = (gb_own_run){choices, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (gb_client_duplicate(server, &made->client, err) && gb_cancel_new(&made->stop, err)) {
         gb_client_stop_at(made->client, made->stop);
         errno = pthread_create(&made->heart, NULL, beat, made);
@@ -64,6 +67,13 @@ bool gb_own_run_open(const gb_client *server, const char *image, gb_own_run **ru
     }
     free_run(made);
     return false;
+}
+
+void gb_own_run_promise_image(gb_own_run *run, const char *image)
+{
+    GB_LOCKED(&run->lock);
+    free(run->promised_image);
+    run->promised_image = image ? gb_copy_string(image) : NULL;
 }
 
 static bool find_out_if_open(gb_client *client, const char *id, bool *open, gb_error *err)
@@ -79,9 +89,10 @@ static bool find_out_if_open(gb_client *client, const char *id, bool *open, gb_e
 
 static bool start(gb_own_run *run, gb_client *client, gb_error *err)
 {
+    const char *image = run->choices->image ? run->choices->image : run->promised_image;
     json_auto_t *settings =
         json_pack("{s:i, s:{s:s}, s:o*}", "lease_seconds", LEASE_SECONDS, "labels", "mcp", "stdio",
-                  "image", run->image ? gb_json_name(run->image) : NULL);
+                  "image", image ? gb_json_name(image) : NULL);
     json_auto_t *created = NULL;
     return gb_client_post(client, "/v1/runs", settings, &created, err) &&
            gb_run_id(created, run->id, err);

@@ -7,8 +7,22 @@
 
 typedef struct gb_own_run gb_own_run;
 
-/* `image` may be NULL, and must outlive the run. */
-bool gb_own_run_open(const gb_client *server, const char *image, gb_own_run **run, gb_error *err);
+/* What the user has chosen. Each text may be NULL. */
+typedef struct gb_mcp_choices {
+    const char *image;
+    bool brief;
+} gb_mcp_choices;
+
+/* `choices` must outlive the run. */
+bool gb_own_run_open(const gb_client *server, const gb_mcp_choices *choices, gb_own_run **run,
+                     gb_error *err);
+
+/* A run that starts later gets this image, which the client has been told of, even if the server's
+ * usual one has changed by then. */
+void gb_own_run_promise_image(gb_own_run *run, const char *image);
+
+/* False until the run has been started. */
+bool gb_own_run_peek(gb_own_run *run, char id[GB_ID_SIZE]);
 
 /* Gives the run's id. A run that somebody else has ended is replaced. */
 bool gb_own_run_id(gb_own_run *run, gb_client *client, char id[GB_ID_SIZE], gb_error *err);

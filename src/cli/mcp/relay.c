@@ -76,7 +76,7 @@ static void add_header(gb_strings *headers, const char *name, const char *value)
     gb_strings_adopt(headers, gb_buffer_take(&line));
 }
 
-bool gb_mcp_relay(gb_client *client, const char *target, const char *agreed,
+bool gb_mcp_relay(gb_client *client, const char *target, const char *agreed, const char *own_run,
                   const gb_mcp_asker *asker, const gb_rpc_message *message, json_t **reply,
                   gb_error *err)
 {
@@ -85,6 +85,7 @@ bool gb_mcp_relay(gb_client *client, const char *target, const char *agreed,
     add_header(&headers, "MCP-Protocol-Version", version || !*agreed ? version : agreed);
     add_header(&headers, "Mcp-Method", message->method);
     add_header(&headers, "Mcp-Name", gb_mcp_subject(message));
+    add_header(&headers, GB_MCP_OWN_RUN_HEADER, *own_run ? own_run : GB_MCP_NO_RUN_YET);
     json_auto_t *body = json_pack("{s:s, s:O, s:s, s:O*}", "jsonrpc", "2.0", "id", message->id,
                                   "method", message->method, "params", message->params);
     json_auto_t *refusal = NULL;

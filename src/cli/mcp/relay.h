@@ -14,8 +14,9 @@ typedef struct gb_mcp_asker {
     void *context;
 } gb_mcp_asker;
 
-/* `agreed` is the revision from the handshake, or empty. A JSON-RPC error is a reply too. */
-bool gb_mcp_relay(gb_client *client, const char *target, const char *agreed,
+/* `agreed` is the revision from the handshake, and `own_run` the id of the process's run. Either
+ * may be empty. A JSON-RPC error is a reply too. */
+bool gb_mcp_relay(gb_client *client, const char *target, const char *agreed, const char *own_run,
                   const gb_mcp_asker *asker, const gb_rpc_message *message, json_t **reply,
                   gb_error *err);
 

@@ -15,6 +15,7 @@
 struct gb_shared_folder {
     gb_workspace *files;
     gb_broker *broker;
+    char *given, *real; /* its path as the user wrote it, and without links */
 };
 
 typedef struct request {
@@ -84,6 +85,9 @@ bool gb_shared_folder_open(const char *directory, gb_shared_folder **folder, gb_
     GB_AUTO_FREE char *shown = gb_printable(directory);
     if (!gb_workspace_open_directory(directory, &made->files, err))
         return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read --in %s", shown);
+    made->given = gb_copy_string(directory);
+    if (!(made->real = realpath(directory, NULL)))
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot read --in %s", shown);
     const gb_broker_job job = {serve, made->files, sizeof(request),
                                &((gb_files *)made->files)->root};
     if (!gb_broker_start(&job, &made->broker, err))
@@ -98,7 +102,49 @@ void gb_shared_folder_free(gb_shared_folder *folder)
         return;
     gb_broker_free(folder->broker);
     gb_workspace_free(folder->files);
+    free(folder->given);
+    free(folder->real);
     free(folder);
+}
+
+const char *gb_shared_folder_path(const gb_shared_folder *folder)
+{
+    return folder->real;
+}
+
+char *gb_expand_home(const char *path)
+{
+    const char *home = getenv("HOME");
+    bool at_home = home && *home && path[0] == '~' && (!path[1] || path[1] == '/');
+    return at_home ? gb_format("%s%s", home, path + 1) : gb_copy_string(path);
+}
+
+/* What follows `directory` in `path`, or NULL if the path is elsewhere. */
+static const char *inside(const char *directory, const char *path)
+{
+    size_t length = strlen(directory);
+    while (length && directory[length - 1] == '/')
+        length--;
+    if (strncmp(directory, path, length) != 0 || (path[length] && path[length] != '/'))
+        return NULL;
+    path += length + strspn(path + length, "/");
+    return *path ? path : ".";
+}
+
+bool gb_shared_folder_relative(const gb_shared_folder *folder, const char *path, char **relative,
+                               gb_error *err)
+{
+    GB_AUTO_FREE char *expanded = gb_expand_home(path);
+    const char *rest = *expanded == '/' ? inside(folder->real, expanded) : expanded;
+    if (!rest && !(rest = inside(folder->given, expanded))) {
+        GB_AUTO_FREE char *shown = gb_printable(folder->real);
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "the path is outside the user's folder, which is %s: ask the user to put "
+                       "the file there",
+                       shown);
+    }
+    *relative = gb_copy_string(rest);
+    return true;
 }
 
 static bool ask(gb_shared_folder *folder, request *asked, const char *path, int *fd, gb_error *err)

@@ -14,6 +14,17 @@ typedef struct gb_shared_folder gb_shared_folder;
 /* Call it before the client gives up root. */
 bool gb_shared_folder_open(const char *directory, gb_shared_folder **folder, gb_error *err);
 
+/* The folder's absolute path. */
+const char *gb_shared_folder_path(const gb_shared_folder *folder);
+
+/* Makes a path that starts with / or ~ relative to the folder, by its text alone, and fails unless
+ * it starts with the folder's own. Any other path is copied. For free(). */
+bool gb_shared_folder_relative(const gb_shared_folder *folder, const char *path, char **relative,
+                               gb_error *err);
+
+/* A client's settings pass through no shell, so a leading ~ is still there. For free(). */
+char *gb_expand_home(const char *path);
+
 /* Gives the path without links, relative to the folder. */
 bool gb_shared_folder_resolve(gb_shared_folder *folder, const char *path,
                               char resolved[GB_PATH_SIZE], bool *is_directory, gb_error *err);

@@ -7,7 +7,8 @@
 
 #include <stdio.h>
 
-bool gb_allow_overrides(const gb_strings *allowed, gb_strings *overrides, gb_error *err)
+static bool allow(const gb_strings *allowed, const char *policy, const char *key,
+                  gb_strings *overrides, gb_error *err)
 {
     if (allowed->count == 0)
         return true;
@@ -21,10 +22,21 @@ bool gb_allow_overrides(const gb_strings *allowed, gb_strings *overrides, gb_err
         gb_buffer_printf(&list, "%s{host: \"%s\", ports: [%u]}", i ? ", " : "", destination.host,
                          destination.port);
     }
-    gb_strings_add(overrides, "egress.mode=allowlist");
-    gb_strings_add(overrides, "policy.sandbox_network=allow");
-    gb_strings_adopt(overrides, gb_format("egress.destinations=[%s]", list.data));
+    gb_strings_adopt(overrides, gb_format("policy.%s=allow", policy));
+    gb_strings_adopt(overrides, gb_format("egress.%s=[%s]", key, list.data));
     return true;
+}
+
+bool gb_allow_overrides(const gb_strings *allowed, gb_strings *overrides, gb_error *err)
+{
+    if (allowed->count)
+        gb_strings_add(overrides, "egress.mode=allowlist");
+    return allow(allowed, "sandbox_network", "destinations", overrides, err);
+}
+
+bool gb_allow_package_overrides(const gb_strings *allowed, gb_strings *overrides, gb_error *err)
+{
+    return allow(allowed, "package_install", "package_destinations", overrides, err);
 }
 
 void gb_print_refusals(const json_t *result)

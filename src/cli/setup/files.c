@@ -92,8 +92,7 @@ bool gb_is_operators_file(const char *path)
     return *first_line != '#' || !gb_ends_with(first_line, seal);
 }
 
-static bool put_in_place(const char *path, const char *data, size_t size, mode_t mode,
-                         gb_error *err)
+bool gb_put_in_place(const char *path, const char *data, size_t size, mode_t mode, gb_error *err)
 {
     GB_AUTO_BUFFER present = {0};
     if (gb_read_file(AT_FDCWD, path, size, &present) && present.length == size && size > 0 &&
@@ -114,7 +113,7 @@ static bool put_in_place(const char *path, const char *data, size_t size, mode_t
 bool gb_write_setup_file(const char *path, const char *text, gb_error *err)
 {
     GB_AUTO_FREE char *contents = gb_seal_for_setup(text);
-    return put_in_place(path, contents, strlen(contents), 0644, err);
+    return gb_put_in_place(path, contents, strlen(contents), 0644, err);
 }
 
 static bool install(const char *name, gb_digest *state, gb_error *err)
@@ -125,7 +124,7 @@ static bool install(const char *name, gb_digest *state, gb_error *err)
     if (!gb_read_file(AT_FDCWD, source, PROGRAM_BYTES_MAX, &program))
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read %s", source);
     gb_digest_update(state, program.data, program.length);
-    return find_installation() || put_in_place(path, program.data, program.length, 0755, err);
+    return find_installation() || gb_put_in_place(path, program.data, program.length, 0755, err);
 }
 
 static int is_program(const struct dirent *entry)

@@ -5,6 +5,7 @@
 #include "base/digest.h"
 
 #include <glovebox/error.h>
+#include <sys/types.h>
 
 /* The directory of the programs that a package or `cmake --install` has put on this host, with
  * units where systemd looks for them. NULL if there are none. */
@@ -15,6 +16,9 @@ bool gb_check_no_other_installation(gb_error *err);
 
 /* The `glovebox` that the server and its clients run, once gb_install_programs has succeeded. */
 const char *gb_installed_program(void);
+
+/* Writes a file, with its directories, unless it holds these bytes already. */
+bool gb_put_in_place(const char *path, const char *data, size_t size, mode_t mode, gb_error *err);
 
 /* A file that setup writes opens with a comment that holds the digest of the rest. So this is true
  * of a file that the operator wrote or has edited since, and false if there is none. */

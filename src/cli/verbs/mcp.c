@@ -3,6 +3,7 @@
 #include "base/fd.h"
 #include "base/signals.h"
 #include "base/text.h"
+#include "cli/listing.h"
 #include "cli/mcp/lines.h"
 #include "cli/private_server.h"
 #include "cli/verb.h"
@@ -14,26 +15,19 @@
 #include <unistd.h>
 
 typedef struct mcp_options {
-    const char *in, *out, *image, *config;
+    const char *in, *out, *config;
+    gb_mcp_choices choices;
 } mcp_options;
-
-/* A client's settings pass through no shell, so a leading ~ is still there. For free(). */
-static char *expand_home(const char *path)
-{
-    const char *home = getenv("HOME");
-    bool at_home = home && *home && path[0] == '~' && (!path[1] || path[1] == '/');
-    return at_home ? gb_format("%s%s", home, path + 1) : gb_copy_string(path);
-}
 
 static bool open_in(const char *given, gb_shared_folder **folder, gb_error *err)
 {
-    GB_AUTO_FREE char *path = expand_home(given);
+    GB_AUTO_FREE char *path = gb_expand_home(given);
     return gb_shared_folder_open(path, folder, err);
 }
 
 static bool open_out(const char *given, gb_out_folder **folder, gb_error *err)
 {
-    GB_AUTO_FREE char *path = expand_home(given);
+    GB_AUTO_FREE char *path = gb_expand_home(given);
     return gb_out_folder_open(path, folder, err);
 }
 
@@ -49,11 +43,20 @@ static bool reach(const mcp_options *options, int signals, gb_client **client,
                    "set GLOVEBOX_URL");
 }
 
-static bool serve(gb_mcp_front *front, const char *image, int signals, gb_error *err)
+/* For free(). */
+static char *target_for(const gb_mcp_choices *choices)
 {
-    GB_AUTO_FREE char *target = image ? gb_format("/mcp?image=%s", image) : gb_copy_string("/mcp");
+    GB_AUTO_BUFFER query = {0};
+    gb_add_parameter(&query, "image", choices->image);
+    gb_add_parameter(&query, "brief", choices->brief ? "true" : NULL);
+    return query.length ? gb_format("/mcp?%s", query.data + 1) : gb_copy_string("/mcp");
+}
+
+static bool serve(gb_mcp_front *front, int signals, gb_error *err)
+{
+    GB_AUTO_FREE char *target = target_for(front->choices);
     front->target = target;
-    if (!gb_own_run_open(front->server, image, &front->run, err))
+    if (!gb_own_run_open(front->server, front->choices, &front->run, err))
         return false;
     if (isatty(STDIN_FILENO))
         fputs("glovebox: this is for an MCP client to start, and now waits for one\n", stderr);
@@ -72,14 +75,15 @@ static bool run(gb_invocation *invocation, gb_error *err)
     GB_AUTO(gb_client) *client = NULL;
     GB_AUTO_CLOSE int signals = -1;
     gb_private_server *server = NULL;
-    if ((options->image && !gb_image_check_name(options->image, err)) ||
+    if ((options->choices.image && !gb_image_check_name(options->choices.image, err)) ||
         (options->in && !open_in(options->in, &in, err)) ||
         (options->out && !open_out(options->out, &out, err)) ||
         !gb_signals_take((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, &signals, err) ||
         !reach(options, signals, &client, &server, err))
         return false;
-    gb_mcp_front front = {client, .in = in, .out = out, .lock = PTHREAD_MUTEX_INITIALIZER};
-    bool served = serve(&front, options->image, signals, err);
+    gb_mcp_front front = {client, &options->choices, .in = in, .out = out,
+                          .lock = PTHREAD_MUTEX_INITIALIZER};
+    bool served = serve(&front, signals, err);
     return gb_private_server_stop(server, served ? err : &(gb_error){0}) && served;
 }
 
@@ -88,8 +92,10 @@ static bool run(gb_invocation *invocation, gb_error *err)
 static const gb_option options[] = {
     {"in", GB_OPTION_TEXT, FIELD(in), "DIR", .help = "add tools that list DIR and copy from it"},
     {"out", GB_OPTION_TEXT, FIELD(out), "DIR", .help = "save each export in DIR"},
-    {"image", GB_OPTION_TEXT, FIELD(image), "NAME",
+    {"image", GB_OPTION_TEXT, FIELD(choices.image), "NAME",
      .help = "the image to run in, if not the server's usual one"},
+    {"brief", GB_OPTION_FLAG, FIELD(choices.brief),
+     .help = "truncate long output, and leave empty fields out of results"},
     {"config", GB_OPTION_TEXT, FIELD(config), "FILE",
      .help = "start a private server with this configuration"},
 };

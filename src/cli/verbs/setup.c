@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/host/checks.h"
 #include "cli/run/allow.h"
+#include "cli/setup/credentials.h"
 #include "cli/setup/files.h"
 #include "cli/setup/service.h"
 #include "cli/verb.h"
@@ -13,7 +14,6 @@
 #include "process/spawn.h"
 
 #include <fcntl.h>
-#include <jansson.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <string.h>
@@ -24,8 +24,22 @@
 
 typedef struct setup_options {
     const char *user, *image;
-    gb_strings allow;
+    gb_strings allow, credentials;
 } setup_options;
+
+/* All that setup is to write. */
+typedef struct plan {
+    gb_buffer text; /* of the configuration */
+    json_t *secrets;
+    gb_digest *state; /* takes in all that the server reads at its start */
+} plan;
+
+static void release(plan *p)
+{
+    gb_buffer_release(&p->text);
+    json_decref(p->secrets);
+    gb_digest_free(p->state);
+}
 
 static bool check_user(const char *user, gb_error *err)
 {
@@ -56,40 +70,67 @@ static const char *usual_image(void)
                : "base";
 }
 
-/* Every value has been checked, and holds nothing that YAML's double quotes would change. */
-static bool compose(const setup_options *options, const char *user, gb_buffer *text, gb_error *err)
+/* A host of --allow can be reached without an approval in any case, so it serves for packages too.
+ */
+static bool compose_egress(const setup_options *options, plan *p, gb_error *err)
 {
+    GB_AUTO_STRINGS destinations = {0};
     GB_AUTO_STRINGS egress = {0};
-    if ((options->image && !gb_image_check_name(options->image, err)) ||
-        !gb_allow_overrides(&options->allow, &egress, err))
+    json_auto_t *credentials = json_array();
+    for (size_t i = 0; i < options->allow.count; i++)
+        gb_strings_add(&destinations, options->allow.items[i]);
+    for (size_t i = 0; i < options->credentials.count; i++)
+        if (!gb_setup_read_credential(options->credentials.items[i], credentials, p->secrets,
+                                      &destinations, err))
+            return false;
+    if (!gb_allow_overrides(&destinations, &egress, err) ||
+        !gb_allow_package_overrides(&options->allow, &egress, err))
         return false;
-    gb_buffer_printf(text, "socket_owner: \"%s\"\nsandbox.image: \"%s\"\n", user,
-                     options->image ? options->image : usual_image());
     for (size_t i = 0; i < egress.count; i++) {
         char *value = egress.items[i];
         const char *key = strsep(&value, "=");
-        gb_buffer_printf(text, "%s: %s\n", key, value);
+        gb_buffer_printf(&p->text, "%s: %s\n", key, value);
+    }
+    for (size_t i = 0; i < json_array_size(credentials); i++) {
+        GB_AUTO_FREE char *entry = json_dumps(json_array_get(credentials, i), 0);
+        gb_buffer_printf(&p->text, "%s  - %s\n", i ? "" : "credentials:\n", entry);
     }
     return true;
 }
 
+/* Every value has been checked, and holds nothing that YAML's double quotes would change. */
+static bool compose(const setup_options *options, const char *user, plan *p, gb_error *err)
+{
+    if (options->image && !gb_image_check_name(options->image, err))
+        return false;
+    gb_buffer_printf(&p->text, "socket_owner: \"%s\"\nsandbox.image: \"%s\"\n", user,
+                     options->image ? options->image : usual_image());
+    return compose_egress(options, p, err);
+}
+
+static bool names_only_the_user(const setup_options *options)
+{
+    return !options->image && !options->allow.count && !options->credentials.count;
+}
+
 /* The operator's own file serves if it already does all that was asked. */
-static bool configure(const setup_options *options, const char *user, const char *text,
+static bool configure(const setup_options *options, const char *user, const plan *p,
                       gb_config **config, gb_error *err)
 {
     if (!gb_is_operators_file(GB_DEFAULT_CONFIG))
-        return gb_write_setup_file(GB_DEFAULT_CONFIG, text, err) &&
+        return gb_setup_store_secrets(p->secrets, p->state, err) &&
+               gb_write_setup_file(GB_DEFAULT_CONFIG, p->text.data, err) &&
                gb_config_load(NULL, NULL, config, err);
     if (!gb_config_load(NULL, NULL, config, err))
         return false;
     const gb_worker_config *worker = &(*config)->worker;
-    if (!options->image && !options->allow.count && worker->socket_owner &&
+    if (names_only_the_user(options) && worker->socket_owner &&
         strcmp(worker->socket_owner, user) == 0 && (*config)->service.auth_mode == GB_AUTH_DEV &&
         gb_strings_contain(&worker->listen, GB_DEFAULT_LISTEN)) {
         fputs("Keeping your own " GB_DEFAULT_CONFIG ".\n", stderr);
         return true;
     }
-    fprintf(stderr, "Setup would have written:\n\n%s\n", text);
+    fprintf(stderr, "Setup would have written:\n\n%s\n", p->text.data);
     return GB_FAIL(err, GB_CONFIGURATION,
                    GB_DEFAULT_CONFIG " is your own, and setup does not change it. Move it away, or "
                                      "add the lines above to it, leave auth_mode and listen at "
@@ -136,9 +177,8 @@ static bool check_runsc(const gb_config *config, gb_error *err)
     return passed || GB_FAIL(err, GB_CONFIGURATION, "%s: %s", lack.message, check->remedy);
 }
 
-static bool start(const gb_config *config, gb_error *err)
+static bool start(const gb_config *config, gb_digest *state, gb_error *err)
 {
-    GB_AUTO(gb_digest) *state = gb_digest_new();
     GB_AUTO_CLOSE int file = open(config->file, O_RDONLY | O_CLOEXEC);
     char sha256[GB_SHA256_SIZE];
     if (file < 0 || !gb_sha256_fd(file, UINT64_MAX, sha256, NULL))
@@ -159,12 +199,15 @@ static void report(const gb_config *config, const char *user)
     for (size_t i = 0; i < allowed->count; i++)
         fprintf(stderr, "%s%s:%u", i ? ", " : "", allowed->items[i].host, allowed->items[i].port);
     fputs(allowed->count ? ".\n" : "no host.\n", stderr);
+    for (size_t i = 0; i < config->egress.credentials.count; i++)
+        fprintf(stderr, "They can use the credential %s.\n",
+                config->egress.credentials.items[i].name);
     gb_service_explain();
     fputs("\nPaste this into your MCP client's settings. To share files, add to \"args\":\n"
           "    \"--in\", \"~/Documents\", \"--out\", \"~/Documents/results\"\n\n",
           stderr);
-    json_auto_t *entry = json_pack("{s:{s:{s:s, s:[s]}}}", "mcpServers", "glovebox", "command",
-                                   gb_installed_program(), "args", "mcp");
+    json_auto_t *entry = json_pack("{s:{s:{s:s, s:[s, s]}}}", "mcpServers", "glovebox", "command",
+                                   gb_installed_program(), "args", "mcp", "--brief");
     json_dumpf(entry, stdout, JSON_INDENT(2));
     putchar('\n');
 }
@@ -173,8 +216,8 @@ static bool run(gb_invocation *invocation, gb_error *err)
 {
     const setup_options *options = invocation->options;
     const char *user = options->user ? options->user : getenv("SUDO_USER");
-    GB_AUTO_BUFFER text = {0};
-    if (!check_user(user, err) || !compose(options, user, &text, err))
+    GB_CLEANUP(release) plan p = {.secrets = json_object(), .state = gb_digest_new()};
+    if (!check_user(user, err) || !compose(options, user, &p, err))
         return false;
     if (geteuid() != 0)
         return GB_FAIL(err, GB_FORBIDDEN, "setup needs root to install a server: use sudo");
@@ -182,8 +225,8 @@ static bool run(gb_invocation *invocation, gb_error *err)
     GB_AUTO_CLOSE int lock = -1;
     GB_AUTO(gb_config) *config = NULL;
     if (!gb_check_no_other_installation(err) || !gb_service_claim(&lock, err) ||
-        !configure(options, user, text.data, &config, err) || !check_runsc(config, err) ||
-        !start(config, err))
+        !configure(options, user, &p, &config, err) || !check_runsc(config, err) ||
+        !start(config, p.state, err))
         return false;
     report(config, user);
     return true;
@@ -195,7 +238,9 @@ static const gb_option options[] = {
     {"user", GB_OPTION_TEXT, FIELD(user), "NAME",
      .help = "who may use the server (default: whoever ran sudo)"},
     {"allow", GB_OPTION_STRINGS, FIELD(allow), "HOST:PORT",
-     .help = "let commands reach this destination without an approval"},
+     .help = "let commands reach this destination, and install packages from it"},
+    {"credential", GB_OPTION_STRINGS, FIELD(credentials), "SPEC",
+     .help = "lend calls a secret: name=NAME,host=HOST,file=FILE[,header=H][,scheme=S]"},
     {"image", GB_OPTION_TEXT, FIELD(image), "NAME",
      .help = "the image to run in (default: data if it is built, else base)"},
 };

@@ -27,6 +27,7 @@ typedef struct gb_caller {
     const char *script_call_id;       /* of the script that calls over the bridge, else NULL */
     const char *idempotency_key;      /* as it was sent, or NULL; see common/idempotency.h */
     struct gb_attachment *attachment; /* or NULL; see processes.h */
+    json_t *pictures; /* an array for gb_pictures_add, if the front can show any; else NULL */
 } gb_caller;
 
 /* What the calls of one lease do one at a time. A call may hold several. The numbers are stored. */

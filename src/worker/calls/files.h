@@ -8,8 +8,8 @@
 /* The row of a tool's argument that names a file, and the rows that gb_file_summary fills. */
 #define GB_FILE_PATH_FIELD                                                                         \
     {                                                                                              \
-        "path", GB_STRING, .about = "Relative to /workspace, such as src/main.py.", .minimum = 1,  \
-                           .audited = true, .check = gb_tool_check_path                            \
+        "path", GB_STRING, .about = "Relative to /workspace.", .minimum = 1, .audited = true,      \
+                           .check = gb_tool_check_path                                             \
     }
 #define GB_FILE_SUMMARY_FIELDS                                                                     \
     {"path", .type = GB_STRING}, {"byte_count", GB_INTEGER, .about = "Of the whole file."},        \

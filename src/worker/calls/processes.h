@@ -16,8 +16,7 @@ extern const gb_field gb_terminal_fields[];
 
 #define GB_PROCESS_ID_FIELD                                                                        \
     {                                                                                              \
-        "process_id", GB_STRING, .about = "As it was given when the process was started.",         \
-                                 .audited = true, .minimum = 1, .maximum = GB_ID_SIZE - 1          \
+        "process_id", GB_STRING, .audited = true, .minimum = 1, .maximum = GB_ID_SIZE - 1          \
     }
 
 /* GB_TERMINAL_SIZE of the member "terminal", or 0. */

@@ -77,7 +77,7 @@ static void digest_arguments(const json_t *arguments, char sha256[GB_SHA256_SIZE
     gb_sha256(text, strlen(text), sha256);
 }
 
-static bool require_approval(const gb_run_call *call, const char *id,
+static bool require_approval(const gb_run_call *call, const gb_consent *consent, const char *id,
                              const gb_destination_list *destinations, gb_error *err)
 {
     json_object_set_new(call->caller.details, "approval_id", json_string(id));
@@ -86,21 +86,22 @@ static bool require_approval(const gb_run_call *call, const char *id,
     return GB_FAIL(err, GB_APPROVAL_REQUIRED,
                    "this call needs a person's approval to reach %s:%u%s, which "
                    "`glovebox approval approve %s` gives",
-                   destinations->items[0].host, destinations->items[0].port,
+                   consent->host ? consent->host : destinations->items[0].host,
+                   consent->host ? consent->port : destinations->items[0].port,
                    destinations->count > 1 ? " and the other destinations" : "", id);
 }
 
-static bool ask(const gb_approval_subject *subject, const standing *s, unsigned grant,
+static bool ask(const gb_approval_subject *subject, const standing *s, const gb_consent *consent,
                 gb_error *err)
 {
     /* The call will be repeated in a new sandbox, which gets the present lists. */
-    GB_AUTO_DESTINATIONS destinations = gb_egress_granted(&s->settings.policy, grant);
+    GB_AUTO_DESTINATIONS destinations = gb_egress_granted(&s->settings.policy, consent->grant);
     char id[GB_ID_SIZE];
     if (destinations.count == 0)
         return GB_FAIL(err, GB_POLICY_DENIED,
                        "the operator no longer lists any host: go on without the network");
     return gb_approval_request(subject, &destinations, s->settings.approval_seconds, id, err) &&
-           require_approval(subject->call, id, &destinations, err);
+           require_approval(subject->call, consent, id, &destinations, err);
 }
 
 bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *consent, gb_error *err)
@@ -115,12 +116,12 @@ bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *con
     digest_arguments(arguments, subject.arguments_sha256);
     const char *id = gb_member_text(arguments, "approval_id");
     if (!id)
-        return ask(&subject, &s, consent->grant, err);
+        return ask(&subject, &s, consent, err);
     gb_approval_state state;
     if (!gb_approval_find(&subject, id, &state, &consent->approved, err))
         return false;
     if (state == GB_APPROVAL_PENDING && consent->approved.count)
-        return require_approval(call, id, &consent->approved, err);
+        return require_approval(call, consent, id, &consent->approved, err);
     if (state != GB_APPROVAL_APPROVED)
         return GB_FAIL(err, GB_POLICY_DENIED,
                        "the approval is %s: go on without the network, or leave approval_id out "

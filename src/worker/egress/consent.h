@@ -16,8 +16,10 @@
 
 /* Start it with `grant` and `in_sandbox`, and all else zero. */
 typedef struct gb_consent {
-    unsigned grant;               /* gb_grant bits; none needs no consent */
-    bool in_sandbox;              /* a sandbox keeps the lists that it was provisioned with */
+    unsigned grant;   /* gb_grant bits; none needs no consent */
+    bool in_sandbox;  /* a sandbox keeps the lists that it was provisioned with */
+    const char *host; /* that the call is for, if it names one; else NULL */
+    uint16_t port;
     char approval_id[GB_ID_SIZE]; /* empty if none was needed */
     gb_destination_list approved;
     bool spent;

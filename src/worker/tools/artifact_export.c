@@ -5,18 +5,19 @@
 #include "worker/calls/files.h"
 #include "worker/calls/sandbox.h"
 #include "worker/common/artifacts.h"
+#include "worker/common/media.h"
 
 #include <string.h>
 
 static const gb_field argument_fields[] = {
-    {"path", GB_STRING, .about = "A file, relative to /workspace, such as out/report.pdf.",
-     .optional = true, .minimum = 1, .audited = true, .check = gb_tool_check_path},
+    {"path", GB_STRING, .about = "A file, relative to /workspace.", .optional = true, .minimum = 1,
+     .audited = true, .check = gb_tool_check_path},
     {"text", GB_STRING, .about = "The content itself, in place of a path.", .optional = true,
      .any_bytes = true, .keeps_empty = true},
-    {"filename", GB_STRING, .about = "What a download is called; by default the file's own name.",
-     .optional = true, .minimum = 1, .maximum = GB_FILENAME_SIZE - 1, .audited = true},
-    {"media_type", GB_STRING, .about = "Such as text/csv.", .optional = true, .minimum = 1,
-     .maximum = GB_MEDIA_TYPE_SIZE - 1},
+    {"filename", GB_STRING, .about = "By default the file's own name.", .optional = true,
+     .minimum = 1, .maximum = GB_FILENAME_SIZE - 1, .audited = true},
+    {"media_type", GB_STRING, .about = "By default it follows from the name.", .optional = true,
+     .minimum = 1, .maximum = GB_MEDIA_TYPE_SIZE - 1},
     {0},
 };
 
@@ -35,12 +36,13 @@ static bool keep(gb_run_call *call, const json_t *arguments, const content *what
 {
     const char *filename = gb_member_text(arguments, "filename");
     const char *media_type = gb_member_text(arguments, "media_type");
+    if (!media_type)
+        media_type = gb_media_type_of_name(filename, what->media_type);
     GB_AUTO(gb_artifact_writer) *writer = gb_artifacts_writer(
         call->worker->artifacts, call->run.tenant_id, call->run.id, what->origin);
     gb_artifact_ref ref;
     if (!gb_artifact_writer_create(writer, &what->source, filename ? filename : what->filename,
-                                   media_type ? media_type : what->media_type, what->trust, &ref,
-                                   err))
+                                   media_type, what->trust, &ref, err))
         return false;
     *result = gb_artifact_ref_json(&ref);
     json_object_set_new(*result, "trust", json_string(gb_trust_names[what->trust]));
@@ -93,7 +95,7 @@ static bool export_file(gb_run_call *call, const json_t *arguments, json_t **res
                             .size_bytes = info.size_bytes, .sha256 = info.sha256),
                     info.provenance == GB_PROVENANCE_TOOL_WRITTEN ? GB_TRUST_INTERNAL_TOOL
                                                                   : GB_TRUST_EXTERNAL_UNTRUSTED,
-                    filename, GB_DEFAULT_MEDIA_TYPE};
+                    filename, gb_media_type_of_name(filename, GB_DEFAULT_MEDIA_TYPE)};
     return keep(call, arguments, &what, result, err);
 }
 
@@ -110,9 +112,8 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 const gb_tool gb_tool_artifact_export = {
     .name = "artifact.export",
     .description =
-        "Keeps a workspace file, or text, as an artifact that outlives the workspace and "
-        "that the user can download. Pack a directory into one file first. Repeating an "
-        "export returns the same artifact.",
+        "Gives the user a workspace file, or text, as an artifact that outlives the workspace. "
+        "Pack a directory into one file first.",
     .scope = GB_SCOPE_ARTIFACT_WRITE,
     .side_effect = "ARTIFACT_WRITE",
     .risk = "LOW",

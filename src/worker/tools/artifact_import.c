@@ -53,8 +53,9 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 
 const gb_tool gb_tool_artifact_import = {
     .name = "artifact.import",
-    .description = "Copies an artifact into the workspace, replacing any file at that path. Use it "
-                   "for an upload, or to get an export back after the workspace was discarded.",
+    .description =
+        "Copies an artifact, such as an upload or an earlier export, into the workspace, "
+        "replacing any file at that path.",
     .scope = GB_SCOPE_ARTIFACT_READ,
     .side_effect = "WORKSPACE_WRITE",
     .risk = "MEDIUM",

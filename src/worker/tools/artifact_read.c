@@ -9,8 +9,8 @@
 
 static const gb_field argument_fields[] = {
     GB_ARTIFACT_ID_FIELD,
-    {"offset", GB_INTEGER, .about = "The first byte to return, counted from 0.", .optional = true},
-    {"length", GB_INTEGER, .about = "The most bytes to return.", .optional = true, .minimum = 1},
+    {"offset", GB_INTEGER, .about = "In bytes, from 0.", .optional = true},
+    {"length", GB_INTEGER, .about = "In bytes.", .optional = true, .minimum = 1},
     {0},
 };
 

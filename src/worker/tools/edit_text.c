@@ -79,8 +79,7 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 
 const gb_tool gb_tool_edit_text = {
     .name = "workspace.edit_text",
-    .description = "Replaces one exact piece of text in a workspace file. If the text is missing "
-                   "or occurs more than once, the file is left alone and the error says so.",
+    .description = "Replaces one exact piece of text in a workspace file.",
     .scope = GB_SCOPE_WORKSPACE_WRITE,
     .side_effect = "WORKSPACE_WRITE",
     .risk = "MEDIUM",

@@ -55,8 +55,8 @@ static const gb_field argument_fields[] = {
     {"body", GB_STRING, .about = "Sent as UTF-8. Say what it is in a Content-Type header.",
      .optional = true, .any_bytes = true},
     {"credential", GB_STRING,
-     .about = "The name of a secret that the operator set up. It is attached, and never shown.",
-     .optional = true, .audited = true, .maximum = GB_ID_SIZE - 1},
+     .about = "The name of an operator's secret to attach, which you never see.", .optional = true,
+     .audited = true, .maximum = GB_ID_SIZE - 1},
     GB_APPROVAL_ID_FIELD,
     {0},
 };
@@ -183,6 +183,8 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     gb_guard guard = {{.allowed = allowed}, boundary->uplink, record, &journal};
     if (!compose(call, arguments, &d, err))
         return false;
+    consent.host = d.url.host;
+    consent.port = d.url.port;
     d.request.deadline = gb_now_ms() + (int64_t)settings.fetch_timeout_seconds * 1000;
     d.request.reply_bytes_max = settings.fetch_max_bytes;
     /* Nobody is asked to approve a URL that would be refused anyway. */
@@ -200,10 +202,9 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 const gb_tool gb_tool_fetch = {
     .name = "http.fetch",
     .description =
-        "Makes one HTTP request from outside the sandbox, to a host on the operator's list, and "
-        "follows redirects within that list. It can attach a credential by name. A large or "
-        "binary body comes back as an artifact. The call may need a person's approval, and "
-        "waiting for one suspends the run and discards its workspace.",
+        "Makes one HTTP request from outside the sandbox, and follows redirects among the allowed "
+        "hosts. A large or binary body comes back as an artifact. Waiting for a person's approval "
+        "pauses the run.",
     .scope = GB_SCOPE_HTTP_FETCH,
     .side_effect = "SANDBOX_NETWORK",
     .risk = "HIGH",

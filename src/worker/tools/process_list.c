@@ -73,8 +73,7 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 
 const gb_tool gb_tool_process_list = {
     .name = "process.list",
-    .description = "Lists the processes that process.start has started in this sandbox, running or "
-                   "ended, each with its process_id, command, exit code and use of CPU and memory.",
+    .description = "Lists the processes from process.start, running or ended.",
     .scope = GB_SCOPE_SANDBOX_EXECUTE,
     .side_effect = "WORKSPACE_READ",
     .risk = "LOW",

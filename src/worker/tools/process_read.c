@@ -14,14 +14,12 @@ static const char *const encodings[] = {"text", "base64", NULL};
 
 static const gb_field argument_fields[] = {
     GB_PROCESS_ID_FIELD,
-    {"cursor", GB_INTEGER,
-     .about = "Leave it out to go on from the last read. 0 reads again from the start.",
-     .optional = true, .maximum = INT64_C(1) << 53},
-    {"wait_seconds", GB_INTEGER,
-     .about = "The longest wait for output or an end. The default is 10, and 0 does not wait.",
+    {"cursor", GB_INTEGER, .about = "0 reads again from the start.", .optional = true,
+     .maximum = INT64_C(1) << 53},
+    {"wait_seconds", GB_INTEGER, .about = "The default is 10, and 0 does not wait.",
      .optional = true, .maximum = WAIT_SECONDS_MAX},
-    {"output_encoding", GB_STRING, .about = "base64 gives the exact bytes of stdout and stderr.",
-     .optional = true, .choices = encodings},
+    {"output_encoding", GB_STRING, .about = "base64 gives the exact bytes.", .optional = true,
+     .choices = encodings},
     {0},
 };
 
@@ -76,9 +74,8 @@ const gb_tool gb_tool_process_read = {
     .name = "process.read",
     .description =
         "Returns what a process from process.start has printed since the last read, and whether it "
-        "is still running. It returns as soon as there is any output or the process ends, and "
-        "otherwise waits 10 seconds, so do not sleep between reads. To wait for a line or for the "
-        "end, read again until you see it or state is \"ended\". Only the latest 1 MiB is kept.",
+        "has ended. It waits for output or the end, so do not sleep between reads. Only the latest "
+        "1 MiB is kept.",
     .scope = GB_SCOPE_SANDBOX_EXECUTE,
     .side_effect = "WORKSPACE_READ",
     .risk = "LOW",

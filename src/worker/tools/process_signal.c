@@ -43,9 +43,8 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 const gb_tool gb_tool_process_signal = {
     .name = "process.signal",
     .description =
-        "Sends a signal to a process from process.start. TERM or INT asks it to stop, and "
-        "process.read then shows whether it did. KILL ends it at once, with all that it started. "
-        "Its output stays readable.",
+        "Sends a signal to a process from process.start. TERM or INT asks it to stop. KILL ends it "
+        "at once, with all that it started.",
     .scope = GB_SCOPE_SANDBOX_EXECUTE,
     .side_effect = "PROCESS_CONTROL",
     .risk = "MEDIUM",

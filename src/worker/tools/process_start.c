@@ -22,8 +22,7 @@ static const gb_field argument_fields[] = {
     GB_COMMAND_FIELDS,
     GB_ENV_AND_USER_FIELDS,
     {"terminal", GB_OBJECT,
-     .about = "Only for a program that needs a terminal, such as a shell's prompt or an editor. "
-              "All output then comes as stdout, with escape sequences.",
+     .about = "Only for a program that needs one. Output then has escape sequences.",
      .example = "{\"columns\": 80, \"rows\": 24}", .optional = true, .audited = true,
      .members = gb_terminal_fields},
     {"timeout_seconds", GB_INTEGER, .about = "Kills it after so long. There is none by default.",
@@ -163,13 +162,10 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 const gb_tool gb_tool_process_start = {
     .name = GB_PROCESS_START_TOOL,
     .description =
-        "Starts a program in the background of the sandbox, and returns its process_id at once. "
-        "Use it for a server, a watcher, a long build or a program that asks questions; for "
-        "anything that simply finishes, use sandbox.run_command. Keep the program in the "
-        "foreground, with no & or nohup. It shares /workspace and localhost with commands, so a "
-        "command can test a server that you start here, and neither needs network for that. Then "
-        "call process.read to see that it "
-        "came up, since a program that fails to start says so only there. It runs until it exits, "
+        "Starts a server, a long build or a program that asks questions in the background, and "
+        "returns its process_id at once. Use no & or nohup. It shares /workspace and localhost "
+        "with "
+        "commands. Then call process.read to see that it came up. It runs until it exits, "
         "process.signal ends it, or the run finishes or pauses.",
     .scope = GB_SCOPE_SANDBOX_EXECUTE,
     .side_effect = "CODE_EXECUTION",

@@ -14,11 +14,10 @@ static const gb_field argument_fields[] = {
     {"input", GB_STRING, .about = "Sent as it is, so end a line with \\n.", .optional = true,
      .any_bytes = true},
     {"input_base64", GB_STRING, .about = "Input that is not text.", .optional = true},
-    {"end", GB_BOOLEAN,
-     .about = "Closes its input after this. On a terminal that hangs up, which ends most programs.",
+    {"end", GB_BOOLEAN, .about = "Then closes its input, or hangs up its terminal.",
      .optional = true, .audited = true},
-    {"terminal", GB_OBJECT, .about = "A new size for its terminal.", .optional = true,
-     .audited = true, .members = gb_terminal_fields},
+    {"terminal", GB_OBJECT, .about = "A new size.", .optional = true, .audited = true,
+     .members = gb_terminal_fields},
     {0},
 };
 

@@ -1,5 +1,6 @@
 #include "worker/calls/command.h"
 #include "worker/calls/launch.h"
+#include "worker/tools/wording.h"
 
 #include <string.h>
 
@@ -12,18 +13,17 @@ static const gb_field argument_fields[] = {
     {"timeout_seconds", GB_INTEGER,
      .about = "Can only lower the run's limit, which is usually 300.", .optional = true,
      .minimum = 1},
-    {"stdin", GB_STRING, .about = "The command's input. Without any, it reads /dev/null.",
-     .optional = true, .any_bytes = true},
+    {"stdin", GB_STRING, .about = "Without any, it reads /dev/null.", .optional = true,
+     .any_bytes = true},
     {"stdin_base64", GB_STRING, .about = "Input that is not text.", .optional = true},
     {"stdin_stream", GB_BOOLEAN,
      .about = "On a streamed call, take the input from PUT /v1/runs/{run}/stdin.",
      .optional = true},
-    {"output_encoding", GB_STRING, .about = "base64 gives the exact bytes of stdout and stderr.",
-     .optional = true, .choices = encodings},
+    {"output_encoding", GB_STRING, .about = "base64 gives the exact bytes.", .optional = true,
+     .choices = encodings},
     {"maximum_output_bytes", GB_INTEGER, .about = "The command is killed when it prints more.",
      .optional = true, .minimum = 1},
-    {"on_output_limit", GB_STRING,
-     .about = "truncate lets the command go on past that limit, and shows its last output too.",
+    {"on_output_limit", GB_STRING, .about = "truncate lets it go on past that limit.",
      .optional = true, .choices = limit_actions},
     GB_EGRESS_FIELDS,
     {0},
@@ -54,12 +54,10 @@ const gb_tool gb_tool_run_command = {
     .name = "sandbox.run_command",
     .description =
         "Runs a program in an isolated Linux sandbox, and returns its output, its exit code or why "
-        "it was killed, and the files it changed. There is no network, so a connection simply "
-        "fails, unless the call sets network or install_packages; either may need a person's "
-        "approval, which pauses the run. Files in /workspace last from one call to the next, and "
-        "are discarded when the run finishes or pauses. Keep a file for the user with "
-        "artifact.export. Long output is cut down to its start and its end, and all of it becomes "
-        "an artifact: read that with artifact.read, and do not run the command again.",
+        "it was killed, and the files it changed. There is no network unless the call sets network "
+        "or install_packages. Keep a file for the user with artifact.export. Long output is cut to "
+        "its start and its end: read the rest with artifact.read, and do not run the command "
+        "again." GB_ABOUT_LIFETIME,
     .scope = GB_SCOPE_SANDBOX_EXECUTE,
     .side_effect = "CODE_EXECUTION",
     .risk = "HIGH",

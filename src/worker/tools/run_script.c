@@ -11,14 +11,13 @@ static const char *const languages[] = {"python", "bash", NULL};
 
 static const gb_field argument_fields[] = {
     {"language", GB_STRING, .audited = true, .choices = languages},
-    {"source", GB_STRING,
-     .about = "The whole script. It runs in /workspace, and is not saved there.",
+    {"source", GB_STRING, .about = "It runs in /workspace, and is not saved.",
      .maximum = SOURCE_BYTES_MAX},
     {"timeout_seconds", GB_INTEGER,
      .about = "Can only lower the run's limit. Waiting for an approval does not count.",
      .optional = true, .minimum = 1},
-    {"stdin", GB_STRING, .about = "The script's input. Without any, it reads /dev/null.",
-     .optional = true, .any_bytes = true},
+    {"stdin", GB_STRING, .about = "Without any, it reads /dev/null.", .optional = true,
+     .any_bytes = true},
     {"stdin_base64", GB_STRING, .about = "Input that is not text.", .optional = true},
     GB_ENV_AND_USER_FIELDS,
     GB_APPROVAL_ID_FIELD,
@@ -49,15 +48,14 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 const gb_tool gb_tool_run_script = {
     .name = "sandbox.run_script",
     .description =
-        "Runs a Python or bash script in the same sandbox as commands, with the same result. It "
-        "has no network, but it can call the http, artifact and workspace tools, and the process "
-        "tools other than start, usually 64 times "
-        "at most, so that only what it prints comes back to you. In Python: `from glovebox_bridge "
-        "import call; call(\"http.fetch\", url=URL)[\"body\"]`, which raises ToolError on failure. "
-        "In bash: `glovebox-call --get body http.fetch url=URL`, with NAME:=JSON for a value that "
-        "is not text. A call that needs a person's approval waits for some minutes. After that the "
-        "run is suspended and its workspace discarded, and the same script, run again, replays its "
-        "earlier calls without repeating them.",
+        "Runs a Python or bash script like a command. It has no network, but it can call the other "
+        "tools that run no code, usually up to 64 times, so that only what it prints comes back to "
+        "you. In Python: `from glovebox_bridge import call; call(\"http.fetch\", "
+        "url=URL)[\"body\"]`, "
+        "which raises ToolError on failure. In bash: `glovebox-call --get body http.fetch "
+        "url=URL`, "
+        "with NAME:=JSON for other values than text. A call that needs an approval waits some "
+        "minutes, and then the run pauses. The same script, run again, does not repeat its calls.",
     .scope = GB_SCOPE_SANDBOX_EXECUTE,
     .side_effect = "CODE_EXECUTION",
     .risk = "HIGH",

@@ -3,16 +3,17 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/text.h"
+#include "mcp/brief.h"
 #include "worker/calls/failure.h"
 #include "worker/common/ticker.h"
 #include "worker/fronts/mcp/catalogue.h"
+#include "worker/fronts/mcp/displays.h"
 #include "worker/fronts/mcp/fit.h"
 #include "worker/fronts/mcp/resources.h"
 #include "worker/operations/runs.h"
 #include "worker/runs/leases.h"
 #include "worker/runs/placements.h"
 
-#include <glovebox/workspace.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -24,7 +25,7 @@ typedef struct call {
     const gb_mcp_request *request;
     const gb_tool *tool;
     json_t *arguments; /* less run_id */
-    json_t *details;
+    json_t *details, *pictures;
     gb_run run; /* as it was before the tool ran; its id is empty until there is one */
     bool started, resumed;
     int64_t ticks;
@@ -34,6 +35,7 @@ static void release(call *c)
 {
     json_decref(c->arguments);
     json_decref(c->details);
+    json_decref(c->pictures);
 }
 
 static bool start_run(call *c, gb_error *err)
@@ -41,7 +43,7 @@ static bool start_run(call *c, gb_error *err)
     gb_worker *worker = c->request->worker;
     const gb_principal *principal = c->request->caller.principal;
     json_auto_t *settings = json_pack(
-        "{s:s*, s:I, s:{s:s}}", "image", c->request->image, "lease_seconds",
+        "{s:s*, s:I, s:{s:s}}", "image", c->request->options.image, "lease_seconds",
         (json_int_t)worker->config->worker.mcp_lease_seconds, "labels", LABEL_NAME, LABEL_VALUE);
     gb_run run;
     if (!gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err))
@@ -114,20 +116,22 @@ static void report_progress(void *context)
     c->request->notify(c->request->stream, notification);
 }
 
-/* Models write paths as a command prints them. What is left is checked as strictly as any path. */
 static void shorten_paths(const gb_tool *tool, json_t *arguments)
 {
     for (const gb_field *field = tool->arguments; field->name; field++) {
-        const char *given = gb_json_string(json_object_get(arguments, field->name)), *path = given;
-        if (field->check != gb_tool_check_path || !given)
-            continue;
-        if (gb_starts_with(path, GB_WORKSPACE_ROOT "/") || strcmp(path, GB_WORKSPACE_ROOT) == 0)
-            path += GB_MIN(strlen(path), strlen(GB_WORKSPACE_ROOT "/"));
-        while (gb_starts_with(path, "./"))
-            path += strlen("./");
-        if (path != given)
-            json_object_set_new(arguments, field->name, json_string(*path ? path : "."));
+        const char *given = gb_json_string(json_object_get(arguments, field->name));
+        if (given && field->check == gb_tool_check_path)
+            json_object_set_new(arguments, field->name, json_string(gb_mcp_shorten_path(given)));
     }
+}
+
+/* With --brief, too much output costs a command nothing but the middle of that output. */
+static void truncate_by_default(const gb_tool *tool, json_t *arguments)
+{
+    for (const gb_field *field = tool->arguments; field->name; field++)
+        if (strcmp(field->name, "on_output_limit") == 0 &&
+            !json_string_length(json_object_get(arguments, field->name)))
+            json_object_set_new(arguments, field->name, json_string("truncate"));
 }
 
 static bool carry_out(call *c, json_t **value, gb_error *err)
@@ -142,9 +146,12 @@ static bool carry_out(call *c, json_t **value, gb_error *err)
          !gb_ticker_start(PROGRESS_MS, report_progress, c, &progress, err)))
         return false;
     shorten_paths(c->tool, c->arguments);
+    if (request->options.brief)
+        truncate_by_default(c->tool, c->arguments);
     gb_caller caller = request->caller;
     caller.run_id = c->run.id;
     caller.details = c->details;
+    caller.pictures = c->pictures;
     bool done = gb_tool_call(request->worker, &caller, c->tool->name, c->arguments, value, err);
     gb_ticker_free(progress);
     return done;
@@ -168,6 +175,13 @@ static void name_run(const call *c, json_t *value)
                            json_pack("{s:s, s:b}", "run_id", c->run.id, "workspace_fresh", fresh));
 }
 
+/* The run's id, if the client would get this run without naming it. */
+static const char *own_run(const call *c)
+{
+    const char *id = c->request->options.own_run;
+    return id && strcmp(id, c->run.id) == 0 ? id : NULL;
+}
+
 static json_t *describe_failure(const call *c, gb_error *err)
 {
     gb_mcp_rename_tools(err->message);
@@ -178,9 +192,38 @@ static json_t *describe_failure(const call *c, gb_error *err)
     name_run(c, value);
     json_t *result = gb_mcp_tool_result(value, true);
     if (err->status == GB_APPROVAL_REQUIRED)
-        gb_mcp_add_text(result, "Ask the user to approve. Repeating the call with approval_id and "
-                                "this run_id then resumes the run.");
+        gb_mcp_add_text(result,
+                        "Ask the user to approve. Repeating the call with approval_id%s then "
+                        "resumes the run.",
+                        own_run(c) ? "" : " and this run_id");
     return result;
+}
+
+static void attach_each(const call *c, json_t *refs, json_t *result)
+{
+    for (void *at = json_object_iter(refs); at; at = json_object_iter_next(refs, at))
+        gb_mcp_attach(c->request, json_object_iter_value(at), result, c->pictures);
+}
+
+static void attach_artifacts(const call *c, const json_t *value, json_t *result)
+{
+    const json_t *displays = json_object_get(value, "results");
+    if (c->tool->scope == GB_SCOPE_ARTIFACT_WRITE)
+        gb_mcp_attach(c->request, value, result, c->pictures);
+    gb_mcp_attach(c->request, json_object_get(value, "artifact"), result, c->pictures);
+    attach_each(c, json_object_get(value, "output_artifacts"), result);
+    for (size_t i = 0; i < json_array_size(displays); i++) {
+        const json_t *display = json_array_get(displays, i);
+        gb_mcp_attach(c->request, json_object_get(display, "artifact"), result, c->pictures);
+        attach_each(c, json_object_get(display, "artifacts"), result);
+    }
+}
+
+/* Read as text, such bytes would cost a model thousands of tokens and tell it nothing. */
+static void withhold_binary(json_t *value)
+{
+    if (gb_member_flag(value, "binary"))
+        json_object_update_new(value, json_pack("{s:s, s:b}", "content", "", "truncated", false));
 }
 
 static json_t *describe_success(const call *c, json_t *value)
@@ -188,14 +231,14 @@ static json_t *describe_success(const call *c, json_t *value)
     const gb_mcp_request *request = c->request;
     const char *encoding = gb_member_text(c->arguments, "output_encoding");
     name_run(c, value);
+    withhold_binary(value);
+    gb_mcp_reduce_displays(value, c->pictures);
     gb_mcp_fit_result(request->worker, &c->run, encoding && strcmp(encoding, "base64") == 0, value);
     json_t *result = gb_mcp_tool_result(value, false);
-    const json_t *streams = json_object_get(value, "output_artifacts");
-    if (c->tool->scope == GB_SCOPE_ARTIFACT_WRITE)
-        gb_mcp_attach(request, value, result);
-    gb_mcp_attach(request, json_object_get(value, "artifact"), result);
-    gb_mcp_attach(request, json_object_get(streams, "stdout"), result);
-    gb_mcp_attach(request, json_object_get(streams, "stderr"), result);
+    if (request->options.brief)
+        gb_mcp_make_brief(result, own_run(c));
+    attach_artifacts(c, value, result);
+    gb_mcp_show_pictures(result, c->pictures);
     return result;
 }
 
@@ -216,7 +259,8 @@ json_t *gb_mcp_call_tool(const gb_mcp_request *request)
         return gb_rpc_error(message->id, GB_RPC_INVALID_PARAMS,
                             "there is no tool \"%.100s\": tools/list names them", name ? name : "");
     GB_CLEANUP(release)
-    call c = {request, tool, copy_arguments(message->params), .details = json_object()};
+    call c = {request, tool, copy_arguments(message->params), .details = json_object(),
+              .pictures = json_array()};
     json_t *value = NULL;
     gb_error err;
     json_t *result =

@@ -2,20 +2,16 @@
 
 #include "base/text.h"
 #include "mcp/fold.h"
-#include "worker/egress/boundary.h"
+#include "worker/fronts/mcp/profile.h"
+#include "worker/tools/wording.h"
 
 #include <ctype.h>
 #include <string.h>
 
-#define BASE_CONTENTS "Debian with bash, coreutils, tar, git, curl, and Python 3 with pip and venv"
-
-/* What `glovebox image build` puts in the images of these names. */
-static const struct {
-    const char *name, *contents;
-} images[] = {
-    {"base", BASE_CONTENTS},
-    {"data", BASE_CONTENTS ", pandas, openpyxl and matplotlib"},
-};
+#define COMMAND_TOOL "sandbox.run_command"
+#define CODE_TOOL "sandbox.run_code"
+#define FETCH_TOOL "http.fetch"
+#define ANY_GRANT (GB_GRANT_NETWORK | GB_GRANT_PACKAGES)
 
 void gb_mcp_rename_tools(char *text)
 {
@@ -45,13 +41,89 @@ const gb_tool *gb_mcp_find_tool(const char *name)
     return NULL;
 }
 
-static json_t *input_schema(const gb_tool *tool)
+static bool is_tool(const gb_tool *tool, const char *name)
 {
-    json_t *schema = gb_schema_of_object(tool->arguments, true);
-    json_t *properties = json_object_get(schema, "properties");
+    return strcmp(tool->name, name) == 0;
+}
+
+static bool runs_code(const gb_tool *tool)
+{
+    return strcmp(tool->side_effect, "CODE_EXECUTION") == 0;
+}
+
+static json_t *properties_of(const gb_tool *tool, json_t **schema)
+{
+    *schema = gb_schema_of_object(tool->arguments, true);
+    json_t *properties = json_object_get(*schema, "properties");
     json_object_del(properties, "stdin_stream"); /* needs a second request, outside MCP */
+    return properties;
+}
+
+/* A model reads every schema in each of its turns, and an error names any bound that it crosses. */
+// NOLINTNEXTLINE(misc-no-recursion): the depth is that of the tools' tables
+static void drop_bounds(json_t *shape)
+{
+    static const char *const bounds[] = {"minimum",  "maximum",  "minLength",    "maxLength",
+                                         "minItems", "maxItems", "maxProperties"};
+    for (size_t i = 0; i < GB_COUNT(bounds); i++)
+        json_object_del(shape, bounds[i]);
+    json_t *properties = json_object_get(shape, "properties");
+    for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at))
+        drop_bounds(json_object_iter_value(at));
+    if (json_is_object(json_object_get(shape, "additionalProperties")))
+        drop_bounds(json_object_get(shape, "additionalProperties"));
+}
+
+/* Appends what depends on the run to an argument's description. False if the run cannot use it. */
+static bool tell_argument(const gb_mcp_profile *profile, const char *name, gb_buffer *text)
+{
+    if (strcmp(name, "network") == 0 || strcmp(name, "url") == 0)
+        return gb_mcp_tell_hosts(profile, GB_GRANT_NETWORK, text);
+    if (strcmp(name, "install_packages") == 0)
+        return gb_mcp_tell_hosts(profile, GB_GRANT_PACKAGES, text);
+    if (strcmp(name, "credential") == 0)
+        return gb_mcp_tell_credentials(profile, text);
+    if (strcmp(name, "approval_id") == 0)
+        return gb_mcp_needs_approval(profile, ANY_GRANT);
+    return strcmp(name, "user") != 0 || profile->root;
+}
+
+/* The tools that run code share many arguments, and only the first of them explains those. */
+static bool is_explained_elsewhere(const gb_tool *tool, const gb_field *field)
+{
+    const gb_tool *first = gb_mcp_find_tool("sandbox_run_command");
+    if (!runs_code(tool) || tool == first || !field->optional || !field->about)
+        return false;
+    for (const gb_field *other = first->arguments; other->name; other++)
+        if (strcmp(other->name, field->name) == 0)
+            return other->about && strcmp(other->about, field->about) == 0;
+    return false;
+}
+
+static json_t *input_schema(const gb_tool *tool, const gb_mcp_profile *profile)
+{
+    json_t *schema, *properties = properties_of(tool, &schema);
+    drop_bounds(schema);
+    for (const gb_field *field = tool->arguments; field->name; field++) {
+        json_t *shape = json_object_get(properties, field->name);
+        GB_AUTO_BUFFER text = {0};
+        gb_buffer_append_text(&text, field->about ? field->about : "");
+        bool usable = tell_argument(profile, field->name, &text);
+        if (!usable && profile->request->options.brief)
+            json_object_del(properties, field->name);
+        else if (!usable)
+            json_object_set_new(shape, "description", json_string("Not available."));
+        else if (is_explained_elsewhere(tool, field))
+            json_object_del(shape, "description");
+        else if (text.length)
+            json_object_set_new(shape, "description", json_string(text.data));
+    }
+    if (profile->request->options.brief && json_object_get(properties, "on_output_limit")) {
+        json_object_del(properties, "on_output_limit");
+        json_object_del(properties, "maximum_output_bytes");
+    }
     json_object_set_new(properties, "run_id",
-                        gb_mcp_run_argument("Without it, the call starts a new run."));
+                        gb_mcp_run_argument(gb_mcp_has_own_run(profile->request)));
     return schema;
 }
 
@@ -67,11 +139,12 @@ static json_t *output_schema(const gb_tool *tool)
 
 json_t *gb_mcp_signature(const gb_tool *tool)
 {
-    json_auto_t *schema = input_schema(tool);
+    json_auto_t *schema = NULL;
+    const json_t *properties = properties_of(tool, &schema);
     GB_AUTO_BUFFER text = {0};
     gb_buffer_append_text(&text, "{");
     for (const gb_field *field = tool->arguments; field->name; field++) {
-        const json_t *shape = json_object_get(json_object_get(schema, "properties"), field->name);
+        const json_t *shape = json_object_get(properties, field->name);
         const char *element = gb_member_text(json_object_get(shape, "items"), "type");
         const char *type = element ? element : gb_member_text(shape, "type");
         if (type)
@@ -82,19 +155,22 @@ json_t *gb_mcp_signature(const gb_tool *tool)
     return json_string(text.data);
 }
 
-static void describe_image(gb_buffer *text, const char *image)
+static json_t *description_of(const gb_tool *tool, const gb_mcp_profile *profile)
 {
-    for (size_t i = 0; i < GB_COUNT(images); i++)
-        if (strcmp(images[i].name, image) == 0) {
-            gb_buffer_printf(text, " The sandbox has %s. Commands do not run as root.",
-                             images[i].contents);
-            return;
-        }
-    gb_buffer_printf(text,
-                     " The sandbox has the operator's image \"%s\": look in /usr/bin and "
-                     "/usr/local/bin for its programs, and in /.glovebox/manifest for any "
-                     "description. Commands do not run as root.",
-                     image);
+    const char *lifetime = strstr(tool->description, GB_ABOUT_LIFETIME);
+    GB_AUTO_BUFFER text = {0};
+    gb_buffer_append(&text, tool->description,
+                     lifetime ? (size_t)(lifetime - tool->description) : strlen(tool->description));
+    if (lifetime)
+        gb_mcp_tell_lifetime(profile, &text);
+    if (is_tool(tool, COMMAND_TOOL) || is_tool(tool, CODE_TOOL))
+        gb_mcp_tell_image(profile, &text);
+    if (is_tool(tool, "workspace.read_text"))
+        gb_buffer_append_text(&text, " It shows you a PNG or a JPEG as an image.");
+    if (strstr(tool->description, FETCH_TOOL) && !gb_mcp_can_reach(profile, GB_GRANT_NETWORK))
+        gb_buffer_append_text(&text, " This server allows no fetches.");
+    gb_mcp_rename_tools(text.data);
+    return json_string(text.data);
 }
 
 /* "Run command" for sandbox.run_command, and "Export artifact" for artifact.export. */
@@ -110,40 +186,39 @@ static json_t *title_of(const char *name)
     return json_string(title);
 }
 
-static json_t *describe_tool(const gb_tool *tool, const char *image)
+static json_t *describe_tool(const gb_tool *tool, const gb_mcp_profile *profile)
 {
-    bool runs_code = strcmp(tool->side_effect, "CODE_EXECUTION") == 0;
     bool reads = strcmp(tool->idempotency, "READ_ONLY") == 0;
     GB_AUTO_FREE char *name = renamed(tool->name);
-    GB_AUTO_BUFFER description = {0};
-    gb_buffer_append_text(&description, tool->description);
-    gb_mcp_rename_tools(description.data);
-    if (runs_code)
-        describe_image(&description, image);
     // clang-format off
-    return json_pack("{s:s, s:o, s:s, s:o, s:o, s:{s:b, s:b, s:b, s:b}}",
+    return json_pack("{s:s, s:o, s:o, s:o, s:o, s:{s:b, s:b, s:b, s:b}}",
         "name", name,
         "title", title_of(tool->name),
-        "description", description.data,
-        "inputSchema", input_schema(tool),
+        "description", description_of(tool, profile),
+        "inputSchema", input_schema(tool, profile),
         "outputSchema", output_schema(tool),
         "annotations",
             "readOnlyHint", reads,
             "destructiveHint", !reads && strcmp(tool->side_effect, "ARTIFACT_WRITE") != 0,
             "idempotentHint", strcmp(tool->idempotency, "NON_IDEMPOTENT") != 0,
-            "openWorldHint", runs_code || gb_ends_with(tool->side_effect, "NETWORK"));
+            "openWorldHint", runs_code(tool) || gb_ends_with(tool->side_effect, "NETWORK"));
     // clang-format on
+}
+
+static bool is_allowed(const gb_tool *tool, const gb_mcp_profile *profile)
+{
+    gb_error lacking;
+    return gb_principal_require(profile->request->caller.principal, tool->scope, &lacking) &&
+           (!is_tool(tool, FETCH_TOOL) || gb_mcp_can_reach(profile, GB_GRANT_NETWORK));
 }
 
 json_t *gb_mcp_list_tools(const gb_mcp_request *request)
 {
     json_t *tools = json_array();
-    GB_AUTO_TENANT_SETTINGS tenant =
-        gb_boundary_tenant(request->worker->boundary, request->caller.principal->tenant_id);
-    const char *image = request->image ? request->image : tenant.image;
-    gb_error lacking;
+    GB_AUTO_PROFILE profile = gb_mcp_profile_of(request);
     for (size_t i = 0; gb_tools[i]; i++)
-        if (gb_principal_require(request->caller.principal, gb_tools[i]->scope, &lacking))
-            json_array_append_new(tools, describe_tool(gb_tools[i], image));
-    return gb_rpc_result(request->message.id, json_pack("{s:o}", "tools", tools));
+        if (is_allowed(gb_tools[i], &profile))
+            json_array_append_new(tools, describe_tool(gb_tools[i], &profile));
+    return gb_rpc_result(request->message.id, json_pack("{s:o, s:{s:s}}", "tools", tools, "_meta",
+                                                        GB_MCP_IMAGE_KEY, profile.image));
 }

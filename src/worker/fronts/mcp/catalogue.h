@@ -6,7 +6,7 @@
 #include "worker/calls/tool.h"
 #include "worker/fronts/mcp/request.h"
 
-/* Answers tools/list, with the tools that the caller's scopes allow. */
+/* Answers tools/list, with the tools that the caller's scopes and the policy allow. */
 json_t *gb_mcp_list_tools(const gb_mcp_request *request);
 
 /* NULL if there is no such tool. */

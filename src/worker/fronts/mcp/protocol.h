@@ -2,7 +2,9 @@
  *
  *   protocol.c   revisions, the checks on a request, and the table of methods
  *   catalogue.c  the tool table as MCP lists it
+ *   profile.c    what is true for the client's run, in words
  *   call.c       a tool call: its run, its progress and its result
+ *   displays.c   what code has displayed
  *   fit.c        cutting a result down to what a model's context can take
  *   resources.c  artifacts as resources, links and images
  *   pending.c    the calls that a notification may cancel

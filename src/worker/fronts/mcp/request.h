@@ -16,11 +16,19 @@ typedef struct gb_mcp_headers {
     const char *version, *method, *name, *session;
 } gb_mcp_headers;
 
+/* What a client has chosen for all its requests. Each text is NULL if it was not sent. */
+typedef struct gb_mcp_options {
+    const char *image; /* of a run that the request starts */
+    bool brief;
+    bool relayed;        /* by `glovebox mcp`, which fills in each run_id that is left out */
+    const char *own_run; /* the id that it fills in, once there is one */
+} gb_mcp_options;
+
 typedef struct gb_mcp_request {
     gb_worker *worker;
     gb_caller caller; /* without a run */
     gb_mcp_headers headers;
-    const char *image; /* of a run that the request starts, or NULL for the tenant's */
+    gb_mcp_options options;
     /* Sends a notification ahead of the reply, from any one thread. NULL if there is no stream. */
     void (*notify)(void *stream, const json_t *notification);
     void *stream;
@@ -29,5 +37,11 @@ typedef struct gb_mcp_request {
     const gb_mcp_revision *revision;
     const struct gb_mcp_method *method;
 } gb_mcp_request;
+
+/* Whether the client's calls without run_id all use one run. */
+static inline bool gb_mcp_has_own_run(const gb_mcp_request *request)
+{
+    return request->options.relayed;
+}
 
 #endif

@@ -1,28 +1,21 @@
 #include "worker/fronts/mcp/resources.h"
 
+#include "base/clock.h"
 #include "base/error.h"
+#include "base/id.h"
 #include "base/text.h"
 #include "worker/common/artifacts.h"
+#include "worker/common/media.h"
+#include "worker/common/page.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-/* Encoded, these stay under the 10 MiB that clients take in a message and the 5 MB that models
- * take in an image. */
+/* Encoded, the first two stay under the 10 MiB that clients take in a message. */
 #define RESOURCE_BYTES_MAX (4 << 20)
-#define IMAGE_BYTES_MAX (3 << 20)
-#define SIGNATURE_BYTES 8
+#define PICTURES_ENCODED_MAX (8 << 20)
+#define PICTURES_MAX 8
 #define LINK_NAME_BYTES_MAX 100
-
-/* An export seldom says what it is, and a client refuses a picture that is labelled wrongly. */
-static const char *picture_type(const gb_buffer *data)
-{
-    if (data->length < SIGNATURE_BYTES)
-        return NULL;
-    if (gb_starts_with(data->data, "\x89PNG\r\n\x1a\n"))
-        return "image/png";
-    return gb_starts_with(data->data, "\xff\xd8\xff") ? "image/jpeg" : NULL;
-}
 
 static bool is_text(const gb_buffer *data)
 {
@@ -91,7 +84,7 @@ static bool load(const gb_mcp_request *request, const char *uri, json_t **conten
                              request->caller.cancel, &slot, err) ||
         !read_range(request->worker, &artifact, 0, RESOURCE_BYTES_MAX, &data, err))
         return false;
-    const char *picture = picture_type(&data);
+    const char *picture = gb_picture_type(data.data, data.length);
     bool text = is_text(&data);
     *contents = json_pack("{s:s, s:s, s:o}", "uri", uri, "mimeType",
                           picture ? picture : artifact.ref.media_type, text ? "text" : "blob",
@@ -114,35 +107,86 @@ json_t *gb_mcp_read_resource(const gb_mcp_request *request)
     return gb_rpc_error(id, code, "%s", err.message);
 }
 
-static json_t *link_to(const gb_artifact *artifact, const char *media_type)
+static json_t *describe(const gb_artifact *artifact, const char *media_type)
 {
     const char *name = artifact->filename;
     size_t length = strlen(name);
     if (length > LINK_NAME_BYTES_MAX)
         length = gb_utf8_floor(name, length, LINK_NAME_BYTES_MAX);
-    return json_pack("{s:s, s:s+, s:o, s:s, s:I}", "type", "resource_link", "uri",
-                     GB_MCP_ARTIFACT_URI, artifact->ref.artifact_id, "name",
-                     gb_json_text(name, length), "mimeType", media_type, "size",
+    return json_pack("{s:s+, s:o, s:s, s:I}", "uri", GB_MCP_ARTIFACT_URI, artifact->ref.artifact_id,
+                     "name", gb_json_text(name, length), "mimeType", media_type, "size",
                      (json_int_t)artifact->ref.size_bytes);
 }
 
-static void attach_picture(gb_worker *worker, const gb_artifact *artifact, const char *type,
-                           json_t *result)
+static json_t *describe_row(const gb_rows *rows, size_t row)
+{
+    gb_artifact artifact;
+    gb_artifact_read_row(rows, row, &artifact);
+    return describe(&artifact, artifact.ref.media_type);
+}
+
+static bool list_exports(const gb_mcp_request *request, const char *run_id, json_t **listed,
+                         gb_error *err)
+{
+    const char *file = gb_artifact_origin_name(GB_ORIGIN_SANDBOX_EXPORT);
+    const char *text = gb_artifact_origin_name(GB_ORIGIN_MODEL_OUTPUT);
+    GB_AUTO_FREE char *is_export = gb_format("origin IN (?, '%s')", text);
+    GB_AUTO_FREE char *now = gb_format("%" PRId64, gb_wall_ms());
+    GB_AUTO_PAGE page = {"resources", "artifacts", "artifact_id", GB_ARTIFACT_COLUMNS,
+                         .describe = describe_row};
+    gb_page_of_tenant(&page, request->caller.principal->tenant_id, NULL);
+    gb_page_where(&page, "state = ?", "stored");
+    gb_page_where(&page, "(expires_at IS NULL OR expires_at > CAST(? AS BIGINT))", now);
+    gb_page_where(&page, is_export, file);
+    gb_page_of_run(&page, run_id);
+    gb_page_use_index(
+        &page,
+        (gb_page_index){"origin", {file, text}, "tenant_id", .prefix_value = page.tenant_id});
+    const json_t *cursor = json_object_get(request->message.params, "cursor");
+    if (cursor && !json_is_null(cursor) && !gb_is_id(gb_json_string(cursor)))
+        return GB_FAIL(err, GB_BAD_REQUEST, "cursor must be the nextCursor of an earlier list");
+    json_auto_t *query = json_pack("{s:s*}", "cursor", gb_json_string(cursor));
+    json_auto_t *found = NULL;
+    if (!gb_page_fetch(&page, request->worker->db, query, &found, err))
+        return false;
+    *listed = json_pack("{s:O, s:s*}", "resources", json_object_get(found, "resources"),
+                        "nextCursor", gb_member_text(found, "next_cursor"));
+    return true;
+}
+
+json_t *gb_mcp_list_resources(const gb_mcp_request *request)
+{
+    const json_t *id = request->message.id;
+    const char *run_id = request->options.own_run;
+    json_t *listed = NULL;
+    gb_error err;
+    if ((gb_mcp_has_own_run(request) && !run_id) ||
+        !gb_principal_require(request->caller.principal, GB_SCOPE_ARTIFACT_READ, &err))
+        return gb_rpc_result(id, json_pack("{s:[]}", "resources"));
+    if (list_exports(request, run_id, &listed, &err))
+        return gb_rpc_result(id, listed);
+    return gb_rpc_error(
+        id, err.status == GB_BAD_REQUEST ? GB_RPC_INVALID_PARAMS : GB_RPC_INTERNAL_ERROR, "%s",
+        err.message);
+}
+
+static void load_picture(gb_worker *worker, const gb_artifact *artifact, json_t *result,
+                         json_t *pictures)
 {
     GB_AUTO_BUFFER data = {0};
     gb_error err;
-    if (artifact->ref.size_bytes > IMAGE_BYTES_MAX)
-        gb_mcp_add_text(result, "The image is over %d MiB: export a smaller one to see it.",
-                        IMAGE_BYTES_MAX >> 20);
-    else if (!read_range(worker, artifact, 0, IMAGE_BYTES_MAX, &data, &err))
+    if (artifact->ref.size_bytes > GB_PICTURE_BYTES_MAX)
+        gb_mcp_add_text(result, "The image is over %d MiB: make a smaller one to see it.",
+                        GB_PICTURE_BYTES_MAX >> 20);
+    else if (!read_range(worker, artifact, 0, GB_PICTURE_BYTES_MAX, &data, &err))
         gb_mcp_add_text(result, "The image cannot be shown: %s.", gb_status_name(err.status));
     else
-        json_array_append_new(json_object_get(result, "content"),
-                              json_pack("{s:s, s:s, s:o}", "type", "image", "mimeType", type,
-                                        "data", base64_of(&data)));
+        gb_pictures_add(pictures, &data);
 }
 
-void gb_mcp_attach(const gb_mcp_request *request, const json_t *ref, json_t *result)
+/* A client refuses a picture that is labelled wrongly, so its bytes decide. */
+void gb_mcp_attach(const gb_mcp_request *request, const json_t *ref, json_t *result,
+                   json_t *pictures)
 {
     const char *id = gb_member_text(ref, "artifact_id");
     gb_artifact artifact;
@@ -150,14 +194,31 @@ void gb_mcp_attach(const gb_mcp_request *request, const json_t *ref, json_t *res
     if (!id || !find(request, id, &artifact, &err))
         return;
     GB_AUTO_BUFFER start = {0};
-    const char *picture = read_range(request->worker, &artifact, 0, SIGNATURE_BYTES, &start, &err)
-                              ? picture_type(&start)
-                              : NULL;
-    if (request->revision->has_links)
-        json_array_append_new(json_object_get(result, "content"),
-                              link_to(&artifact, picture ? picture : artifact.ref.media_type));
-    else
+    const char *picture =
+        read_range(request->worker, &artifact, 0, GB_SIGNATURE_BYTES, &start, &err)
+            ? gb_picture_type(start.data, start.length)
+            : NULL;
+    if (request->revision->has_links) {
+        json_t *link = describe(&artifact, picture ? picture : artifact.ref.media_type);
+        json_object_set_new(link, "type", json_string("resource_link"));
+        json_array_append_new(json_object_get(result, "content"), link);
+    } else {
         gb_mcp_add_text(result, "Readable as the resource " GB_MCP_ARTIFACT_URI "%s", id);
-    if (picture)
-        attach_picture(request->worker, &artifact, picture, result);
+    }
+    if (picture && json_array_size(pictures) <= PICTURES_MAX)
+        load_picture(request->worker, &artifact, result, pictures);
+}
+
+void gb_mcp_show_pictures(json_t *result, const json_t *pictures)
+{
+    for (size_t i = 0, bytes = 0; i < json_array_size(pictures); i++) {
+        json_t *picture = json_array_get(pictures, i);
+        bytes += json_string_length(json_object_get(picture, "data"));
+        if (i == PICTURES_MAX || bytes > PICTURES_ENCODED_MAX) {
+            gb_mcp_add_text(result, "Only the first %zu images fit in one result.", i);
+            return;
+        }
+        json_object_set_new(picture, "type", json_string("image"));
+        json_array_append(json_object_get(result, "content"), picture);
+    }
 }

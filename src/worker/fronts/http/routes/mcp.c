@@ -8,6 +8,23 @@
 
 #define BATCH_WEIGHT_MAX (16 << 20) /* the replies are held until the last is made */
 
+static bool is_set(const gb_http_request *http, const char *flag)
+{
+    const char *value = gb_member_text(http->query, flag);
+    return value && strcmp(value, "true") == 0;
+}
+
+static gb_mcp_options read_options(gb_http_request *http)
+{
+    const char *own_run = gb_http_header(http, GB_MCP_OWN_RUN_HEADER);
+    return (gb_mcp_options){
+        .image = gb_member_text(http->query, "image"),
+        .brief = is_set(http, "brief"),
+        .relayed = own_run,
+        .own_run = gb_is_id(own_run) && strcmp(own_run, GB_MCP_NO_RUN_YET) != 0 ? own_run : NULL,
+    };
+}
+
 static bool prepare(gb_http_request *http, gb_mcp_request *request, gb_error *err)
 {
     *request = (gb_mcp_request){
@@ -15,7 +32,7 @@ static bool prepare(gb_http_request *http, gb_mcp_request *request, gb_error *er
         .headers = {gb_http_header(http, "MCP-Protocol-Version"),
                     gb_http_header(http, "Mcp-Method"), gb_http_header(http, "Mcp-Name"),
                     gb_http_header(http, "Mcp-Session-Id")},
-        .image = gb_member_text(http->query, "image"),
+        .options = read_options(http),
     };
     return gb_http_caller(http, &request->caller, err);
 }
@@ -129,9 +146,13 @@ static bool handle(gb_http_request *http, gb_error *err)
     return true;
 }
 
+static const char *const flag_values[] = {"true", "false", NULL};
+
 static const gb_field query_fields[] = {
     {"image", GB_STRING, .about = "The image of the runs that calls start.", .optional = true,
      .maximum = GB_IMAGE_NAME_MAX},
+    {"brief", GB_STRING, .about = "Truncates long output, and leaves empty fields out of the text.",
+     .optional = true, .choices = flag_values},
     {0},
 };
 
