@@ -108,6 +108,7 @@ typedef struct gb_execute_options {
     /* False once the result would reach nobody. Its changes and events then wait for the next. */
     bool (*is_awaited)(void *context);
     bool shared_stdin; /* its input comes from another connection, as a server's does */
+    const struct gb_broker_order *broker; /* for a server's own use; leave it NULL */
 } gb_execute_options;
 
 typedef enum gb_kill_reason {

@@ -22,6 +22,7 @@ gb_tenant_settings gb_tenant_defaults(const gb_config *config)
                                    .egress = config->egress};
     settings.egress.policy = (gb_egress_policy){.mode = config->egress.policy.mode};
     settings.egress.credentials = (gb_credential_bindings){0};
+    settings.egress.mirrors = (gb_mirrors){0};
     return settings;
 }
 

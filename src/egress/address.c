@@ -35,6 +35,11 @@ static const range denied_v6[] = {
     {{0xff}, 8},                       /* multicast */
 };
 
+/* The part of those that is this host, its link or nobody in particular. */
+static const range local_v4[] = {{{0}, 8}, {{127}, 8}, {{169, 254}, 16}, {{224}, 3}};
+static const range local_v6[] = {
+    {{0}, 96}, {{0, 0x64, 0xff, 0x9b, 0, 1}, 48}, {{0xfe, 0x80}, 10}, {{0xff}, 8}};
+
 /* In each, an IPv4 address follows the prefix. */
 static const range wrappers[] = {
     {{[10] = 0xff, 0xff}, 96},   /* IPv4-mapped */
@@ -53,16 +58,26 @@ static const range *find(const range *ranges, size_t count, const uint8_t *bytes
     return NULL;
 }
 
-bool gb_address_denied(const gb_address *address)
+static bool is_in(const gb_address *address, const range *v4, size_t v4_count, const range *v6,
+                  size_t v6_count)
 {
     if (address->any.sa_family == AF_INET)
-        return find(denied_v4, GB_COUNT(denied_v4), (const uint8_t *)&address->v4.sin_addr);
+        return find(v4, v4_count, (const uint8_t *)&address->v4.sin_addr);
     if (address->any.sa_family != AF_INET6)
         return true;
     const uint8_t *bytes = address->v6.sin6_addr.s6_addr;
     const range *wrapper = find(wrappers, GB_COUNT(wrappers), bytes);
-    return wrapper ? find(denied_v4, GB_COUNT(denied_v4), bytes + wrapper->bits / 8)
-                   : find(denied_v6, GB_COUNT(denied_v6), bytes);
+    return wrapper ? find(v4, v4_count, bytes + wrapper->bits / 8) : find(v6, v6_count, bytes);
+}
+
+bool gb_address_denied(const gb_address *address)
+{
+    return is_in(address, denied_v4, GB_COUNT(denied_v4), denied_v6, GB_COUNT(denied_v6));
+}
+
+bool gb_address_is_local(const gb_address *address)
+{
+    return is_in(address, local_v4, GB_COUNT(local_v4), local_v6, GB_COUNT(local_v6));
 }
 
 bool gb_egress_address_allowed(const char *text)

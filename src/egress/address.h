@@ -14,6 +14,9 @@ typedef union gb_address {
 /* An IPv6 address that stands for an IPv4 address is judged as that. True for other families. */
 bool gb_address_denied(const gb_address *address);
 
+/* The denied addresses that not even an operator's mirror may have, such as loopback. */
+bool gb_address_is_local(const gb_address *address);
+
 void gb_address_text(const gb_address *address, char text[INET6_ADDRSTRLEN]);
 
 #endif

@@ -1,7 +1,9 @@
 #include "guest/variables.h"
 
 #include "guest/startup_files.h"
+#include "guest/trust.h"
 #include "images/catalog.h"
+#include "wire/channel.h"
 
 #include <glovebox/workspace.h>
 
@@ -130,6 +132,19 @@ static void name_startup_files(const gb_manifest *manifest, bool has_proxy, gb_s
         set_unless_given(environment, "GIT_SSH=" GB_STARTUP_SSH);
 }
 
+static void name_authorities(gb_strings *environment)
+{
+    char **place = find(environment, GB_AUTHORITIES_VARIABLE "=");
+    if (!place)
+        return;
+    GB_AUTO_FREE char *entry = *place;
+    *place = environment->items[--environment->count];
+    environment->items[environment->count] = NULL;
+    GB_AUTO_STRINGS settings = gb_trust_add(strchr(entry, '=') + 1, environment);
+    for (size_t i = 0; i < settings.count; i++)
+        gb_variables_set(environment, settings.items[i]);
+}
+
 const char *gb_variables_search_path(const gb_manifest *manifest)
 {
     char **path = find(&manifest->environment, "PATH=");
@@ -156,4 +171,5 @@ void gb_variables_complete(const gb_manifest *manifest, int proxy_port, gb_strin
     name_startup_files(manifest, proxy_port != 0, environment);
     if (proxy_port)
         name_the_proxy(environment, proxy_port);
+    name_authorities(environment);
 }

@@ -5,6 +5,7 @@
 #define GB_KEEPER_PROCESS_H
 
 #include "keeper/bridge.h"
+#include "keeper/brokered.h"
 #include "keeper/grants.h"
 #include "keeper/guest.h"
 #include "keeper/output.h"
@@ -51,6 +52,7 @@ typedef struct gb_process {
     uint64_t read_cursor;
 
     gb_open_grant grant;
+    gb_brokered brokered;
     gb_bridge *bridge; /* or NULL */
     bool left_a_call;  /* of the bridge, which its client is still answering */
 

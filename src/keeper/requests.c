@@ -237,6 +237,35 @@ static bool open_stream(gb_keeper *keeper, gb_session *session, gb_error *err)
                        gb_session_go(session, await_connection, false)));
 }
 
+static bool await_brokered(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    const char *id = session->request.id;
+    if (session->link.ended || session->cancelled) {
+        gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
+        return gb_session_close(session);
+    }
+    for (gb_process *each = keeper->supervisor.table.oldest; each; each = each->next) {
+        if (*id ? strcmp(each->brokered.id, id) != 0 : gb_process_is_command(each))
+            continue;
+        session->pump.socket = gb_brokered_take(&each->brokered, &session->opening.stream);
+        if (session->pump.socket >= 0) {
+            gb_wire_put(&session->link, GB_WIRE_ITEM, json_pack("{s:s}", "id", each->brokered.id));
+            return gb_session_go(session, pump, true);
+        }
+    }
+    return gb_session_check_open(keeper, err);
+}
+
+static bool accept_brokered(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    (void)err;
+    for (gb_session *other = keeper->sessions; other; other = other->next)
+        other->cancelled |= session->request.attach && other->step == await_brokered &&
+                            strcmp(other->request.id, session->request.id) == 0;
+    gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
+    return gb_session_go(session, await_brokered, false);
+}
+
 static void send_batch(gb_session *session, gb_process *process)
 {
     const gb_egress_decision *decisions = (const void *)process->grant.decisions.data;
@@ -306,6 +335,7 @@ static const struct {
     {"connect", open_stream},
     {"fs", open_stream},
     {"fs_write", open_stream},
+    {"accept", accept_brokered},
     {"decisions", follow_decisions},
 };
 

@@ -35,6 +35,8 @@ void gb_spawn_encode(gb_spawn_head head, const gb_spec *spec, const gb_order *or
     add_all(frame, gb_strings_vector(&order->environment));
     add_variable(frame, "PWD", absolute);
     add_all(frame, spec->environment);
+    if (head.has_proxy && order->broker.authorities && *order->broker.authorities)
+        add_variable(frame, GB_AUTHORITIES_VARIABLE, order->broker.authorities);
     if (*order->bridge_socket) {
         add_variable(frame, "GLOVEBOX_BRIDGE_SOCKET", order->bridge_socket);
         add_variable(frame, "GLOVEBOX_BRIDGE_TOKEN", order->bridge_token);

@@ -110,6 +110,7 @@ static void disconnect(gb_supervisor *self, gb_process *process)
     process->input_open = false;
     gb_relay_close_owned(&self->relay, process->job);
     gb_grants_close(&self->grants, &process->grant);
+    gb_brokered_release(&process->brokered);
     process->left_a_call |= process->bridge && gb_bridge_is_busy(process->bridge);
     gb_bridge_free(GB_TAKE(process->bridge));
 }
@@ -240,6 +241,7 @@ bool gb_supervisor_spawn(gb_supervisor *self, const gb_order *order,
         .first_cpu_us = self->gauge.counters[GB_COUNTER_CPU_US],
         .memory_peak_bytes = is_command ? self->gauge.counters[GB_COUNTER_MEMORY_BYTES] : 0,
     };
+    made->brokered = gb_brokered_for(&order->broker);
     made->grant.number = (uint32_t)made->serial;
     describe_start(&made->info, order, request);
     EACH_PROCESS (self, other)
@@ -323,6 +325,14 @@ static bool make_pair(int ends[2])
     return socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends) == 0;
 }
 
+static bool connect_outwards(gb_supervisor *self, gb_process *process, int *connection,
+                             uint32_t stream)
+{
+    return process->brokered.hosts.count
+               ? gb_brokered_add(&process->brokered, connection, stream)
+               : gb_grants_connect(&self->grants, &process->grant, connection);
+}
+
 static bool take_open(gb_supervisor *self, const gb_frame *frame)
 {
     gb_stream_request request;
@@ -334,7 +344,7 @@ static bool take_open(gb_supervisor *self, const gb_frame *frame)
     int ends[2] = {-1, -1};
     bool opened = self->relay.opened_by_guest < GB_STREAMS_MAX && make_pair(ends) &&
                   (request.service == GB_SERVICE_PROXY
-                       ? gb_grants_connect(&self->grants, &process->grant, &ends[1])
+                       ? connect_outwards(self, process, &ends[1], frame->stream)
                        : process->bridge && gb_bridge_connect(process->bridge, &ends[1]));
     if (opened)
         gb_relay_add(&self->relay, frame->stream, gb_take_fd(&ends[0]), GB_STREAM_SOCKET,
@@ -519,6 +529,7 @@ void gb_supervisor_serve(gb_supervisor *self, const gb_watches *watches)
         hear_guest(self);
     keep_time(self);
     EACH_PROCESS (self, process) {
+        gb_brokered_sort(&process->brokered, &self->grants, &process->grant);
         if (process->state == GB_PROCESS_GONE && !self->halting && !process->grant.known) {
             process->state = GB_PROCESS_ENDED;
             if (!process->info.ended)
@@ -538,6 +549,7 @@ void gb_supervisor_watch(gb_supervisor *self, gb_watches *watches)
     EACH_PROCESS (self, process) {
         if (process->bridge)
             gb_bridge_watch(process->bridge, watches);
+        gb_brokered_watch(&process->brokered, watches);
         if (process->state < GB_PROCESS_GONE && !process->held_at)
             gb_watch_until(watches, process->deadline);
         needed |= process->state < GB_PROCESS_GONE;

@@ -78,6 +78,9 @@ typedef struct gb_stream_request {
 
 #define GB_TERMINAL_SIZE(columns, rows) ((uint32_t)(columns) << 16 | (uint32_t)(rows))
 
+/* A variable of the keeper's that no process sees: more authorities to trust, as PEM. */
+#define GB_AUTHORITIES_VARIABLE "GLOVEBOX_AUTHORITIES"
+
 /* Strings follow, each ending in a NUL: the working directory, the bridge's socket (empty for
  * none), the arguments, the caller's variables and the keeper's. */
 typedef struct gb_spawn_head {

@@ -9,6 +9,7 @@
 
 #include <string.h>
 
+#define AUTHORITIES_BYTES_MAX (1280 * 1024)
 #define WALL_MS_MAX 253402300799999 /* the end of the year 9999 */
 
 /* Reads fields one after another, and remembers whether any was wrong. */
@@ -190,12 +191,38 @@ void gb_owned_spec_release(gb_owned_spec *owned)
     *owned = (gb_owned_spec){0};
 }
 
+static json_t *encode_broker(const gb_broker_order *broker)
+{
+    return json_pack("{s:s, s:o, s:s}", "id", broker->id, "hosts", destinations(broker->hosts),
+                     "authorities", broker->authorities ? broker->authorities : "");
+}
+
+static void read_broker(reader *outer, gb_broker_order *broker)
+{
+    reader from = {json_object_get(outer->object, "broker"), NULL};
+    gb_destination *hosts;
+    if (!json_is_object(from.object))
+        return;
+    read_field(&from, "id", broker->id, sizeof broker->id);
+    broker->hosts = read_destinations(&from, "hosts", &hosts);
+    broker->authorities = gb_copy_string(read_text(&from, "authorities"));
+    if (from.fault || strlen(broker->authorities) > AUTHORITIES_BYTES_MAX)
+        outer->fault = "broker";
+}
+
+void gb_broker_order_release(gb_broker_order *order)
+{
+    free((void *)order->hosts.items);
+    free(order->authorities);
+    *order = (gb_broker_order){0};
+}
+
 json_t *gb_order_encode(const gb_command *command, const gb_execute_options *options)
 {
     const gb_bridge_endpoint *bridge = options->bridge;
     const char *socket = bridge ? bridge->sandbox_socket : "";
     // clang-format off
-    return json_pack(
+    json_t *message = json_pack(
         "{s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:b, s:i, s:o, s:o}",
         "argv", vector(command->argv),
         "environment", vector(command->environment),
@@ -211,6 +238,9 @@ json_t *gb_order_encode(const gb_command *command, const gb_execute_options *opt
         "bridge_socket", gb_json_name(socket ? socket : GB_DEFAULT_BRIDGE_SOCKET),
         "bridge_token", gb_json_name(bridge ? bridge->token : ""));
     // clang-format on
+    if (options->broker)
+        json_object_set_new(message, "broker", encode_broker(options->broker));
+    return message;
 }
 
 bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
@@ -226,6 +256,7 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
     order->confirms = read_flag(&from, "confirms");
     read_vector(&from, "environment", &order->environment);
     order->grant = (unsigned)read_number(&from, "grant", GB_GRANT_NETWORK | GB_GRANT_PACKAGES);
+    read_broker(&from, &order->broker);
     read_bytes(&from, "bridge_socket", order->bridge_socket, sizeof order->bridge_socket);
     read_bytes(&from, "bridge_token", order->bridge_token, sizeof order->bridge_token);
     gb_command command = {.argv = gb_strings_vector(&order->argv),
@@ -240,6 +271,7 @@ void gb_order_release(gb_order *order)
     gb_strings_release(&order->argv);
     gb_strings_release(&order->environment);
     free(GB_TAKE(order->working_directory));
+    gb_broker_order_release(&order->broker);
 }
 
 json_t *gb_process_info_encode(const gb_process_info *info)

@@ -21,6 +21,15 @@ json_t *gb_spec_encode(const gb_spec *spec);
 bool gb_spec_decode(json_t *message, gb_owned_spec *owned, gb_error *err);
 void gb_owned_spec_release(gb_owned_spec *owned);
 
+/* What comes with a grant: the hosts that a worker answers for, and the authorities to trust. */
+typedef struct gb_broker_order {
+    char id[GB_ID_SIZE]; /* under which a worker accepts the connections to `hosts` */
+    gb_destination_list hosts;
+    char *authorities; /* PEM, or NULL */
+} gb_broker_order;
+
+void gb_broker_order_release(gb_broker_order *order);
+
 /* A command or a process as its keeper gets it. Its stdin follows in frames. */
 typedef struct gb_order {
     gb_strings argv, environment;
@@ -33,6 +42,7 @@ typedef struct gb_order {
     unsigned grant;
     char bridge_socket[108]; /* empty for none */
     char bridge_token[256];
+    gb_broker_order broker;
 } gb_order;
 
 json_t *gb_order_encode(const gb_command *command, const gb_execute_options *options);
@@ -79,6 +89,7 @@ typedef struct gb_process_request {
     uint64_t wait_ms, max_bytes;
     bool whole_characters; /* read: hold back the start of a character until it is complete */
     uint16_t port;         /* connect */
+    const gb_broker_order *broker; /* start: it travels in the order; may be NULL */
 } gb_process_request;
 
 json_t *gb_process_request_encode(const gb_process_request *request);

@@ -28,6 +28,8 @@
  *       interrupt               REPLY; reads end, and attached clients are detached
  *       connect                 REPLY; DATA and END in both directions, as pump.h describes
  *       fs, fs_write            the same, to the guest's file service (fs.h); the second may write
+ *       accept                  REPLY; once a connection waits for the broker, ITEM {id}, and then
+ *                               as for connect
  *       decisions               REPLY; batches of DECISION and END, each answered by ACK; REPLY
  *
  * Input is DATA within the keeper's CREDIT, END, RESIZE, SIGNAL and CANCEL. An attached client may

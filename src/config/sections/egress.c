@@ -1,6 +1,7 @@
 #include "config/key.h"
 
 #include "base/id.h"
+#include "base/text.h"
 #include "egress/head.h"
 #include "egress/names.h"
 #include "egress/policy.h"
@@ -8,6 +9,9 @@
 #include <string.h>
 
 #define CREDENTIALS_MAX 256
+#define MIRRORS_MAX 64
+#define MIRROR_FORM "- {host: packages.example.org, url: https://mirror.example.com/python}"
+#define PLAIN_PATH "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._~/@+=,:"
 #define DESTINATION_FORM "- {host: api.example.com, ports: [443]}"
 #define CREDENTIAL_FORM                                                                            \
     "- {name: billing, secret_file: billing.key, header: Authorization, scheme: Bearer, "          \
@@ -143,7 +147,39 @@ static const gb_key binding_keys[] = {
     {"scheme", GB_KEY_TEXT, BINDING(scheme)},
     {"tenants", GB_KEY_STRINGS, BINDING(tenants)},
     {"hosts", GB_KEY_CUSTOM, BINDING(hosts), .parse = read_hosts, .release = release_hosts},
+    {"sandbox", GB_KEY_BOOL, BINDING(sandbox), .initial = "false"},
+    {"methods", GB_KEY_STRINGS, BINDING(methods)},
+    {"paths", GB_KEY_STRINGS, BINDING(paths)},
 };
+
+static bool is_plain_path(const char *path, const char *alphabet)
+{
+    GB_AUTO_FREE char *closed = gb_format("%s/", path);
+    return *path == '/' && !path[strspn(path, alphabet)] && !strstr(path, "//") &&
+           !strstr(closed, "/./") && !strstr(closed, "/../");
+}
+
+static const char *fault_of_bounds(const gb_credential_binding *binding)
+{
+    for (const char *const *method = gb_strings_vector(&binding->methods); *method; method++)
+        if (!**method || (*method)[strspn(*method, "ABCDEFGHIJKLMNOPQRSTUVWXYZ")])
+            return "lists methods in capitals, as in: methods: [GET, POST]";
+    for (const char *const *path = gb_strings_vector(&binding->paths); *path; path++)
+        if (!is_plain_path(*path, PLAIN_PATH "*"))
+            return "lists paths that start with / and have no query, escape or dot segment, as "
+                   "in: paths: [/v1/chat, \"/repos/*/issues\"]";
+    return NULL;
+}
+
+/* An empty list would read as no bound at all. */
+static bool has_empty_bound(const gb_node *entry, const gb_credential_binding *binding)
+{
+    for (const gb_node *member = entry->children; member < entry->children + entry->count; member++)
+        if ((strcmp(member->key, "methods") == 0 && !binding->methods.count) ||
+            (strcmp(member->key, "paths") == 0 && !binding->paths.count))
+            return true;
+    return false;
+}
 
 static const char *fault_of_last(const gb_credential_bindings *bindings)
 {
@@ -162,7 +198,7 @@ static const char *fault_of_last(const gb_credential_bindings *bindings)
     for (const gb_credential_binding *other = bindings->items; other < last; other++)
         if (strcmp(other->name, last->name) == 0)
             return "has the name of an earlier one: rename either";
-    return NULL;
+    return fault_of_bounds(last);
 }
 
 static bool read_credentials(const gb_config *config, const gb_node *node, void *field,
@@ -179,7 +215,9 @@ static bool read_credentials(const gb_config *config, const gb_node *node, void 
         if (!gb_config_read_mapping(config, entry, binding_keys, GB_COUNT(binding_keys),
                                     &bindings->items[bindings->count++], err))
             return false;
-        const char *fault = fault_of_last(bindings);
+        const char *fault = has_empty_bound(entry, &bindings->items[bindings->count - 1])
+                                ? "has empty methods or paths: leave the key out to allow all"
+                                : fault_of_last(bindings);
         if (fault)
             return gb_config_fail(config, entry->line, err, "a credential %s", fault);
     }
@@ -195,6 +233,103 @@ static void release_credentials(void *field)
     free(GB_TAKE(bindings->items));
 }
 
+static bool read_mirror_url(const char *text, gb_mirror *mirror)
+{
+    bool https = gb_starts_with(text, "https://");
+    if ((!https && !gb_starts_with(text, "http://")) || !GB_SET_STRING(mirror->url, text))
+        return false;
+    if (gb_ends_with(mirror->url, "/"))
+        mirror->url[strlen(mirror->url) - 1] = '\0';
+    const char *authority = mirror->url + strlen(https ? "https:/" : "http:/");
+    authority += *authority == '/';
+    size_t length = strcspn(authority, "/"), host_length;
+    mirror->path_at = (size_t)(authority - mirror->url) + length;
+    mirror->port = https ? 443 : 80;
+    if (!length || !gb_authority_split(authority, length, &host_length, &mirror->port))
+        return false;
+    size_t bracket = host_length > 2 && *authority == '[' && authority[host_length - 1] == ']';
+    return gb_host_read(authority + bracket, host_length - 2 * bracket, mirror->server) !=
+               GB_HOST_INVALID &&
+           (!authority[length] ||
+            (is_plain_path(authority + length, PLAIN_PATH) && !gb_ends_with(authority, "/")));
+}
+
+static bool read_mirror(const gb_config *config, const gb_node *node, gb_mirror *mirror,
+                        gb_error *err)
+{
+    struct entry {
+        char host[GB_HOST_SIZE];
+        char *url, *credential;
+    } entry = {0};
+    static const gb_key entry_keys[] = {
+        {"host", GB_KEY_CUSTOM, offsetof(struct entry, host), .parse = read_host},
+        {"url", GB_KEY_TEXT, .offset = offsetof(struct entry, url)},
+        {"credential", GB_KEY_TEXT, .offset = offsetof(struct entry, credential)},
+    };
+    bool read = gb_config_read_mapping(config, node, entry_keys, GB_COUNT(entry_keys), &entry, err);
+    GB_AUTO_FREE char *url = entry.url;
+    GB_AUTO_FREE char *credential = entry.credential;
+    if (!read)
+        return false;
+    if (!*entry.host || *entry.host == '*' || !url || !read_mirror_url(url, mirror))
+        return gb_config_fail(config, node->line, err,
+                              "a mirror needs one host, and an http or https url with no user, "
+                              "query or escape, as in: " MIRROR_FORM);
+    GB_SET_STRING(mirror->host, entry.host);
+    GB_SET_STRING(mirror->credential, credential ? credential : "");
+    return true;
+}
+
+static bool read_mirrors(const gb_config *config, const gb_node *node, void *field, gb_error *err)
+{
+    gb_mirrors *mirrors = field;
+    if (!is_list_of_mappings(config, node, MIRROR_FORM, err))
+        return false;
+    if (node->count > MIRRORS_MAX)
+        return gb_config_fail(config, node->line, err, "list at most %d mirrors", MIRRORS_MAX);
+    mirrors->items = gb_alloc(node->count * sizeof *mirrors->items);
+    for (const gb_node *entry = node->children; mirrors->count < node->count; entry++) {
+        gb_mirror *mirror = &mirrors->items[mirrors->count++];
+        if (!read_mirror(config, entry, mirror, err))
+            return false;
+        for (const gb_mirror *other = mirrors->items; other < mirror; other++)
+            if (strcmp(other->host, mirror->host) == 0)
+                return gb_config_fail(config, entry->line, err, "%s has a mirror already",
+                                      mirror->host);
+    }
+    return true;
+}
+
+static void release_mirrors(void *field)
+{
+    free(((gb_mirrors *)field)->items);
+    *(gb_mirrors *)field = (gb_mirrors){0};
+}
+
+static bool has_credential(const gb_credential_bindings *bindings, const gb_mirror *mirror)
+{
+    for (size_t i = 0; i < bindings->count; i++)
+        for (const char *const *host = gb_strings_vector(&bindings->items[i].hosts); *host; host++)
+            if (strcmp(bindings->items[i].name, mirror->credential) == 0 &&
+                gb_pattern_matches(*host, mirror->server))
+                return true;
+    return false;
+}
+
+static bool check_mirrors(gb_config *config, gb_error *err)
+{
+    for (size_t i = 0; i < config->egress.mirrors.count; i++) {
+        const gb_mirror *mirror = &config->egress.mirrors.items[i];
+        if (*mirror->credential && (!gb_starts_with(mirror->url, "https:") ||
+                                    !has_credential(&config->egress.credentials, mirror)))
+            return gb_config_fail(config, gb_config_line(config, "egress.mirrors"), err,
+                                  "the mirror of %s names a credential, so its url must be https, "
+                                  "and an entry of credentials must have that name and the host %s",
+                                  mirror->host, mirror->server);
+    }
+    return true;
+}
+
 static const char *const modes[] = {"deny", "allowlist", NULL};
 
 static const gb_key keys[] = {
@@ -207,6 +342,10 @@ static const gb_key keys[] = {
     {"egress.package_destinations", GB_KEY_CUSTOM, GB_FIELD(egress.policy.package_destinations),
      .parse = read_destinations, .release = release_destinations,
      .help = "Likewise, for a call that asks to install packages."},
+    {"egress.mirrors", GB_KEY_CUSTOM, GB_FIELD(egress.mirrors), .parse = read_mirrors,
+     .release = release_mirrors,
+     .help = "Package hosts that are answered from a URL of your own, such as [{host: "
+             "packages.example.org, url: https://mirror.example.com/python}]."},
     {"egress.fetch_timeout_seconds", GB_KEY_NUMBER, GB_FIELD(egress.fetch_timeout_seconds), "120",
      .minimum = 1, .maximum = 1800, .help = "How long one http.fetch may take."},
     {"egress.fetch_max_bytes", GB_KEY_SIZE, GB_FIELD(egress.fetch_max_bytes), "128MiB",
@@ -221,7 +360,8 @@ static const gb_key keys[] = {
     {"credentials", GB_KEY_CUSTOM, GB_FIELD(egress.credentials), .parse = read_credentials,
      .release = release_credentials,
      .help = "Secrets that http.fetch may send, such as [{name: billing, secret_file: "
-             "secrets/billing.key, scheme: Bearer, tenants: [acme], hosts: [api.example.com]}]."},
+             "secrets/billing.key, scheme: Bearer, tenants: [acme], hosts: [api.example.com]}]. "
+             "With sandbox: true, the broker may add one to a sandbox's requests."},
 };
 
-const gb_section gb_egress_section = {keys, GB_COUNT(keys), NULL};
+const gb_section gb_egress_section = {keys, GB_COUNT(keys), check_mirrors};

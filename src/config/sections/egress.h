@@ -21,9 +21,11 @@ typedef struct gb_credential_binding {
     char *name;
     char *secret_file;
     char *header;
-    char *scheme;       /* such as "Bearer", which goes before the secret; or NULL */
-    gb_strings tenants; /* "*" stands for all */
-    gb_strings hosts;   /* from gb_pattern_read */
+    char *scheme;              /* such as "Bearer", which goes before the secret; or NULL */
+    gb_strings tenants;        /* "*" stands for all */
+    gb_strings hosts;          /* from gb_pattern_read */
+    gb_strings methods, paths; /* each is empty for all */
+    bool sandbox;              /* the broker may lend it to a sandbox's requests */
 } gb_credential_binding;
 
 typedef struct gb_credential_bindings {
@@ -31,12 +33,30 @@ typedef struct gb_credential_bindings {
     size_t count;
 } gb_credential_bindings;
 
+#define GB_MIRROR_URL_SIZE 512
+
+/* A package host that is answered from a URL of the operator's. A plain value. */
+typedef struct gb_mirror {
+    char host[GB_HOST_SIZE];
+    char url[GB_MIRROR_URL_SIZE]; /* with no slash at its end */
+    char server[GB_HOST_SIZE];    /* the URL's host, and no brackets around an address */
+    uint16_t port;
+    size_t path_at;              /* in `url` */
+    char credential[GB_ID_SIZE]; /* or empty */
+} gb_mirror;
+
+typedef struct gb_mirrors {
+    gb_mirror *items;
+    size_t count;
+} gb_mirrors;
+
 typedef struct gb_egress_config {
     gb_egress_policy policy;
     gb_permission sandbox_network, package_install;
     uint64_t approval_seconds;
     uint64_t fetch_timeout_seconds, fetch_max_bytes;
     gb_credential_bindings credentials;
+    gb_mirrors mirrors;
 } gb_egress_config;
 
 #endif

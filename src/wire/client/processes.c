@@ -2,6 +2,8 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/id.h"
+#include "base/json.h"
 #include "wire/client/client.h"
 #include "wire/client/results.h"
 #include "wire/relay.h"
@@ -10,6 +12,7 @@
 
 #define BATCH_MAX 1024
 #define ANSWER_TIMEOUT_MS 5000
+#define OFFER_TIMEOUT_MS 30000
 
 void gb_process_link_release(gb_process_link *self)
 {
@@ -89,7 +92,7 @@ bool gb_process_start(gb_execution *port, const gb_handle *handle, gb_process_re
     if (!gb_command_check(&checked, err))
         return false;
     checked.working_directory = gb_path_from_root(checked.working_directory);
-    gb_execute_options options = {.stream_stdin = true, .grant = grant};
+    gb_execute_options options = {.stream_stdin = true, .grant = grant, .broker = request.broker};
     if (!begin(port, handle, "start", &request, gb_order_encode(&checked, &options), self, err))
         return false;
     return expect_process(self, err) ||
@@ -281,6 +284,40 @@ bool gb_process_follow_decisions(gb_process_link *self, gb_decisions_sink *store
         }
     }
     return false;
+}
+
+bool gb_brokered_offer(gb_execution *port, const gb_handle *handle, const char *id, bool first,
+                       const gb_cancel *cancel, gb_process_link *self, gb_error *err)
+{
+    gb_process_request request = {.attach = first};
+    gb_frame frame;
+    GB_SET_STRING(request.id, id);
+    if (!begin(port, handle, "accept", &request, NULL, self, err))
+        return false;
+    self->deadline = gb_now_ms() + OFFER_TIMEOUT_MS;
+    bool answered = await(self, cancel, &frame, err);
+    self->deadline = gb_client_deadline(handle);
+    if (!answered && err->status == GB_EXECUTION_REJECTED)
+        return gb_client_lacks("broker", err);
+    return answered && gb_wire_open(&frame, GB_WIRE_REPLY, &self->reply, err);
+}
+
+bool gb_brokered_accept(gb_process_link *self, const gb_cancel *cancel, char id[GB_ID_SIZE],
+                        gb_error *err)
+{
+    json_auto_t *item = NULL;
+    gb_frame frame;
+    *id = '\0';
+    if (!await(self, cancel, &frame, err))
+        return false;
+    if (frame.kind != GB_WIRE_ITEM)
+        return true;
+    self->link.frame_max = 2 * GB_CHUNK_SIZE;
+    if (!gb_wire_open(&frame, GB_WIRE_ITEM, &item, err))
+        return false;
+    const char *named = gb_json_string(json_object_get(item, "id"));
+    return (named && gb_is_id(named) && gb_set_string(id, GB_ID_SIZE, named)) ||
+           GB_FAIL(err, GB_INTERNAL, "it named no grant");
 }
 
 static bool open_stream(gb_execution *port, const gb_handle *handle, const char *op,

@@ -78,6 +78,16 @@ bool gb_process_open_decisions(gb_execution *port, const gb_handle *handle, gb_p
 bool gb_process_follow_decisions(gb_process_link *self, gb_decisions_sink *store, void *context,
                                  const gb_cancel *cancel, gb_error *err);
 
+/* Offers to take one connection for the broker: of the grant `id`, or of any process's if that is
+ * empty. A client's `first` offer ends all others, since their clients may have vanished. */
+bool gb_brokered_offer(gb_execution *port, const gb_handle *handle, const char *id, bool first,
+                       const gb_cancel *cancel, gb_process_link *self, gb_error *err);
+
+/* Waits for that connection, and names its grant. The link is then for wire/pump.h. `id` is empty
+ * if the offer was ended, or `cancel` fired. */
+bool gb_brokered_accept(gb_process_link *self, const gb_cancel *cancel, char id[GB_ID_SIZE],
+                        gb_error *err);
+
 /* Connects to a TCP port inside. The link is then for wire/pump.h. GB_NOT_FOUND if nothing listens.
  */
 bool gb_port_connect(gb_execution *port, const gb_handle *handle, uint16_t number, gb_link *link,

@@ -1,5 +1,5 @@
-/* Takes a secret out of a stream, for a host that echoes the header it was sent. It finds the exact
- * bytes, however the stream is cut, and no other encoding of them. */
+/* Replacing text in a stream, however the stream is cut: above all a secret, for a host that echoes
+ * the header it was sent. It finds the exact bytes, and no other encoding of them. */
 #ifndef GB_WORKER_EGRESS_REDACTOR_H
 #define GB_WORKER_EGRESS_REDACTOR_H
 
@@ -7,8 +7,12 @@
 
 #include <glovebox/credentials.h>
 
-/* Moves `held` to `clean`, with GB_REDACTED in place of the secret, which may be NULL. Unless this
- * is the `last` of the stream, it leaves what could be the secret's start. */
+/* Moves `held` to `clean`. `pairs` holds each text to find and then its replacement, and ends in
+ * NULL. At one place the longest text wins, and then the first. Unless this is the `last` of the
+ * stream, it leaves an end that is the start of such a text, and holds nothing else back. */
+void gb_replace(const char *const *pairs, gb_buffer *held, bool last, gb_buffer *clean);
+
+/* The same, with GB_REDACTED in place of the secret, which may be NULL. */
 void gb_redact(const gb_secret_value *secret, gb_buffer *held, bool last, gb_buffer *clean);
 
 #endif

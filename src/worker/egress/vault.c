@@ -1,49 +1,117 @@
 #include "worker/egress/vault.h"
 
 #include "base/error.h"
+#include "base/lock.h"
+#include "base/text.h"
 #include "config/text_file.h"
 #include "egress/head.h"
 #include "egress/names.h"
 
+#include <fnmatch.h>
 #include <string.h>
 
+typedef struct entries {
+    gb_credential *items;
+    size_t count;
+} entries;
+
 struct gb_vault {
-    const gb_credential_bindings *bindings;
-    gb_secret_value **secrets; /* one for each binding */
+    pthread_mutex_t lock;
+    entries entries;
     gb_credential_resolver resolver;
 };
 GB_DEFINE_AUTO(gb_vault)
 
-static size_t find(const gb_vault *vault, const char *name)
+void gb_credential_release(gb_credential *credential)
 {
-    size_t i = 0;
-    while (i < vault->bindings->count && strcmp(vault->bindings->items[i].name, name) != 0)
-        i++;
-    return i;
+    free(credential->prefix);
+    gb_secret_value_free(credential->secret);
+    gb_strings_release(&credential->tenants);
+    gb_strings_release(&credential->hosts);
+    gb_strings_release(&credential->methods);
+    gb_strings_release(&credential->paths);
+    *credential = (gb_credential){0};
+}
+
+static void entries_release(entries *all)
+{
+    while (all->count)
+        gb_credential_release(&all->items[--all->count]);
+    free(all->items);
+}
+
+static gb_strings copy_of(const gb_strings *list)
+{
+    gb_strings copy = {0};
+    for (size_t i = 0; i < list->count; i++)
+        gb_strings_add(&copy, list->items[i]);
+    return copy;
+}
+
+static const gb_credential *find(const gb_vault *vault, const char *name)
+{
+    for (size_t i = 0; i < vault->entries.count; i++)
+        if (strcmp(vault->entries.items[i].name, name) == 0)
+            return &vault->entries.items[i];
+    return NULL;
+}
+
+bool gb_vault_find(gb_vault *vault, const char *tenant_id, const char *name,
+                   gb_credential *credential, gb_error *err)
+{
+    GB_LOCKED(&vault->lock);
+    const gb_credential *held = find(vault, name);
+    /* Another tenant's credential looks like none at all. */
+    if (!held ||
+        !(gb_strings_contain(&held->tenants, tenant_id) || gb_strings_contain(&held->tenants, "*")))
+        return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
+                       "tenant %s has no credential named \"%.80s\": the operator lists them "
+                       "under credentials",
+                       tenant_id, name);
+    *credential = (gb_credential){
+        .prefix = gb_copy_string(held->prefix),
+        .secret = gb_secret_value_new(gb_secret_value_reveal(held->secret)),
+        .hosts = copy_of(&held->hosts),
+        .methods = copy_of(&held->methods),
+        .paths = copy_of(&held->paths),
+        .sandbox = held->sandbox,
+    };
+    return GB_SET_STRING(credential->name, name);
+}
+
+bool gb_credential_is_for(const gb_credential *credential, const char *host)
+{
+    for (size_t i = 0; i < credential->hosts.count; i++)
+        if (gb_pattern_matches(credential->hosts.items[i], host))
+            return true;
+    return false;
+}
+
+bool gb_credential_covers(const gb_credential *credential, const char *method, const char *path)
+{
+    if (credential->methods.count && !gb_strings_contain(&credential->methods, method))
+        return false;
+    for (const char *const *pattern = gb_strings_vector(&credential->paths); *pattern; pattern++) {
+        GB_AUTO_FREE char *whole =
+            gb_format("%s%s", *pattern, gb_ends_with(*pattern, "/") ? "*" : "");
+        if (fnmatch(whole, path, FNM_PATHNAME | FNM_LEADING_DIR) == 0)
+            return true;
+    }
+    return !credential->paths.count;
 }
 
 static bool resolve(void *context, const gb_credential_ref *reference, gb_secret_value **secret,
                     gb_error *err)
 {
-    const gb_vault *vault = context;
-    size_t index = find(vault, reference->name);
-    const gb_credential_binding *binding =
-        index < vault->bindings->count ? &vault->bindings->items[index] : NULL;
-    /* Another tenant's credential looks like none at all. */
-    if (!binding || !(gb_strings_contain(&binding->tenants, reference->tenant_id) ||
-                      gb_strings_contain(&binding->tenants, "*")))
+    GB_AUTO_CREDENTIAL found = {0};
+    if (!gb_vault_find(context, reference->tenant_id, reference->name, &found, err))
+        return false;
+    if (!gb_credential_is_for(&found, reference->host))
         return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
-                       "tenant %s has no credential named \"%.80s\": the operator lists them "
-                       "under credentials",
-                       reference->tenant_id, reference->name);
-    for (size_t i = 0; i < binding->hosts.count; i++)
-        if (gb_pattern_matches(binding->hosts.items[i], reference->host)) {
-            *secret = gb_secret_value_new(gb_secret_value_reveal(vault->secrets[index]));
-            return true;
-        }
-    return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
-                   "credential %s is not for %s: send the request without it", binding->name,
-                   reference->host);
+                       "credential %s is not for %s: send the request without it", found.name,
+                       reference->host);
+    *secret = GB_TAKE(found.secret);
+    return true;
 }
 
 static bool read_secret(const gb_credential_binding *binding, gb_secret_value **secret,
@@ -62,25 +130,48 @@ static bool read_secret(const gb_credential_binding *binding, gb_secret_value **
                    binding->secret_file);
 }
 
+bool gb_vault_reload(gb_vault *vault, const gb_credential_bindings *bindings, gb_error *err)
+{
+    GB_CLEANUP(entries_release) entries read = {gb_alloc(bindings->count * sizeof *read.items), 0};
+    while (read.count < bindings->count) {
+        const gb_credential_binding *binding = &bindings->items[read.count];
+        gb_credential *entry = &read.items[read.count++];
+        *entry = (gb_credential){
+            .prefix = gb_format("%s: %s%s", binding->header, binding->scheme ? binding->scheme : "",
+                                binding->scheme ? " " : ""),
+            .tenants = copy_of(&binding->tenants),
+            .hosts = copy_of(&binding->hosts),
+            .methods = copy_of(&binding->methods),
+            .paths = copy_of(&binding->paths),
+            .sandbox = binding->sandbox,
+        };
+        GB_SET_STRING(entry->name, binding->name);
+        if (!read_secret(binding, &entry->secret, err))
+            return GB_WRAP(err, "credential %s", binding->name);
+    }
+    GB_LOCKED(&vault->lock);
+    entries earlier = vault->entries;
+    vault->entries = read;
+    read = earlier;
+    return true;
+}
+
 bool gb_vault_open(const gb_credential_bindings *bindings, gb_vault **vault, gb_error *err)
 {
     GB_AUTO(gb_vault) *made = gb_alloc(sizeof *made);
-    *made = (gb_vault){bindings, gb_alloc(bindings->count * sizeof(gb_secret_value *)),
-                       GB_INIT(gb_credential_resolver, .context = made, .resolve = resolve)};
-    for (size_t i = 0; i < bindings->count; i++)
-        if (!read_secret(&bindings->items[i], &made->secrets[i], err))
-            return GB_WRAP(err, "credential %s", bindings->items[i].name);
+    *made = (gb_vault){PTHREAD_MUTEX_INITIALIZER,
+                       .resolver =
+                           GB_INIT(gb_credential_resolver, .context = made, .resolve = resolve)};
+    if (!gb_vault_reload(made, bindings, err))
+        return false;
     *vault = GB_TAKE(made);
     return true;
 }
 
 void gb_vault_free(gb_vault *vault)
 {
-    if (!vault)
-        return;
-    for (size_t i = 0; i < vault->bindings->count; i++)
-        gb_secret_value_free(vault->secrets[i]);
-    free(vault->secrets);
+    if (vault)
+        entries_release(&vault->entries);
     free(vault);
 }
 
@@ -91,7 +182,7 @@ const gb_credential_resolver *gb_vault_resolver_for(const gb_vault *vault, const
 
 char *gb_vault_prefix(const gb_vault *vault, const char *name)
 {
-    const gb_credential_binding *binding = &vault->bindings->items[find(vault, name)];
-    return gb_format("%s: %s%s", binding->header, binding->scheme ? binding->scheme : "",
-                     binding->scheme ? " " : "");
+    GB_LOCKED(&((gb_vault *)vault)->lock);
+    const gb_credential *held = find(vault, name);
+    return gb_copy_string(held ? held->prefix : "Authorization: ");
 }
