@@ -15,6 +15,15 @@ gb_permission gb_permission_of(const gb_egress_config *config, size_t which)
                                                            : config->package_install;
 }
 
+unsigned gb_grants_asked(const json_t *object)
+{
+    unsigned grant = 0;
+    for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
+        if (json_is_true(json_object_get(object, gb_grant_classes[i].argument)))
+            grant |= gb_grant_classes[i].bit;
+    return grant;
+}
+
 json_t *gb_grants_explain(const gb_egress_config *config, const char *host, uint16_t port)
 {
     json_t *classes = json_array();

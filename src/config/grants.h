@@ -20,6 +20,9 @@ extern const char *const gb_grant_class_names[]; /* the keys under `policy`; end
 /* `which` indexes the two arrays. */
 gb_permission gb_permission_of(const gb_egress_config *config, size_t which);
 
+/* The gb_grant bits whose `argument` is true in a JSON object. */
+unsigned gb_grants_asked(const json_t *object);
+
 /* What would become of a connection, class by class: {"host", "port", "reachable", "classes"}.
  * It looks up a name that is listed, and connects to nothing. */
 json_t *gb_grants_explain(const gb_egress_config *config, const char *host, uint16_t port);

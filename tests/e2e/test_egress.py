@@ -233,7 +233,7 @@ def test_a_reload_is_for_later_sandboxes_and_the_log_outlasts_a_restart(network,
     server.stop()
     server.start()
     lines = server.cli("egress", "log", "--run", earlier.id, "--since", "1h").stdout.splitlines()
-    assert [line.decode().split()[2:] for line in lines[1:]] == [
+    assert [line.decode().split()[2:8] for line in lines[1:]] == [
         [earlier.id, "api.example.com", "80", sealed.API, "allowed", "allowlisted"],
         [earlier.id, "files.example.com", "80", "-", "refused", "not_allowlisted"]]
 

@@ -36,6 +36,8 @@ class RunInfo:
     lease_expires_at: datetime | None
     deadline_at: datetime | None
     has_sandbox: bool
+    network: bool = False
+    install_packages: bool = False
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,7 @@ class Approval:
     destinations: list[Destination]
     created_at: datetime
     expires_at: datetime
+    run_classes: list[str] | None = None
 
 
 @dataclass(frozen=True)

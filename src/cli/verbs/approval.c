@@ -30,6 +30,11 @@ static char *as_json(json_t *value)
     return gb_printable_json(text ? text : "-");
 }
 
+static char *as_extent(json_t *run_classes)
+{
+    return gb_copy_string(json_array_size(run_classes) ? "every command of the run" : "this call");
+}
+
 /* A block each, since neither the arguments nor the destinations may be cut to fit a column. */
 static void print_approval(const json_t *approval)
 {
@@ -41,6 +46,7 @@ static void print_approval(const json_t *approval)
         {"tool", "tool", gb_show_text},
         {"arguments", "arguments", as_json},
         {"opens", "destinations", as_destinations},
+        {"for", "run_classes", as_extent},
         {"expires", "expires_at", gb_show_second},
     };
     for (const gb_column *line = lines; line < lines + GB_COUNT(lines); line++) {

@@ -72,6 +72,7 @@ static const gb_column decision_columns[] = {
     {"RUN", "run_id", gb_show_text},      {"HOST", "host", gb_show_text},
     {"PORT", "port", gb_show_text},       {"ADDRESS", "address", gb_show_text},
     {"OUTCOME", "outcome", gb_show_text}, {"REASON", "reason", gb_show_text},
+    {"SENT", "bytes_sent", gb_show_text}, {"RECEIVED", "bytes_received", gb_show_text},
 };
 
 static bool fetch_decisions(const egress_options *options, size_t most, json_t **decisions,

@@ -14,7 +14,8 @@
 
 typedef struct start_options {
     gb_strings env, in, labels;
-    const char *lease, *memory, *image;
+    const char *lease, *hold, *memory, *image;
+    bool network, install_packages;
 } start_options;
 
 static bool read_labels(const gb_strings *given, json_t *settings, gb_error *err)
@@ -29,6 +30,21 @@ static bool read_labels(const gb_strings *given, json_t *settings, gb_error *err
             return GB_FAIL(err, GB_BAD_REQUEST, "--label takes KEY=VALUE in UTF-8, not \"%s\"",
                            label);
     }
+    return true;
+}
+
+static bool read_egress_options(const start_options *options, json_t *settings, gb_error *err)
+{
+    uint64_t seconds;
+    if (options->network)
+        json_object_set_new(settings, "network", json_true());
+    if (options->install_packages)
+        json_object_set_new(settings, "install_packages", json_true());
+    if (!options->hold)
+        return true;
+    if (!gb_read_seconds("--approval-hold", options->hold, &seconds, err))
+        return false;
+    json_object_set_new(settings, "approval_hold_seconds", json_integer((json_int_t)seconds));
     return true;
 }
 
@@ -53,6 +69,7 @@ static bool start(gb_invocation *invocation, gb_error *err)
     uint64_t lease = USUAL_LEASE_SECONDS;
     if (!gb_read_run_options(options->image, options->memory, &settings, err) ||
         !gb_read_variables(&options->env, settings, err) ||
+        !read_egress_options(options, settings, err) ||
         !read_labels(&options->labels, settings, err) ||
         (options->lease && !gb_read_seconds("--lease", options->lease, &lease, err)) ||
         !gb_inputs_gather(&options->in, &inputs, err) || !gb_job_take_signals(&job, err) ||
@@ -76,6 +93,11 @@ static const gb_option options[] = {
     {"label", GB_OPTION_STRINGS, FIELD(labels), "KEY=VALUE", .help = "label the run"},
     {"lease", GB_OPTION_TEXT, FIELD(lease), "SECONDS",
      .help = "destroy the sandbox after this long without use (3600)"},
+    {"network", GB_OPTION_FLAG, FIELD(network), .help = "let every command reach the listed hosts"},
+    {"install-packages", GB_OPTION_FLAG, FIELD(install_packages),
+     .help = "let every command reach the listed package registries"},
+    {"approval-hold", GB_OPTION_TEXT, FIELD(hold), "SECONDS",
+     .help = "let a command wait this long for an approval"},
     {"memory", GB_OPTION_TEXT, FIELD(memory), "SIZE", .help = "its memory, such as 512MiB"},
     {"image", GB_OPTION_TEXT, FIELD(image), "NAME", .help = "its image (usually base)"},
 };

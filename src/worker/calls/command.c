@@ -155,7 +155,7 @@ static void record_egress(void *context, const gb_egress_decision *decision)
 {
     execution *self = context;
     gb_error err;
-    if (gb_journal_record(&self->journal, decision, &err))
+    if (gb_journal_record(&self->journal, decision, NULL, &err))
         return;
     GB_LOG(GB_ERROR, "egress.not_stored", GB_TEXT("call", self->call->id),
            GB_TEXT("message", err.message));

@@ -86,9 +86,7 @@ bool gb_launch_read(const gb_run_call *call, const json_t *arguments, gb_launch 
         gb_strings_add(&launch->argv, json_string_value(json_array_get(command, i)));
     launch->directory = gb_tool_path(arguments, "working_directory");
     launch->timeout_seconds = gb_member_number(arguments, "timeout_seconds", 0);
-    for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
-        if (gb_member_flag(arguments, gb_grant_classes[i].argument))
-            launch->grant |= gb_grant_classes[i].bit;
+    launch->grant = gb_grants_asked(arguments);
 
     json_auto_t *env = NULL;
     if (!gb_run_read_env(call->worker->db, &call->run, &env, err))

@@ -13,7 +13,7 @@
 #define OF_CALL " FROM audit WHERE audit.call_id = approvals.call_id"
 #define COLUMNS                                                                                    \
     "approval_id, state, expires_at, destinations, tenant_id, run_id, tool, grants, created_at, "  \
-    "decided_at, decided_by, (SELECT arguments" OF_CALL ")"
+    "decided_at, decided_by, (SELECT arguments" OF_CALL "), run_grants"
 #define SELECT_APPROVALS "SELECT " COLUMNS " FROM approvals"
 #define OF_SUBJECT "tenant_id = $1 AND run_id = $2 AND tool = $3 AND arguments_sha256 = $4"
 #define SUBJECT(subject)                                                                           \
@@ -31,6 +31,8 @@ const gb_field gb_approval_fields[] = {
     {"tool", .type = GB_STRING},
     {"arguments", GB_OBJECT, .about = "As the audit trail keeps them.", .nullable = true},
     {"classes", GB_ARRAY,
+     .element = &(const gb_field){.type = GB_STRING, .choices = gb_grant_class_names}},
+    {"run_classes", GB_ARRAY, .about = "Those that it approves for the rest of the run.",
      .element = &(const gb_field){.type = GB_STRING, .choices = gb_grant_class_names}},
     {"destinations", GB_ARRAY, .about = "All that the call will be able to reach.",
      .element = &gb_destination_field},
@@ -57,21 +59,27 @@ static json_t *json_column(const gb_rows *rows, size_t row, size_t column)
     return text ? json_loads(text, 0, NULL) : NULL;
 }
 
-static json_t *describe(const gb_rows *rows, size_t row)
+static json_t *class_names(int64_t grant)
 {
     json_t *classes = json_array();
     for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
-        if (gb_rows_number(rows, row, 7) & gb_grant_classes[i].bit)
+        if (grant & gb_grant_classes[i].bit)
             json_array_append_new(classes, json_string(gb_grant_class_names[i]));
+    return classes;
+}
+
+static json_t *describe(const gb_rows *rows, size_t row)
+{
     // clang-format off
-    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:o?, s:o, s:o, s:o, s:o, s:o, s:s?}",
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:o?, s:o, s:o, s:o, s:o, s:o, s:o, s:s?}",
                      "approval_id", gb_rows_text(rows, row, 0),
                      "state", gb_approval_state_names[state_of(rows, row)],
                      "tenant_id", gb_rows_text(rows, row, 4),
                      "run_id", gb_rows_text(rows, row, 5),
                      "tool", gb_rows_text(rows, row, 6),
                      "arguments", json_column(rows, row, 11),
-                     "classes", classes,
+                     "classes", class_names(gb_rows_number(rows, row, 7)),
+                     "run_classes", class_names(gb_rows_number(rows, row, 12)),
                      "destinations", json_column(rows, row, 3),
                      "created_at", gb_json_time(gb_rows_number(rows, row, 8)),
                      "expires_at", gb_json_time(gb_rows_number(rows, row, 2)),
@@ -103,12 +111,13 @@ bool gb_approval_request(const gb_approval_subject *subject,
     gb_new_id(id);
     if (!gb_db_run(call->worker->db,
                    "INSERT INTO approvals (tenant_id, run_id, tool, arguments_sha256, grants, "
-                   "destinations, created_at, expires_at, approval_id, call_id, state) "
-                   "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, 'pending')",
+                   "destinations, created_at, expires_at, approval_id, call_id, run_grants, state) "
+                   "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 'pending')",
                    GB_VALUES(SUBJECT(subject), GB_SQL_NUMBER(subject->grant),
                              GB_SQL_TEXT(text.data), GB_SQL_NUMBER(now_ms),
                              GB_SQL_NUMBER(now_ms + (int64_t)lifetime_seconds * 1000),
-                             GB_SQL_TEXT(id), GB_SQL_TEXT(call->id)),
+                             GB_SQL_TEXT(id), GB_SQL_TEXT(call->id),
+                             GB_SQL_NUMBER(subject->run_grant)),
                    NULL, err))
         return false;
     GB_LOG(GB_INFO, "approval.requested", GB_TEXT("tenant", call->run.tenant_id),
@@ -132,6 +141,47 @@ bool gb_approval_find(const gb_approval_subject *subject, const char *id, gb_app
     *destinations = gb_destinations_from_json(listed);
     *state = state_of(rows, 0);
     return true;
+}
+
+static bool covers_all(const gb_destination_list *approved, const gb_destination_list *opened)
+{
+    for (size_t i = 0; i < opened->count; i++)
+        if (!gb_destination_list_covers(approved, opened->items[i].host, opened->items[i].port))
+            return false;
+    return true;
+}
+
+bool gb_approvals_find_standing(gb_db *db, const gb_run *run, const gb_egress_policy *lists,
+                                unsigned *grant, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(db,
+                   "SELECT run_grants, destinations FROM approvals WHERE run_id = $1 AND "
+                   "state = 'used' AND run_grants <> 0 ORDER BY approval_id DESC LIMIT 16",
+                   GB_VALUES(GB_SQL_TEXT(run->id)), &rows, err))
+        return false;
+    *grant = 0;
+    for (size_t row = 0; row < gb_rows_count(rows); row++) {
+        json_auto_t *listed = json_column(rows, row, 1);
+        GB_AUTO_DESTINATIONS approved = gb_destinations_from_json(listed);
+        for (size_t i = 0; i < GB_GRANT_CLASSES; i++) {
+            GB_AUTO_DESTINATIONS opened = gb_egress_granted(lists, gb_grant_classes[i].bit);
+            if (covers_all(&approved, &opened))
+                *grant |= gb_grant_classes[i].bit & (unsigned)gb_rows_number(rows, row, 0);
+        }
+    }
+    return true;
+}
+
+bool gb_approval_is_settled(gb_db *db, const char *id)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    gb_error ignored;
+    return gb_db_run(db,
+                     "SELECT 1 FROM approvals WHERE approval_id = $1 AND "
+                     "(state <> 'pending' OR expires_at <= $2)",
+                     GB_VALUES(GB_SQL_TEXT(id), GB_SQL_NUMBER(gb_wall_ms())), &rows, &ignored) &&
+           gb_rows_count(rows) > 0;
 }
 
 bool gb_approval_move(gb_db *db, const char *id, gb_approval_state from, gb_approval_state to,

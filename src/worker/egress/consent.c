@@ -1,9 +1,11 @@
 #include "worker/egress/consent.h"
 
+#include "base/clock.h"
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "config/grants.h"
+#include "egress/waiting.h"
 #include "worker/egress/boundary.h"
 #include "worker/runs/leases.h"
 
@@ -91,35 +93,65 @@ static bool require_approval(const gb_run_call *call, const gb_consent *consent,
                    destinations->count > 1 ? " and the other destinations" : "", id);
 }
 
-static bool ask(const gb_approval_subject *subject, const standing *s, const gb_consent *consent,
-                gb_error *err)
+/* A script's own calls are held by its bridge. */
+static bool is_held(const gb_run_call *call)
 {
-    /* The call will be repeated in a new sandbox, which gets the present lists. */
-    GB_AUTO_DESTINATIONS destinations = gb_egress_granted(&s->settings.policy, consent->grant);
-    char id[GB_ID_SIZE];
+    return call->run.approval_hold_seconds > 0 && !call->caller.script_call_id;
+}
+
+static bool ask(const gb_approval_subject *subject, const standing *s, unsigned grant,
+                char id[GB_ID_SIZE], gb_error *err)
+{
+    /* Unless the call is held, it will be repeated in a new sandbox, with the present lists. */
+    GB_AUTO_DESTINATIONS destinations =
+        gb_egress_granted(is_held(subject->call) ? s->lists : &s->settings.policy, grant);
     if (destinations.count == 0)
         return GB_FAIL(err, GB_POLICY_DENIED,
                        "the operator no longer lists any host: go on without the network");
-    return gb_approval_request(subject, &destinations, s->settings.approval_seconds, id, err) &&
-           require_approval(subject->call, consent, id, &destinations, err);
+    return gb_approval_request(subject, &destinations, s->settings.approval_seconds, id, err);
 }
 
-bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *consent, gb_error *err)
+/* Fails only if the call ends meanwhile. */
+static bool hold(gb_run_call *call, const char *id, gb_error *err)
 {
-    GB_CLEANUP(standing_release) standing s = {0};
-    gb_approval_subject subject = {.call = call};
-    if (consent->grant &&
-        (!read_standing(call, consent, &s, err) || !weigh(&s, consent->grant, &subject.grant, err)))
-        return false;
-    if (!subject.grant)
+    int64_t deadline = gb_now_ms() + call->run.approval_hold_seconds * 1000;
+    if (!is_held(call) || gb_approval_is_settled(call->worker->db, id))
         return true;
-    digest_arguments(arguments, subject.arguments_sha256);
-    const char *id = gb_member_text(arguments, "approval_id");
-    if (!id)
-        return ask(&subject, &s, consent, err);
-    gb_approval_state state;
-    if (!gb_approval_find(&subject, id, &state, &consent->approved, err))
+    GB_LOG(GB_INFO, "call.held", GB_TEXT("tenant", call->run.tenant_id),
+           GB_TEXT("run", call->run.id), GB_TEXT("call", call->id), GB_TEXT("approval", id));
+    do
+        gb_poll_unless(call->caller.cancel, (struct pollfd[1]){0}, 0,
+                       GB_MIN(deadline, gb_now_ms() + GB_APPROVAL_CHECK_MS));
+    while (gb_now_ms() < deadline && !gb_cancel_fired(call->caller.cancel) &&
+           !gb_approval_is_settled(call->worker->db, id));
+    return gb_run_call_check(call, err) && gb_run_call_refresh(call, err);
+}
+
+/* Takes the classes out of `subject` that the run has been approved for already. */
+static bool apply_run_approvals(const standing *s, unsigned held, gb_approval_subject *subject,
+                                gb_error *err)
+{
+    const gb_run_call *call = subject->call;
+    unsigned approved = 0;
+    if ((subject->grant & held) &&
+        !gb_approvals_find_standing(call->worker->db, &call->run, s->lists, &approved, err))
         return false;
+    subject->grant &= ~approved;
+    subject->run_grant = subject->grant & held;
+    return true;
+}
+
+static bool redeem(gb_run_call *call, const gb_approval_subject *subject, const char *id,
+                   gb_consent *consent, gb_error *err)
+{
+    gb_approval_state state;
+    if (!gb_approval_find(subject, id, &state, &consent->approved, err))
+        return false;
+    if (state == GB_APPROVAL_PENDING) {
+        gb_destination_list_release(&consent->approved);
+        if (!hold(call, id, err) || !gb_approval_find(subject, id, &state, &consent->approved, err))
+            return false;
+    }
     if (state == GB_APPROVAL_PENDING && consent->approved.count)
         return require_approval(call, consent, id, &consent->approved, err);
     if (state != GB_APPROVAL_APPROVED)
@@ -128,6 +160,36 @@ bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *con
                        "to ask again",
                        gb_approval_state_names[state]);
     return GB_SET_STRING(consent->approval_id, id);
+}
+
+bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *consent, gb_error *err)
+{
+    GB_CLEANUP(standing_release) standing s = {0};
+    gb_approval_subject subject = {.call = call};
+    unsigned held = consent->in_sandbox ? call->run.held_grant : 0;
+    consent->grant |= held;
+    if (consent->grant && (!read_standing(call, consent, &s, err) ||
+                           !weigh(&s, consent->grant, &subject.grant, err) ||
+                           !apply_run_approvals(&s, held, &subject, err)))
+        return false;
+    if (!subject.grant)
+        return true;
+    digest_arguments(arguments, subject.arguments_sha256);
+    char asked[GB_ID_SIZE];
+    const char *given = gb_member_text(arguments, "approval_id");
+    if ((!given && !ask(&subject, &s, consent->grant, asked, err)) ||
+        !redeem(call, &subject, given ? given : asked, consent, err))
+        return false;
+    /* The operator may have changed the policy during a hold. */
+    gb_boundary_settings_release(&s.settings);
+    s.settings = gb_boundary_settings(call->worker->boundary, call->run.tenant_id);
+    return weigh(&s, consent->grant, &subject.grant, err);
+}
+
+bool gb_consent_check_run(const gb_egress_config *settings, unsigned grant, gb_error *err)
+{
+    unsigned asking = 0;
+    return weigh(&(standing){*settings, .lists = &settings->policy}, grant, &asking, err);
 }
 
 bool gb_consent_spend(gb_run_call *call, gb_consent *consent, gb_error *err)

@@ -17,7 +17,7 @@
 /* Start it with `grant` and `in_sandbox`, and all else zero. */
 typedef struct gb_consent {
     unsigned grant;   /* gb_grant bits; none needs no consent */
-    bool in_sandbox;  /* a sandbox keeps the lists that it was provisioned with */
+    bool in_sandbox;  /* it keeps its first lists, and gets the run's grant too */
     const char *host; /* that the call is for, if it names one; else NULL */
     uint16_t port;
     char approval_id[GB_ID_SIZE]; /* empty if none was needed */
@@ -28,7 +28,8 @@ typedef struct gb_consent {
 #define GB_AUTO_CONSENT GB_CLEANUP(gb_consent_release) gb_consent
 
 /* Fails with GB_POLICY_DENIED, or with GB_APPROVAL_REQUIRED and the caller's details "approval_id"
- * and "destinations". It uses nothing up and leaves the run alone. */
+ * and "destinations". If the run has approval_hold_seconds, it first waits that long for the
+ * approval. It uses nothing up and leaves the run alone. */
 bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *consent,
                      gb_error *err);
 
@@ -42,6 +43,9 @@ void gb_consent_release(gb_consent *consent);
 /* Suspends the run of a call that has ended with GB_APPROVAL_REQUIRED, and adds that to `err`. It
  * is a step apart, for a caller that can hold the call until the approval is decided. */
 void gb_consent_suspend(const gb_leases *leases, const gb_run *run, gb_error *err);
+
+/* Refuses a new run's own grant if no command could have it. */
+bool gb_consent_check_run(const gb_egress_config *settings, unsigned grant, gb_error *err);
 
 /* Approval of whole classes for a new run. The first reads an array of their names, which may be
  * NULL, and checks that the principal may give it. The second records it. */

@@ -88,7 +88,7 @@ static bool store_each(gb_db *tx, void *context, gb_error *err)
     const batch *given = context;
     for (size_t i = 0; i < given->count; i++)
         if (!gb_journal_store(tx, given->from->all->metrics, &given->origin, given->from->count++,
-                              &given->decisions[i], err))
+                              &given->decisions[i], NULL, err))
             return false;
     return true;
 }

@@ -8,9 +8,9 @@
 #define REDIRECTS_MAX 10
 
 static bool conclude(const gb_guard *guard, gb_reason reason, const gb_egress_decision *decision,
-                     gb_error *err)
+                     const gb_journal_detail *detail, gb_error *err)
 {
-    if (!guard->record(guard->context, decision, err))
+    if (!gb_journal_record(guard->journal, decision, detail, err))
         return false;
     return reason == GB_REASON_ALLOWED ||
            GB_FAIL(err, gb_reasons[reason].status[0] == '4' ? GB_POLICY_DENIED : GB_FETCH_FAILED,
@@ -24,7 +24,7 @@ bool gb_guard_screen(const gb_guard *guard, const gb_url *url, gb_error *err)
     gb_reason reason =
         gb_rule_match(&guard->rule, url->host, strlen(url->host), url->port, &decision);
     gb_rule_conclude(&guard->rule, reason, &decision);
-    return reason == GB_REASON_ALLOWED || conclude(guard, reason, &decision, err);
+    return reason == GB_REASON_ALLOWED || conclude(guard, reason, &decision, NULL, err);
 }
 
 static bool make_hop(const gb_guard *guard, const gb_outbound *hop, gb_outbound_reply *reply,
@@ -34,8 +34,17 @@ static bool make_hop(const gb_guard *guard, const gb_outbound *hop, gb_outbound_
     GB_AUTO_CLOSE int socket = -1;
     gb_reason reason = gb_uplink_connect(guard->uplink, guard->rule, hop->url->host, hop->url->port,
                                          hop->cancel, &decision, &socket);
-    return conclude(guard, reason, &decision, err) &&
-           gb_outbound_send(hop, guard->uplink, gb_take_fd(&socket), reply, err);
+    gb_journal_detail detail = {.traffic.connection = gb_traffic_new_connection(),
+                                .method = hop->method,
+                                .credential = hop->secret_prefix ? hop->secret_name : NULL};
+    if (!conclude(guard, reason, &decision, &detail, err))
+        return false;
+    bool sent = gb_outbound_send(hop, guard->uplink, gb_take_fd(&socket), reply, err);
+    detail.traffic.sent = reply->bytes_sent;
+    detail.traffic.received = reply->bytes_received;
+    detail.status = reply->status;
+    gb_journal_finish(guard->journal, &detail);
+    return sent;
 }
 
 static void drop_header(gb_strings *headers, const char *name)

@@ -3,14 +3,13 @@
 #ifndef GB_WORKER_EGRESS_GUARD_H
 #define GB_WORKER_EGRESS_GUARD_H
 
+#include "worker/egress/journal.h"
 #include "worker/egress/outbound.h"
 
 typedef struct gb_guard {
     gb_rule rule;
     gb_uplink *uplink;
-    /* Runs before anything is sent to the host. A failure stops the request. */
-    bool (*record)(void *context, const gb_egress_decision *decision, gb_error *err);
-    void *context;
+    gb_journal *journal; /* nothing is sent to a host until its decision is stored */
 } gb_guard;
 
 /* Refuses, and records, a URL that the rule rules out by name and port alone. Uses no network. */

@@ -3,6 +3,7 @@
 #ifndef GB_WORKER_EGRESS_JOURNAL_H
 #define GB_WORKER_EGRESS_JOURNAL_H
 
+#include "egress/traffic.h"
 #include "worker/calls/call.h"
 #include "worker/common/page.h"
 
@@ -23,12 +24,28 @@ typedef struct gb_decision_origin {
     const char *tenant_id, *run_id, *call_id, *tool;
 } gb_decision_origin;
 
-/* `place` tells apart the decisions that one call has in one millisecond. */
-bool gb_journal_store(gb_db *db, gb_metrics *metrics, const gb_decision_origin *origin,
-                      unsigned place, const gb_egress_decision *decision, gb_error *err);
+/* What the record holds beside a decision. Only a request that the worker makes itself has more
+ * than `traffic`. */
+typedef struct gb_journal_detail {
+    gb_traffic traffic;
+    const char *method, *path, *credential; /* or NULL; the path's query is dropped */
+    long status;                            /* or 0 */
+} gb_journal_detail;
 
-/* The same for a call in flight, which also remembers a refusal. */
-bool gb_journal_record(gb_journal *journal, const gb_egress_decision *decision, gb_error *err);
+/* `place` tells apart the decisions that one call has in one millisecond. `detail` may be NULL. */
+bool gb_journal_store(gb_db *db, gb_metrics *metrics, const gb_decision_origin *origin,
+                      unsigned place, const gb_egress_decision *decision,
+                      const gb_journal_detail *detail, gb_error *err);
+
+/* Adds the bytes and the status to the run's decision that has the same traffic.connection. */
+bool gb_journal_complete(gb_db *db, gb_metrics *metrics, const gb_decision_origin *origin,
+                         const gb_journal_detail *detail, gb_error *err);
+
+/* Both, for a call in flight. The first also remembers a refusal. The second only logs a failure,
+ * since what it describes is over. */
+bool gb_journal_record(gb_journal *journal, const gb_egress_decision *decision,
+                       const gb_journal_detail *detail, gb_error *err);
+void gb_journal_finish(gb_journal *journal, const gb_journal_detail *detail);
 
 /* A new reference to an array of gb_refusal_field. */
 json_t *gb_journal_refused(const gb_journal *journal);

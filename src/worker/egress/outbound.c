@@ -114,6 +114,18 @@ static size_t take_body(const char *data, size_t one, size_t size, void *context
     return t->failed ? 0 : size;
 }
 
+static int count_bytes(CURL *handle, curl_infotype type, const char *data, size_t size,
+                       void *context)
+{
+    (void)handle, (void)data;
+    gb_outbound_reply *reply = context;
+    if (type == CURLINFO_HEADER_OUT || type == CURLINFO_DATA_OUT)
+        reply->bytes_sent += size;
+    else if (type == CURLINFO_HEADER_IN || type == CURLINFO_DATA_IN)
+        reply->bytes_received += size;
+    return 0;
+}
+
 static void add_line(struct curl_slist **list, const char *line)
 {
     *list = curl_slist_append(*list, line);
@@ -143,6 +155,7 @@ static bool prepare(transfer *t, gb_uplink *uplink)
     return gb_uplink_prepare(uplink, t->handle, &t->socket) && SET(URL, request->url->text) &&
            SET(TIMEOUT_MS, (long)GB_MAX(request->deadline - gb_now_ms(), 1)) &&
            SET(XFERINFOFUNCTION, watch_caller) && SET(XFERINFODATA, t) && SET(NOPROGRESS, 0L) &&
+           SET(DEBUGFUNCTION, count_bytes) && SET(DEBUGDATA, t->reply) && SET(VERBOSE, 1L) &&
            SET(HEADERFUNCTION, take_header) && SET(HEADERDATA, t) &&
            SET(WRITEFUNCTION, take_body) && SET(WRITEDATA, t) && SET(ACCEPT_ENCODING, "") &&
            SET(USERAGENT, "glovebox/" GB_VERSION) && SET(HTTPHEADER, t->headers) &&

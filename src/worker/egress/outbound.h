@@ -14,7 +14,8 @@
 
 typedef struct gb_outbound_reply {
     long status;
-    json_t *headers; /* by lower-case name, with repeats joined by commas */
+    json_t *headers;                     /* by lower-case name, with repeats joined by commas */
+    uint64_t bytes_sent, bytes_received; /* of HTTP, still compressed */
 } gb_outbound_reply;
 
 typedef struct gb_outbound {
@@ -26,6 +27,7 @@ typedef struct gb_outbound {
 
     const gb_secret_value *secret; /* or NULL */
     const char *secret_prefix;     /* such as "Authorization: Bearer "; NULL not to send it */
+    const char *secret_name;       /* for the record */
 
     int64_t deadline;
     uint64_t reply_bytes_max; /* after decompression */

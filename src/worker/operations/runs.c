@@ -18,6 +18,7 @@
 #include <string.h>
 
 #define LABEL_NAME_MAX 63
+#define APPROVAL_HOLD_SECONDS_MAX 3600
 #define YEAR_SECONDS (366 * 24 * 3600)
 
 static bool check_label_names(const gb_config *config, const json_t *labels, gb_error *err)
@@ -64,6 +65,14 @@ const gb_field gb_run_settings_fields[] = {
      .check = gb_check_run_env},
     {"on_workspace_loss", GB_STRING, .about = "What a call does when the sandbox has gone.",
      .optional = true, .choices = loss_choices},
+    {"network", GB_BOOLEAN,
+     .about = "Every command, script and process may reach the hosts that the operator lists.",
+     .optional = true},
+    {"install_packages", GB_BOOLEAN, .about = "The same, for the package registries.",
+     .optional = true},
+    {"approval_hold_seconds", GB_INTEGER,
+     .about = "A call waits this long for its approval, and only then suspends the run.",
+     .optional = true, .maximum = APPROVAL_HOLD_SECONDS_MAX},
     {"approve", GB_ARRAY, .about = "Classes approved for the whole run. Needs the approve scope.",
      .example = "[\"sandbox_network\"]", .optional = true, .maximum = GB_GRANT_CLASSES,
      .element = &(const gb_field){.type = GB_STRING, .choices = gb_grant_class_names}},
@@ -107,6 +116,7 @@ static bool create(gb_worker *worker, const json_t *settings, const gb_idempoten
     GB_SET_STRING(run->image, image ? image : tenant.image);
     choose_limits(&tenant.limits, json_object_get(settings, "limits"), &run->limits);
     return gb_run_check_allowed(run, &tenant, err) &&
+           gb_consent_check_run(&tenant.egress, gb_grants_asked(settings), err) &&
            gb_roster_resolve_image(worker->roster, run->image, run->image_digest, err) &&
            admit(worker, run->tenant_id, &tenant.quotas, &slot, err) &&
            gb_run_create(worker->db, &worker->self, run, settings, once, err);

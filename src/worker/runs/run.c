@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "config/grants.h"
 #include "db/usage.h"
 #include "ports/values.h"
 #include "worker/common/page.h"
@@ -33,6 +34,8 @@ enum {
     LOSS_UNREPORTED,
     EXECUTOR,
     HAS_ENV,
+    HELD_GRANTS,
+    APPROVAL_HOLD_SECONDS,
     KEEP,
     SNAPSHOT_ID,
     SAVED_AT,
@@ -61,6 +64,8 @@ const gb_field gb_run_fields[] = {
     {"lease_expires_at", GB_STRING, .about = "Null unless the run is active.", .nullable = true},
     {"deadline_at", GB_STRING, .nullable = true},
     {"has_sandbox", .type = GB_BOOLEAN},
+    {"network", GB_BOOLEAN, .about = "Every command of the run asks for the network."},
+    {"install_packages", GB_BOOLEAN, .about = "Likewise, for the package registries."},
     {"keep", GB_STRING, .choices = gb_keep_names},
     {"snapshot_id", GB_STRING, .about = "What its next sandbox would start from.",
      .nullable = true},
@@ -86,6 +91,8 @@ static void read_row(const gb_rows *rows, size_t row, gb_run *run)
         .sandbox.expires_at_ms = gb_rows_number(rows, row, SANDBOX_EXPIRES_AT),
         .loss_unreported = gb_rows_number(rows, row, LOSS_UNREPORTED) != 0,
         .has_env = gb_rows_number(rows, row, HAS_ENV) != 0,
+        .held_grant = (unsigned)gb_rows_number(rows, row, HELD_GRANTS),
+        .approval_hold_seconds = gb_rows_number(rows, row, APPROVAL_HOLD_SECONDS),
         .keep = (gb_keep)GB_MIN(gb_rows_number(rows, row, KEEP), GB_KEEP_MEMORY),
         .saved_at_ms = gb_rows_number(rows, row, SAVED_AT),
         .save_tried_at_ms = gb_rows_number(rows, row, SAVE_TRIED_AT),
@@ -135,6 +142,9 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
                            json_pack("{s:s, s:s?, s:o}", "keep", gb_keep_names[run.keep],
                                      "snapshot_id", has_snapshot ? run.snapshot_id : NULL,
                                      "saved_at", gb_json_time(run.saved_at_ms)));
+    for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
+        json_object_set_new(description, gb_grant_classes[i].argument,
+                            json_boolean(run.held_grant & gb_grant_classes[i].bit));
     return description;
 }
 
@@ -154,6 +164,20 @@ bool gb_run_find_by_key(gb_db *db, const gb_idempotency *once, gb_run *run, gb_e
         return true;
     read_row(rows, 0, run);
     return gb_idempotency_match(once, gb_rows_text(rows, 0, FIRST_LIMIT + GB_LIMIT_COUNT), err);
+}
+
+/* Only the request's own settings count, so no run inherits a grant from another. */
+static bool store_egress_settings(gb_db *tx, gb_run *run, const json_t *settings, gb_error *err)
+{
+    const json_t *hold = json_object_get(settings, "approval_hold_seconds");
+    run->held_grant = gb_grants_asked(settings);
+    run->approval_hold_seconds = hold ? json_integer_value(hold) : -1;
+    return (!run->held_grant && !hold) ||
+           gb_db_run(
+               tx, "UPDATE runs SET held_grants = $2, approval_hold_seconds = $3 WHERE run_id = $1",
+               GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->held_grant),
+                         hold ? GB_SQL_NUMBER(run->approval_hold_seconds) : GB_SQL_NULL),
+               NULL, err);
 }
 
 typedef struct creation {
@@ -186,28 +210,35 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
     }
     GB_AUTO_FREE char *text = labels ? json_dumps(labels, JSON_COMPACT) : gb_copy_string("{}");
     return gb_trail_insert(
-        tx,
-        "INSERT INTO runs (run_id, tenant_id, state, image, image_digest, labels, "
-        "on_workspace_loss, created_at, state_changed_at, deadline_at, lease_epoch, lease_seconds, "
-        "lease_expires_at, worker_id, cpu_millicores, memory_bytes, pids_max, workspace_bytes, "
-        "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256, keep, snapshot_id) "
-        "SELECT $1, $2, "
-        "'active', $3, $4, $5, $6, $7, $7, $8, 1, $9, $10, $11, $12, $13, $14, $15, $16, $17, $18, "
-        "NULLIF($19, ''), NULLIF($20, ''), $21, NULLIF($22, '')" GB_UNLESS_TRAIL_IS_FULL(
-            "$2") " RETURNING 1",
-        GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->image),
-                  GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(text),
-                  GB_SQL_TEXT(run->fail_on_loss ? "fail" : "recreate"),
-                  GB_SQL_NUMBER(run->created_at_ms),
-                  run->deadline_at_ms ? GB_SQL_NUMBER(run->deadline_at_ms) : GB_SQL_NULL,
-                  GB_SQL_NUMBER(run->lease_seconds), GB_SQL_NUMBER(run->lease_expires_at_ms),
-                  GB_SQL_TEXT(run->worker_id), GB_SQL_NUMBER(run->limits.cpu_millicores),
-                  GB_SQL_NUMBER(run->limits.memory_bytes), GB_SQL_NUMBER(run->limits.pids_max),
-                  GB_SQL_NUMBER(run->limits.workspace_bytes), GB_SQL_NUMBER(run->limits.inodes_max),
-                  GB_SQL_NUMBER(run->limits.wall_clock_seconds), GB_SQL_TEXT(env_text),
-                  GB_SQL_TEXT(once->key_sha256), GB_SQL_TEXT(once->request_sha256),
-                  GB_SQL_NUMBER(run->keep), GB_SQL_TEXT(run->snapshot_id)),
-        err);
+               tx,
+               "INSERT INTO runs (run_id, tenant_id, state, image, image_digest, labels, "
+               "on_workspace_loss, created_at, state_changed_at, deadline_at, lease_epoch, "
+               "lease_seconds, "
+               "lease_expires_at, worker_id, cpu_millicores, memory_bytes, pids_max, "
+               "workspace_bytes, "
+               "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256, keep, "
+               "snapshot_id) "
+               "SELECT $1, $2, "
+               "'active', $3, $4, $5, $6, $7, $7, $8, 1, $9, $10, $11, $12, $13, $14, $15, $16, "
+               "$17, $18, "
+               "NULLIF($19, ''), NULLIF($20, ''), $21, NULLIF($22, '')" GB_UNLESS_TRAIL_IS_FULL(
+                   "$2") " RETURNING 1",
+               GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->image),
+                         GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(text),
+                         GB_SQL_TEXT(run->fail_on_loss ? "fail" : "recreate"),
+                         GB_SQL_NUMBER(run->created_at_ms),
+                         run->deadline_at_ms ? GB_SQL_NUMBER(run->deadline_at_ms) : GB_SQL_NULL,
+                         GB_SQL_NUMBER(run->lease_seconds), GB_SQL_NUMBER(run->lease_expires_at_ms),
+                         GB_SQL_TEXT(run->worker_id), GB_SQL_NUMBER(run->limits.cpu_millicores),
+                         GB_SQL_NUMBER(run->limits.memory_bytes),
+                         GB_SQL_NUMBER(run->limits.pids_max),
+                         GB_SQL_NUMBER(run->limits.workspace_bytes),
+                         GB_SQL_NUMBER(run->limits.inodes_max),
+                         GB_SQL_NUMBER(run->limits.wall_clock_seconds), GB_SQL_TEXT(env_text),
+                         GB_SQL_TEXT(once->key_sha256), GB_SQL_TEXT(once->request_sha256),
+                         GB_SQL_NUMBER(run->keep), GB_SQL_TEXT(run->snapshot_id)),
+               err) &&
+           store_egress_settings(tx, run, asked->settings, err);
 }
 
 bool gb_run_create(gb_db *db, const gb_instance *self, gb_run *run, const json_t *settings,

@@ -16,7 +16,8 @@
     "run_id, tenant_id, state, image, image_digest, labels, on_workspace_loss, created_at, "       \
     "deadline_at, lease_epoch, lease_seconds, lease_expires_at, worker_id, "                       \
     "COALESCE(environment_id, ''), sandbox_created_at, sandbox_expires_at, loss_unreported, "      \
-    "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, keep, COALESCE(snapshot_id, ''), "         \
+    "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, held_grants, "                             \
+    "COALESCE(approval_hold_seconds, -1), keep, COALESCE(snapshot_id, ''), "                       \
     "saved_at, save_tried_at, closing, CASE WHEN restore_note IS NULL THEN 0 ELSE 1 END, "         \
     "cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, wall_clock_seconds"
 
@@ -67,6 +68,8 @@ typedef struct gb_run {
     char executor[GB_EXECUTOR_ADDRESS_SIZE];
     bool loss_unreported;
     bool has_env;
+    unsigned held_grant;           /* the gb_grant bits that all its commands ask for */
+    int64_t approval_hold_seconds; /* or -1, if the run did not choose */
     gb_keep keep;
     char snapshot_id[GB_ID_SIZE]; /* that its next sandbox starts from, or empty */
     int64_t saved_at_ms, save_tried_at_ms;

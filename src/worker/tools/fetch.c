@@ -103,6 +103,7 @@ static bool attach_credential(const gb_run_call *call, const char *name, draft *
                                err))
         return false;
     d->request.secret = d->secret;
+    d->request.secret_name = name;
     d->request.secret_prefix = d->secret_prefix = gb_vault_prefix(vault, name);
     return true;
 }
@@ -148,11 +149,6 @@ static bool compose(const gb_run_call *call, const json_t *arguments, draft *d, 
            add_headers(json_object_get(arguments, "headers"), d, err);
 }
 
-static bool record(void *journal, const gb_egress_decision *decision, gb_error *err)
-{
-    return gb_journal_record(journal, decision, err);
-}
-
 static bool fetch(gb_run_call *call, const gb_guard *guard, gb_outbound request, json_t **result,
                   gb_error *err)
 {
@@ -180,7 +176,7 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     GB_AUTO_JOURNAL journal = {.call = call};
     GB_AUTO_CONSENT consent = {.grant = GB_GRANT_NETWORK};
     GB_CLEANUP(draft_release) draft d = {0};
-    gb_guard guard = {{.allowed = allowed}, boundary->uplink, record, &journal};
+    gb_guard guard = {{.allowed = allowed}, boundary->uplink, &journal};
     if (!compose(call, arguments, &d, err))
         return false;
     consent.host = d.url.host;

@@ -5,13 +5,11 @@
 #include "base/log.h"
 #include "ports/values.h"
 #include "worker/calls/admission.h"
+#include "worker/egress/approvals.h"
 
 #include <errno.h>
 #include <poll.h>
 #include <unistd.h>
-
-/* Another worker may take the decision, so only the database can tell of it. */
-#define DECISION_CHECK_MS 200
 
 /* The script's own token will not do for its call, since firing that one kills the script. */
 typedef struct cancel_link {
@@ -63,34 +61,33 @@ static bool attempt(const gb_script_call *call, json_t **result, gb_error *err)
     return done;
 }
 
-/* `sql` selects an approval by its id and the time. False too if the database does not answer. */
-static bool matches(const gb_script_call *call, const char *sql, const char *approval_id)
+static bool has_lapsed(const gb_script_call *call, const char *approval_id)
 {
     GB_AUTO(gb_rows) *rows = NULL;
     gb_error ignored;
-    return gb_db_run(call->script->worker->db, sql,
+    return gb_db_run(call->script->worker->db,
+                     "SELECT 1 FROM approvals WHERE approval_id = $1 AND state <> 'denied' AND "
+                     "expires_at <= $2",
                      GB_VALUES(GB_SQL_TEXT(approval_id), GB_SQL_NUMBER(gb_wall_ms())), &rows,
                      &ignored) &&
            gb_rows_count(rows) > 0;
 }
 
-#define APPROVAL "SELECT 1 FROM approvals WHERE approval_id = $1 AND "
-#define IS_SETTLED APPROVAL "(state <> 'pending' OR expires_at <= $2)"
-#define HAS_LAPSED APPROVAL "state <> 'denied' AND expires_at <= $2"
-
 /* True if there is a decision to act on. */
 static bool hold(const gb_script_call *call, const char *approval_id)
 {
     const gb_run_call *script = call->script;
-    uint64_t seconds = script->worker->config->worker.approval_hold_seconds;
-    int64_t deadline = gb_now_ms() + (int64_t)seconds * 1000;
+    int64_t seconds = script->run.approval_hold_seconds;
+    if (seconds < 0)
+        seconds = (int64_t)script->worker->config->worker.approval_hold_seconds;
+    int64_t deadline = gb_now_ms() + seconds * 1000;
     gb_bridge_hold(call->request);
     GB_LOG(GB_INFO, "script.held", GB_TEXT("tenant", script->run.tenant_id),
            GB_TEXT("run", script->run.id), GB_TEXT("call", script->id),
            GB_TEXT("approval", approval_id));
     while (gb_now_ms() < deadline &&
-           !await_end(call, NULL, GB_MIN(deadline, gb_now_ms() + DECISION_CHECK_MS)))
-        if (matches(call, IS_SETTLED, approval_id))
+           !await_end(call, NULL, GB_MIN(deadline, gb_now_ms() + GB_APPROVAL_CHECK_MS)))
+        if (gb_approval_is_settled(script->worker->db, approval_id))
             return true;
     return false;
 }
@@ -98,7 +95,7 @@ static bool hold(const gb_script_call *call, const char *approval_id)
 bool gb_script_call_run(const gb_script_call *call, const char *approval_id, json_t **result,
                         gb_error *err)
 {
-    if (approval_id && !matches(call, HAS_LAPSED, approval_id))
+    if (approval_id && !has_lapsed(call, approval_id))
         json_object_set_new(call->arguments, "approval_id", json_string(approval_id));
     if (attempt(call, result, err))
         return true;

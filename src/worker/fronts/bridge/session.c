@@ -217,8 +217,12 @@ bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t
                  .writes = json_object()};
     digest_script(script, json_object_get(arguments, "env"), s.replay.script_sha256);
     GB_AUTO_LAUNCH launch = {0};
-    if (!gb_launch_read(call, arguments, &launch, err))
+    GB_AUTO_CONSENT consent = {.in_sandbox = true}; /* to what the whole run holds */
+    if (!gb_launch_read(call, arguments, &launch, err) ||
+        !gb_consent_seek(call, arguments, &consent, err))
         return false;
+    if (*consent.approval_id)
+        s.approval_id = NULL; /* It is for the script itself, and not for one of its calls. */
     char secret[TOKEN_BYTES];
     gb_random(secret, sizeof secret);
     gb_hex(secret, sizeof secret, s.token);
@@ -226,11 +230,14 @@ bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t
     GB_AUTO_BUFFER input = {0};
     gb_script_pack(script, &launch.argv, &input);
     gb_command_bridge bridge = {{.token = s.token}, check_approval, answer, &s};
-    gb_command_request request = {gb_launch_command(&launch), .bridge = &bridge};
+    gb_command_request request = {gb_launch_command(&launch), .consent = &consent,
+                                  .bridge = &bridge};
     request.command.stdin_data = input.data;
     request.command.stdin_size = input.length;
     json_auto_t *ended = NULL;
     bool done = gb_run_call_command(call, &request, &ended, err);
+    if (!done)
+        gb_consent_refund(call, &consent, err->status);
     /* A script that its caller or a limit ended during the hold is an ordinary result. */
     if (done && s.unapproved && call->killed_by == GB_KILL_CANCELLED &&
         !gb_cancel_fired(call->caller.cancel))
