@@ -190,16 +190,20 @@ static bool await_exit(gb_child *child, const char *program, int64_t deadline, g
     return status == 0 || GB_FAIL(err, GB_INTERNAL, "%s exited with status %d", program, status);
 }
 
+/* The worker goes first, since it needs the executor to store what runs keep. */
 bool gb_launcher_stop(gb_launcher *launcher, gb_error *err)
 {
-    for (gb_role role = 0; role < GB_ROLES; role++) {
-        gb_child_signal(&launcher->children[role], SIGTERM);
+    for (gb_role role = 0; role < GB_ROLES; role++)
         gb_child_signal(&launcher->children[role], SIGCONT);
-    }
+    gb_child *worker = &launcher->children[GB_ROLE_WORKER];
+    gb_child_signal(worker, SIGTERM);
+    bool clean = await_exit(worker, gb_role_program(GB_ROLE_WORKER), gb_now_ms() + STOP_MS, err);
+    for (gb_role role = 0; role < GB_ROLE_WORKER; role++)
+        gb_child_signal(&launcher->children[role], SIGTERM);
     int64_t deadline = gb_now_ms() + STOP_MS;
-    bool clean = true;
     for (gb_role role = 0; role < GB_ROLES; role++) {
-        if (!await_exit(&launcher->children[role], gb_role_program(role), deadline, err))
+        if (role != GB_ROLE_WORKER &&
+            !await_exit(&launcher->children[role], gb_role_program(role), deadline, err))
             clean = false;
         replace_end(&launcher->lifelines[role], 0);
     }

@@ -18,7 +18,7 @@
  *
  *   calls/          a call on a run: admission, audit, its sandbox, commands and cancellation
  *   egress/         consent, approvals, the record of decisions, and the outbound guard
- *   runs/           runs, their leases and their sandboxes, and the only SQL on them
+ *   runs/           runs, their leases, sandboxes and snapshots, and the only SQL on them
  *   executors/      one roster, of this host's executor or a cluster's
  *   cluster/        the other workers, and what they share through the database
  *   common/         schemas, pages, metrics and the like, which know nothing of runs
@@ -35,6 +35,7 @@
 #include "worker/executors/roster.h"
 #include "worker/fronts/http/server.h"
 #include "worker/fronts/ingress/server.h"
+#include "worker/runs/keeping.h"
 #include "worker/startup.h"
 #include "worker/sweep.h"
 
@@ -68,6 +69,7 @@ static bool serve(gb_daemon *daemon, gb_worker *worker, const gb_listeners *list
         gb_boundary_reload(worker->boundary, gb_daemon_take_config_file(daemon),
                            gb_strings_vector(&daemon->overrides));
     stop_calls(worker, server);
+    gb_keep_save_all(worker->snapshots, worker->calls);
     return true;
 }
 

@@ -83,8 +83,10 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
         return false;
     gb_roster_set_database(made->roster, made->db);
     made->followers = gb_followers_new(made->db, &made->self, made->roster, made->metrics);
-    made->sandboxes =
-        gb_sandboxes_new(made->db, &made->self, made->roster, made->followers, made->metrics);
+    made->snapshots = gb_snapshots_new(made->db, &made->self, &config->storage.snapshots,
+                                       made->store, made->roster, made->metrics);
+    made->sandboxes = gb_sandboxes_new(made->db, &made->self, made->roster, made->followers,
+                                       made->snapshots, made->metrics);
     made->leases = gb_alloc(sizeof *made->leases);
     *made->leases = (gb_leases){made->db, &made->self, made->calls, made->sandboxes};
     made->peers = gb_peers_new(&config->cluster, made->leases, made->pending);
@@ -99,6 +101,7 @@ void gb_worker_free(gb_worker *worker)
     /* These two first, since their threads use the database. */
     gb_followers_free(worker->followers);
     gb_roster_free(worker->roster);
+    gb_snapshots_free(worker->snapshots);
     gb_artifacts_free(worker->artifacts);
     gb_artifact_store_free(worker->store);
     gb_db_free(worker->db);

@@ -21,6 +21,7 @@ typedef struct gb_worker {
     struct gb_boundary *boundary;
     struct gb_roster *roster;
     struct gb_followers *followers;
+    struct gb_snapshots *snapshots;
     struct gb_sandboxes *sandboxes;
     struct gb_leases *leases;
     struct gb_calls *calls;

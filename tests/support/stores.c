@@ -29,7 +29,7 @@ static bool count_one(void *count, const char *tenant_id, const char *artifact_i
 size_t count_objects(gb_artifact_store *store)
 {
     size_t count = 0;
-    gb_artifact_scan scan = {count_one, &count};
+    gb_artifact_scan scan = {count_one, .context = &count};
     ASSERT_OK(gb_artifact_store_scan(store, &scan, &err));
     return count;
 }
@@ -41,7 +41,7 @@ static bool delete_one(void *store, const char *tenant_id, const char *artifact_
 
 void delete_objects(gb_artifact_store *store)
 {
-    gb_artifact_scan scan = {delete_one, store};
+    gb_artifact_scan scan = {delete_one, .context = store};
     ASSERT_OK(gb_artifact_store_scan(store, &scan, &err));
 }
 

@@ -98,6 +98,6 @@ bool gb_artifacts_sweep_orphans(gb_artifacts *artifacts, gb_error *err)
                        "are kept: if they are of no use, delete every entry of .catalogs in the "
                        "store but %s",
                        artifacts->catalog_id);
-    gb_artifact_scan scan = {delete_if_orphan, artifacts};
+    gb_artifact_scan scan = {delete_if_orphan, .context = artifacts};
     return gb_artifact_store_scan(artifacts->store, &scan, err) || *artifacts->policy.stopping;
 }

@@ -197,7 +197,8 @@ static bool scan_store(gb_artifact_store *store, const gb_artifact_scan *scan, g
 {
     int root = root_of(store);
     GB_AUTO_STRINGS found = {0};
-    gb_strings_add(&found, ".");
+    gb_strings_adopt(&found,
+                     scan->section ? gb_format("./%s", scan->section) : gb_copy_string("."));
     size_t next = 0;
     for (int depth = 0; depth < 3; depth++)
         for (size_t end = found.count; next < end; next++)

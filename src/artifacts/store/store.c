@@ -109,6 +109,12 @@ bool gb_artifact_store_delete(gb_artifact_store *store, const char *tenant_id,
 
 bool gb_scan_offer(const gb_artifact_scan *scan, const char *name, gb_error *err)
 {
+    if (scan->section) {
+        size_t length = strlen(scan->section);
+        if (strncmp(name, scan->section, length) != 0 || name[length] != '/')
+            return true;
+        name += length + 1;
+    }
     GB_AUTO_FREE char *tenant_id = gb_copy_bytes(name, strcspn(name, "/"));
     const char *slash = strrchr(name, '/');
     if (!slash || strcmp(gb_artifact_key(tenant_id, slash + 1).text, name) != 0)

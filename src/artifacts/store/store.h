@@ -81,8 +81,13 @@ bool gb_artifact_store_erase(gb_artifact_store *store, const char *tenant_id,
 typedef struct gb_artifact_scan {
     bool (*visit)(void *context, const char *tenant_id, const char *artifact_id, gb_error *err);
     void *context;
+    const char *section; /* set by a section, for the store that holds it */
 } gb_artifact_scan;
 bool gb_artifact_store_scan(gb_artifact_store *store, const gb_artifact_scan *scan, gb_error *err);
+
+/* A store inside `whole`, under a short constant name that starts with a dot. Neither's reads nor
+ * scans find the other's objects. Free it first. */
+gb_artifact_store *gb_artifact_store_section(gb_artifact_store *whole, const char *prefix);
 
 /* Where an S3 store's keys are kept. The names must outlive the store. */
 typedef struct gb_s3_key_files {

@@ -23,6 +23,7 @@ static bool count_active(gb_client *client, json_int_t *active, const char **wha
         return false;
     if (json_unpack(status, "{s:b, s:I}", "draining", &draining, "active_runs", active))
         return GB_FAIL(err, GB_INTERNAL, "the server's status does not count its runs");
+    *active -= json_integer_value(json_object_get(status, "idle_kept_runs"));
     const json_t *calls = json_object_get(status, "calls");
     if (calls) {
         *active = json_integer_value(calls);
@@ -62,7 +63,7 @@ static bool await_idle(gb_client *client, const char *executor, gb_error *err)
         if (!(executor ? count_placed(client, executor, &active, err)
                        : count_active(client, &active, &what, err)))
             return false;
-        if (active == 0)
+        if (active <= 0)
             return true;
         if (active != shown)
             fprintf(stderr, "Waiting for %lld %s%s to end.\n", active, what,

@@ -11,7 +11,6 @@ CREATE TABLE snapshots (
     limits TEXT NOT NULL, -- a JSON object
     root BIGINT NOT NULL,
     memory BIGINT NOT NULL DEFAULT 0,
-    mark TEXT, -- by which its sandbox can tell that nothing has changed since
     size_bytes BIGINT NOT NULL DEFAULT 0,
     sha256 TEXT,
     block_digests TEXT,
@@ -34,7 +33,8 @@ ALTER TABLE runs ADD COLUMN snapshot_id TEXT; -- that its next sandbox starts fr
 ALTER TABLE runs ADD COLUMN script_snapshot_id TEXT; -- as it was before the running script
 ALTER TABLE runs ADD COLUMN saved_at BIGINT; -- when snapshot_id last matched the sandbox
 ALTER TABLE runs ADD COLUMN saved_all BIGINT NOT NULL DEFAULT 0; -- and nothing ran after that
-ALTER TABLE runs ADD COLUMN save_tried_at BIGINT;
+ALTER TABLE runs ADD COLUMN saved_mark TEXT; -- by which the sandbox can tell that it still does
+ALTER TABLE runs ADD COLUMN save_tried_at BIGINT; -- or when the sandbox was made
 ALTER TABLE runs ADD COLUMN save_problem TEXT; -- what the last try could not keep, and why
 ALTER TABLE runs ADD COLUMN closing BIGINT NOT NULL DEFAULT 0; -- calls wait for the last snapshot
 ALTER TABLE runs ADD COLUMN restore_note TEXT; -- what no result has yet said of the new sandbox

@@ -7,6 +7,8 @@
 #include "base/text.h"
 #include "worker/calls/audit.h"
 #include "worker/calls/list.h"
+#include "worker/calls/restore.h"
+#include "worker/calls/sandbox.h"
 #include "worker/calls/turns.h"
 #include "worker/common/quotas.h"
 #include "worker/egress/boundary.h"
@@ -57,7 +59,8 @@ static void leave(gb_run_call *call)
 
 static bool admit(gb_run_call *call, gb_error *err)
 {
-    if (!gb_run_call_refresh(call, err) || !gb_lease_touch(call->worker->leases, &call->run, err))
+    if (!gb_run_call_refresh(call, err) || !gb_run_call_await_closing(call, err) ||
+        !gb_lease_touch(call->worker->leases, &call->run, err))
         return false;
     call->caller.lease_epoch = call->run.lease_epoch;
     GB_LOCKED(&call->worker->calls->lock);
@@ -98,6 +101,17 @@ static bool check_place(const gb_run_call *call, uint64_t cap, gb_error *err)
     return gb_quotas_count_refusal(worker->quotas, "max_sandboxes");
 }
 
+/* Calls about processes and ports start no sandbox, but one that was put away may hold theirs. */
+static bool wake(gb_run_call *call, gb_error *err)
+{
+    gb_sandbox_state state = gb_run_sandbox_state(&call->run);
+    if (!*call->run.snapshot_id || state == GB_SANDBOX_LIVE || needs_sandbox(call->tool) ||
+        !(gb_starts_with(call->tool, "process.") || gb_starts_with(call->tool, "ports.")))
+        return true;
+    return *call->run.sandbox.environment_id ? gb_run_call_replace_sandbox(call, err)
+                                             : gb_run_call_provision(call, err);
+}
+
 bool gb_run_call_begin(gb_worker *worker, const gb_caller *caller, const char *tool,
                        const json_t *audited, gb_run_call **call, gb_error *err)
 {
@@ -120,6 +134,10 @@ bool gb_run_call_begin(gb_worker *worker, const gb_caller *caller, const char *t
             (err->status != GB_EXECUTION_UNAVAILABLE ||
              gb_quotas_take_record(worker->quotas, tenant_id, GB_RECORD_AUDITED_REFUSAL)))
             gb_audit_refusal(worker, caller, tool, audited, err->status);
+        return false;
+    }
+    if (!wake(made, err)) {
+        gb_run_call_end(GB_TAKE(made), err->status);
         return false;
     }
     *call = GB_TAKE(made);

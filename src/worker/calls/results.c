@@ -1,6 +1,7 @@
 #include "worker/calls/results.h"
 
 #include "base/log.h"
+#include "worker/calls/restore.h"
 
 const gb_metric gb_metric_sandbox_events = {"glovebox_sandbox_events_total", GB_COUNTER,
                                             "Events of whole sandboxes that results reported.",
@@ -60,4 +61,5 @@ void gb_report_changes(const gb_run_call *call, const gb_result *ended, json_t *
     json_object_set_new(result, "files_changed_truncated",
                         json_boolean(ended->files_changed_truncated));
     json_object_set_new(result, "sandbox_events", events);
+    gb_run_call_report_restore(call, result);
 }

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "worker/calls/admission.h"
 #include "worker/calls/audit.h"
+#include "worker/calls/restore.h"
 #include "worker/calls/sandbox.h"
 #include "worker/egress/consent.h"
 
@@ -99,6 +100,8 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
     if (!gb_run_call_begin(worker, caller, tool->name, audited, &call, err))
         return false;
     bool done = valid && run_tool(tool, call, arguments, result, err);
+    if (done && !caller->attachment)
+        gb_run_call_report_restore(call, *result);
     gb_run run = call->run;
     /* A call that only came back too early costs the run nothing, and a script's is held. */
     bool suspends = call->hold_ran_out ||

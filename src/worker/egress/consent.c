@@ -234,11 +234,23 @@ void gb_consent_release(gb_consent *consent)
 
 void gb_consent_suspend(const gb_leases *leases, const gb_run *run, gb_error *err)
 {
+    static const char *const fates[] = {
+        [GB_KEEP_NOTHING] = "its workspace is gone",
+        [GB_KEEP_FILES] = "its files are kept, though its processes have ended",
+        [GB_KEEP_MEMORY] = "its files are kept, and its processes if they could be saved",
+    };
     gb_error request = *err;
+    gb_run now;
     if (gb_lease_end(leases, run, GB_RUN_SUSPENDED, err))
         gb_error_set(err, GB_APPROVAL_REQUIRED,
-                     "%s. The run is suspended, and its workspace is gone: once it is approved, "
+                     "%s. The run is suspended, and %s: once it is approved, "
                      "resume the run and repeat the call with approval_id",
+                     request.message, fates[run->keep]);
+    else if (run->keep && gb_run_find(leases->db, NULL, run->id, &now, &(gb_error){0}) &&
+             now.state == GB_RUN_ACTIVE)
+        gb_error_set(err, GB_APPROVAL_REQUIRED,
+                     "%s. The run stays active, since its files could not be stored: once it is "
+                     "approved, repeat the call with approval_id",
                      request.message);
 }
 

@@ -2,6 +2,7 @@
 #ifndef GB_WORKER_EXECUTORS_BACKEND_H
 #define GB_WORKER_EXECUTORS_BACKEND_H
 
+#include "worker/executors/starter.h"
 #include "worker/runs/run.h"
 
 typedef struct gb_roster gb_roster;
@@ -11,7 +12,7 @@ typedef struct gb_roster_backend {
     bool (*refresh)(gb_roster *roster, gb_error *err);
     bool (*resolve_image)(gb_roster *roster, const char *name, char digest[GB_IMAGE_DIGEST_SIZE],
                           gb_error *err);
-    bool (*provision)(gb_roster *roster, const gb_spec *spec,
+    bool (*provision)(gb_roster *roster, const gb_spec *spec, const gb_starter *starter,
                       char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err);
     bool (*destroy)(gb_roster *roster, const char *address, const gb_handle *handle, gb_error *err);
     bool (*reach)(gb_roster *roster, const gb_run *run, gb_execution **port, gb_error *err);

@@ -27,6 +27,7 @@ static bool resolve_image(gb_roster *roster, const char *name, char digest[GB_IM
 
 typedef struct order {
     const gb_spec *spec;
+    const gb_starter *starter;
     char *address;
     gb_handle *handle;
 } order;
@@ -34,16 +35,16 @@ typedef struct order {
 static bool provision_on(gb_executor *executor, void *context, gb_error *err)
 {
     const order *wanted = context;
-    return gb_executor_provision(executor, wanted->spec, wanted->handle, err) &&
+    return gb_executor_provision(executor, wanted->spec, wanted->starter, wanted->handle, err) &&
            gb_set_string(wanted->address, GB_EXECUTOR_ADDRESS_SIZE, gb_executor_address(executor));
 }
 
-static bool provision(gb_roster *roster, const gb_spec *spec,
+static bool provision(gb_roster *roster, const gb_spec *spec, const gb_starter *starter,
                       char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err)
 {
     *address = '\0';
     return gb_place(roster->state, &roster->config->sandbox, provision_on,
-                    &(order){spec, address, handle}, err);
+                    &(order){spec, starter, address, handle}, err);
 }
 
 /* A worker that reaches no executor at all may be the one that is cut off. */
@@ -68,7 +69,7 @@ static bool find_answering(gb_remotes *remotes, const char *address, gb_executor
     return !view.silent ||
            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
                    "the sandbox's executor does not answer: try again; if it stays away, the run "
-                   "goes on elsewhere with an empty workspace");
+                   "goes on elsewhere, with an empty workspace unless it has kept one");
 }
 
 static bool destroy(gb_roster *roster, const char *address, const gb_handle *handle, gb_error *err)

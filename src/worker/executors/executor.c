@@ -213,11 +213,11 @@ static void note_outcome(gb_executor *executor, bool made)
     executor->view.held -= !made;
 }
 
-bool gb_executor_provision(gb_executor *executor, const gb_spec *spec, gb_handle *handle,
-                           gb_error *err)
+bool gb_executor_provision(gb_executor *executor, const gb_spec *spec, const gb_starter *starter,
+                           gb_handle *handle, gb_error *err)
 {
     note_start(executor);
-    bool made = gb_provision(executor->port, spec, handle, err);
+    bool made = gb_start_sandbox(starter, executor->port, spec, handle, err);
     note_outcome(executor, made);
     return made;
 }

@@ -36,8 +36,8 @@ gb_executor_view gb_executor_look(gb_executor *executor, bool with_status);
 void gb_executor_view_release(gb_executor_view *view);
 
 /* As the port's own, and they correct `held` until the next survey. */
-bool gb_executor_provision(gb_executor *executor, const gb_spec *spec, gb_handle *handle,
-                           gb_error *err);
+bool gb_executor_provision(gb_executor *executor, const gb_spec *spec, const gb_starter *starter,
+                           gb_handle *handle, gb_error *err);
 bool gb_executor_destroy(gb_executor *executor, const gb_handle *handle, gb_error *err);
 
 /* Puts it behind the others for a minute. One that cannot start sandboxes stays the emptiest. */

@@ -5,7 +5,9 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "config/daemon.h"
+#include "wire/client/voucher.h"
 #include "wire/status.h"
+#include "worker/common/schema.h"
 #include "worker/runs/placements.h"
 
 #include <fcntl.h>
@@ -15,6 +17,7 @@
 typedef struct local {
     gb_execution *port;
     int images; /* the image directory; -1 with the fake mechanism */
+    bool adopted;
 } local;
 
 static gb_execution *port_of(const gb_roster *roster)
@@ -37,11 +40,11 @@ static bool resolve_image(gb_roster *roster, const char *name, char digest[GB_IM
     return true;
 }
 
-static bool provision(gb_roster *roster, const gb_spec *spec,
+static bool provision(gb_roster *roster, const gb_spec *spec, const gb_starter *starter,
                       char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err)
 {
     *address = '\0';
-    return gb_provision(port_of(roster), spec, handle, err);
+    return gb_start_sandbox(starter, port_of(roster), spec, handle, err);
 }
 
 static bool destroy(gb_roster *roster, const char *address, const gb_handle *handle, gb_error *err)
@@ -65,15 +68,35 @@ static bool status(gb_roster *roster, json_t **status, gb_error *err)
     return true;
 }
 
+/* Vouches from now on for the sandboxes that outlived the last worker. */
+static bool adopt(local *state, const gb_run_list *placed, const json_t *status, gb_error *err)
+{
+    for (size_t i = 0; !state->adopted && i < placed->count; i++) {
+        const gb_handle *sandbox = &placed->items[i].sandbox;
+        gb_voucher *voucher = ((gb_client *)state->port)->voucher;
+        gb_voucher_forget(voucher, sandbox);
+        if (!gb_voucher_add(voucher, sandbox, (int64_t)gb_member_number(status, "vouch_ms", 0),
+                            err))
+            return false;
+        gb_error next_round;
+        gb_executor_vouch(state->port, (const char *[]){sandbox->environment_id}, 1, &next_round);
+    }
+    state->adopted = true;
+    return true;
+}
+
 static bool refresh(gb_roster *roster, gb_error *err)
 {
     GB_AUTO_RUNS placed = {0};
     if (!gb_placements_of_worker(roster->db, roster->self->id, &placed, err))
         return false;
+    local *state = roster->state;
+    state->adopted |= placed.count == 0;
     json_auto_t *answer = NULL;
     gb_error unreachable; /* which says nothing of its sandboxes */
     return placed.count == 0 || is_fake(roster) || !status(roster, &answer, &unreachable) ||
-           gb_placements_note_losses(roster->db, &placed, answer, err);
+           (adopt(state, &placed, answer, err) &&
+            gb_placements_note_losses(roster->db, &placed, answer, err));
 }
 
 static bool describe(gb_roster *roster, json_t **executors, gb_error *err)
@@ -120,7 +143,8 @@ static bool lease_is_current(void *context, const gb_handle *handle)
     /* A database that is briefly away should not cost every run its workspace. */
     if (!gb_run_find(roster->db, handle->tenant_id, handle->run_id, &run, &err))
         return err.status != GB_NOT_FOUND;
-    return run.state == GB_RUN_ACTIVE && run.lease_epoch == handle->lease_epoch;
+    return (run.state == GB_RUN_ACTIVE || gb_run_awaits_saving(&run)) &&
+           run.lease_epoch == handle->lease_epoch;
 }
 
 static bool open_images(const gb_sandbox_config *sandbox, local *state, gb_error *err)

@@ -43,7 +43,13 @@ bool gb_roster_resolve_image(gb_roster *roster, const char *name, char digest[GB
 bool gb_roster_provision(gb_roster *roster, const gb_spec *spec,
                          char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err)
 {
-    return roster->backend->provision(roster, spec, address, handle, err);
+    return gb_roster_start(roster, spec, NULL, address, handle, err);
+}
+
+bool gb_roster_start(gb_roster *roster, const gb_spec *spec, const gb_starter *starter,
+                     char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err)
+{
+    return roster->backend->provision(roster, spec, starter, address, handle, err);
 }
 
 bool gb_roster_destroy(gb_roster *roster, const char *address, const gb_handle *handle,

@@ -3,6 +3,7 @@
 #ifndef GB_WORKER_EXECUTORS_ROSTER_H
 #define GB_WORKER_EXECUTORS_ROSTER_H
 
+#include "worker/executors/starter.h"
 #include "worker/runs/run.h"
 
 typedef struct gb_roster gb_roster;
@@ -24,6 +25,8 @@ bool gb_roster_resolve_image(gb_roster *roster, const char *name, char digest[GB
 /* `address` says where a sandbox is. That of this host's executor is empty. */
 bool gb_roster_provision(gb_roster *roster, const gb_spec *spec,
                          char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err);
+bool gb_roster_start(gb_roster *roster, const gb_spec *spec, const gb_starter *starter,
+                     char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err);
 
 bool gb_roster_destroy(gb_roster *roster, const char *address, const gb_handle *handle,
                        gb_error *err);

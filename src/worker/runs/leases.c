@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "worker/calls/list.h"
+#include "worker/runs/placements.h"
 #include "worker/runs/sandboxes.h"
 
 #include <string.h>
@@ -73,7 +74,11 @@ static bool end_leases(const gb_leases *leases, const char *sql, const gb_value 
         return false;
     for (const gb_run *run = ended.items; run < ended.items + ended.count; run++) {
         gb_calls_cancel_lease(leases->calls, run);
-        release(leases->sandboxes, run);
+        gb_error left_to_the_sweep;
+        if (!gb_run_awaits_saving(run))
+            release(leases->sandboxes, run);
+        if (run->keep && gb_run_state_is_final(run->state))
+            gb_snapshots_retire_unused(leases->db, run->id, &left_to_the_sweep);
         GB_LOG(GB_INFO, event, GB_TEXT("tenant", run->tenant_id), GB_TEXT("run", run->id),
                GB_NUMBER("lease_epoch", run->lease_epoch));
     }
@@ -82,7 +87,30 @@ static bool end_leases(const gb_leases *leases, const char *sql, const gb_value 
     return true;
 }
 
-bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state, gb_error *err)
+/* Stores and destroys the sandbox of a run that has been suspended. If that fails and `undo` is
+ * set, the run gets its lease back. */
+static bool put_away(const gb_leases *leases, const gb_run *run, bool undo, gb_error *err)
+{
+    gb_run now;
+    if (!gb_run_find(leases->db, NULL, run->id, &now, err))
+        return false;
+    if (!gb_run_awaits_saving(&now) ||
+        gb_sandboxes_put_away(leases->sandboxes, leases->calls, &now, err))
+        return true;
+    gb_error ignored; /* the sweep then tries the sandbox again */
+    if (!undo ||
+        !gb_db_run(leases->db,
+                   "UPDATE runs SET state = 'active', lease_expires_at = $3 + lease_seconds * 1000 "
+                   "WHERE run_id = $1 AND lease_epoch = $2 AND state = 'suspended'",
+                   GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
+                             GB_SQL_NUMBER(gb_wall_ms())),
+                   NULL, &ignored))
+        return GB_WRAP(err, "the run's files are not stored yet");
+    return GB_WRAP(err,
+                   "the run stays active with its sandbox, since its files could not be stored");
+}
+
+static bool end_lease(const gb_leases *leases, const gb_run *run, gb_run_state state, gb_error *err)
 {
     GB_DB_URGENTLY_FOR(run->tenant_id);
     GB_AUTO_FREE char *event = gb_format("run.%s", gb_run_state_names[state]);
@@ -104,6 +132,30 @@ bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state
            explain_conflict(leases, run, err);
 }
 
+bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state, gb_error *err)
+{
+    return end_lease(leases, run, state, err) &&
+           (!run->keep || state != GB_RUN_SUSPENDED ||
+            put_away(leases, run, run->state == GB_RUN_ACTIVE, err));
+}
+
+/* A sandbox that is to be kept must be stored before the next epoch, which would destroy it. Its
+ * holder is fenced first, as by a lapse. */
+static bool save_for_next(const gb_leases *leases, const gb_run *run, gb_error *err)
+{
+    size_t fenced = 0;
+    return !run->keep ||
+           (end_leases(
+                leases,
+                "UPDATE runs SET state = 'suspended', state_changed_at = $3 WHERE run_id = $1 "
+                "AND lease_epoch = $2 AND state = 'active' AND environment_id IS NOT "
+                "NULL" RETURNING,
+                GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
+                          GB_SQL_NUMBER(gb_wall_ms())),
+                "lease.fenced", gb_sandboxes_release, &fenced, err) &&
+            put_away(leases, run, fenced, err));
+}
+
 typedef struct resumption {
     const gb_leases *leases;
     const gb_run *run;
@@ -120,6 +172,7 @@ static bool grant_next(gb_db *tx, void *context, gb_error *err)
     return gb_runs_query(
                tx,
                "UPDATE runs SET state_changed_at = $3 WHERE run_id = $1 AND "
+               "(keep = 0 OR environment_id IS NULL) AND "
                "lease_epoch = $2 AND (deadline_at IS NULL OR deadline_at > $3) AND " OPEN RETURNING,
                GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->lease_epoch),
                          GB_SQL_NUMBER(now_ms)),
@@ -140,7 +193,7 @@ bool gb_lease_resume(const gb_leases *leases, const gb_run *run, gb_error *err)
 {
     GB_DB_FOR(run->tenant_id);
     resumption resuming = {leases, run, {0}};
-    bool stored = gb_instance_admits(leases->self, err) &&
+    bool stored = gb_instance_admits(leases->self, err) && save_for_next(leases, run, err) &&
                   gb_db_transact(leases->db, run->id, GB_DB_ORDINARY, grant_next, &resuming, err);
     GB_AUTO_RUNS ended = resuming.ended;
     if (!stored || !ended.count)
@@ -183,9 +236,10 @@ bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, const gb_upt
 bool gb_leases_lapse_worker(const gb_leases *leases, const char *worker_id, gb_error *err)
 {
     bool is_own = strcmp(worker_id, leases->self->id) == 0; /* which is starting or stopping */
-    return end_leases(leases,
+    return gb_snapshots_abandon(leases->db, worker_id, err) &&
+           end_leases(leases,
                       "UPDATE runs SET state = 'suspended', state_changed_at = $1 "
-                      "WHERE state = 'active' AND worker_id = $2" RETURNING,
+                      "WHERE state = 'active' AND keep = 0 AND worker_id = $2" RETURNING,
                       GB_VALUES(GB_SQL_NUMBER(gb_wall_ms()), GB_SQL_TEXT(worker_id)),
                       "lease.lapsed", is_own ? gb_sandboxes_release : gb_sandboxes_queue_release,
                       NULL, err);

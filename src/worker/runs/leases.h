@@ -22,7 +22,8 @@ bool gb_lease_touch(const gb_leases *leases, gb_run *run, gb_error *err);
 /* Keeps the lease of each run that has a call in flight. */
 bool gb_leases_renew_busy(const gb_leases *leases, gb_error *err);
 
-/* Suspends, finishes or cancels. Repeating that does no harm, nor does cancelling an ended run. */
+/* Suspends, finishes or cancels. Repeating that does no harm, nor does cancelling an ended run. A
+ * run with `keep` is suspended only if its sandbox can be stored, and otherwise stays active. */
 bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state, gb_error *err);
 
 /* Grants the next epoch. That ends an active run's lease, and so fences its holder. */
@@ -40,7 +41,8 @@ typedef struct gb_uptime {
 bool gb_leases_end_overdue(const gb_leases *leases, int64_t now_ms, const gb_uptime *uptime,
                            gb_error *err);
 
-/* Lapses every lease that the worker with that id was the last to serve. */
+/* Lapses every lease that the worker with that id was the last to serve, but for runs with `keep`,
+ * whose sandboxes wait for another worker. */
 bool gb_leases_lapse_worker(const gb_leases *leases, const char *worker_id, gb_error *err);
 
 /* Gives each of a dead worker's leases to the worker, if any, whose call holds one of its turns. It

@@ -9,7 +9,9 @@
 #define THIS_LEASE "run_id = $1 AND lease_epoch = $2"
 #define LEASE_OF(run) GB_SQL_TEXT((run)->id), GB_SQL_NUMBER((run)->lease_epoch)
 
-#define PLACED " FROM runs WHERE state = 'active' AND environment_id IS NOT NULL AND "
+#define PLACED                                                                                     \
+    " FROM runs WHERE state IN ('active', 'suspended') AND environment_id IS NOT NULL AND "        \
+    "(state = 'active' OR keep > 0) AND "
 
 /* The row has no column for the state, which this file alone writes into the two times. */
 gb_sandbox_state gb_run_sandbox_state(const gb_run *run)
@@ -22,6 +24,11 @@ gb_sandbox_state gb_run_sandbox_state(const gb_run *run)
     if (sandbox->expires_at_ms <= sandbox->created_at_ms)
         return GB_SANDBOX_ABANDONED;
     return sandbox->expires_at_ms > gb_wall_ms() ? GB_SANDBOX_LIVE : GB_SANDBOX_ENDED;
+}
+
+bool gb_run_awaits_saving(const gb_run *run)
+{
+    return run->keep && run->state == GB_RUN_SUSPENDED && *run->sandbox.environment_id;
 }
 
 static bool set_both_times(gb_db *db, const gb_run *run, int64_t wall_ms, gb_error *err)
@@ -94,21 +101,34 @@ bool gb_placement_restore(gb_db *db, const gb_run *before, bool keep, gb_error *
                      NULL, err);
 }
 
-bool gb_placement_record(gb_db *db, const gb_run *run, const char *executor,
-                         const gb_handle *handle, const char *lists, gb_error *err)
+bool gb_placement_enter(gb_db *db, const gb_run *run, const char *executor, const gb_handle *handle,
+                        const char *lists, gb_restoration restored, gb_error *err)
 {
     const char *replaced = run->sandbox.environment_id;
-    return gb_db_run(db,
-                     "UPDATE runs SET environment_id = $3, sandbox_created_at = $4, "
-                     "sandbox_expires_at = $5, loss_unreported = $6, sandbox_egress = $7, "
-                     "executor = $8 WHERE state = 'active' AND COALESCE(environment_id, '') = $9 "
-                     "AND $8 NOT IN (SELECT address FROM drained_executors) AND " THIS_LEASE,
-                     GB_VALUES(LEASE_OF(run), GB_SQL_TEXT(handle->environment_id),
-                               GB_SQL_NUMBER(handle->created_at_ms),
-                               GB_SQL_NUMBER(handle->expires_at_ms),
-                               GB_SQL_NUMBER(*replaced || run->lease_epoch > 1), GB_SQL_TEXT(lists),
-                               GB_SQL_TEXT(executor), GB_SQL_TEXT(replaced)),
-                     NULL, err);
+    bool lost = *replaced || run->lease_epoch > 1 || run->save_tried_at_ms;
+    return gb_db_run(
+        db,
+        "UPDATE runs SET environment_id = $3, sandbox_created_at = $4, "
+        "sandbox_expires_at = $5, loss_unreported = $6, sandbox_egress = $7, "
+        "restore_note = $10, saved_mark = $11, saved_all = 0, save_tried_at = $12, "
+        "save_problem = NULL, script_snapshot_id = NULL, "
+        "executor = $8 WHERE state = 'active' AND COALESCE(environment_id, '') = $9 "
+        "AND $8 NOT IN (SELECT address FROM drained_executors) AND " THIS_LEASE,
+        GB_VALUES(LEASE_OF(run), GB_SQL_TEXT(handle->environment_id),
+                  GB_SQL_NUMBER(handle->created_at_ms), GB_SQL_NUMBER(handle->expires_at_ms),
+                  GB_SQL_NUMBER(lost && !restored.continues), GB_SQL_TEXT(lists),
+                  GB_SQL_TEXT(executor), GB_SQL_TEXT(replaced), GB_SQL_TEXT(restored.note),
+                  GB_SQL_TEXT(restored.mark), GB_SQL_NUMBER(gb_wall_ms())),
+        NULL, err);
+}
+
+bool gb_placement_start_from(gb_db *db, const gb_run *run, const char *snapshot_id, gb_error *err)
+{
+    return gb_db_run(
+        db,
+        "UPDATE runs SET snapshot_id = $2, sandbox_created_at = NULL, sandbox_expires_at = NULL "
+        "WHERE run_id = $1",
+        GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(snapshot_id)), NULL, err);
 }
 
 bool gb_placement_abandon(gb_db *db, const gb_run *run, gb_error *err)
@@ -135,6 +155,23 @@ bool gb_placement_claim_loss(gb_db *db, const gb_run *run)
                GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->sandbox.environment_id)), &rows,
                &err) ||
            gb_rows_count(rows) > 0;
+}
+
+char *gb_placement_claim_note(gb_db *db, const gb_run *run)
+{
+    GB_AUTO(gb_rows) *note = NULL;
+    GB_AUTO(gb_rows) *claimed = NULL;
+    gb_error err; /* the next call then reports it */
+    if (!gb_db_run(db,
+                   "SELECT restore_note FROM runs WHERE restore_note IS NOT NULL AND " THIS_LEASE,
+                   GB_VALUES(LEASE_OF(run)), &note, &err) ||
+        gb_rows_count(note) == 0 ||
+        !gb_db_run(db,
+                   "UPDATE runs SET restore_note = NULL WHERE restore_note = $3 AND " THIS_LEASE
+                   " RETURNING 1",
+                   GB_VALUES(LEASE_OF(run), GB_SQL_TEXT(gb_rows_text(note, 0, 0))), &claimed, &err))
+        return NULL;
+    return gb_rows_count(claimed) ? gb_copy_string(gb_rows_text(note, 0, 0)) : NULL;
 }
 
 bool gb_placements_on_executor(gb_db *db, const char *address, gb_run_list *runs, gb_error *err)

@@ -15,6 +15,9 @@ typedef enum gb_sandbox_state {
 
 gb_sandbox_state gb_run_sandbox_state(const gb_run *run);
 
+/* Its lease has ended, and its sandbox lives on until it has been saved. */
+bool gb_run_awaits_saving(const gb_run *run);
+
 /* The tenant's sandboxes that are reserved or live. */
 bool gb_placements_count(gb_db *db, const char *tenant_id, uint64_t *count, gb_error *err);
 
@@ -25,10 +28,22 @@ bool gb_placement_reserve(gb_db *db, const gb_run *run, uint64_t cap, int64_t du
 /* Ends a reservation that came to nothing. With `keep`, the sandbox is as it was `before`. */
 bool gb_placement_restore(gb_db *db, const gb_run *before, bool keep, gb_error *err);
 
+/* What is known of a sandbox that started from a snapshot, or that replaces one which was kept. */
+typedef struct gb_restoration {
+    bool continues;   /* it holds what the run had kept, so it is not reported as fresh */
+    const char *note; /* for the next result, or NULL */
+    const char *mark; /* or NULL */
+} gb_restoration;
+
 /* Records a new sandbox, with its egress `lists`. It changes nothing if the lease has ended, the
  * executor is drained, or the run has got another sandbox since it was read. */
-bool gb_placement_record(gb_db *db, const gb_run *run, const char *executor,
-                         const gb_handle *handle, const char *lists, gb_error *err);
+#define gb_placement_record(db, run, executor, handle, lists, err)                                 \
+    gb_placement_enter(db, run, executor, handle, lists, (gb_restoration){0}, err)
+bool gb_placement_enter(gb_db *db, const gb_run *run, const char *executor, const gb_handle *handle,
+                        const char *lists, gb_restoration restored, gb_error *err);
+
+/* Ends a reservation, and has the run's first sandbox start from a snapshot. */
+bool gb_placement_start_from(gb_db *db, const gb_run *run, const char *snapshot_id, gb_error *err);
 
 bool gb_placement_abandon(gb_db *db, const gb_run *run, gb_error *err);
 bool gb_placement_clear(gb_db *db, const gb_run *run, gb_error *err);
@@ -37,7 +52,11 @@ bool gb_placement_clear(gb_db *db, const gb_run *run, gb_error *err);
  * False if another has been told. */
 bool gb_placement_claim_loss(gb_db *db, const gb_run *run);
 
-/* The active runs that name a sandbox: on one executor, or last served by one worker. */
+/* The note of its restoration, for free(), or NULL if another caller has been given it. */
+char *gb_placement_claim_note(gb_db *db, const gb_run *run);
+
+/* The runs that are active or await saving, and name a sandbox: on one executor, or last served by
+ * one worker. */
 bool gb_placements_on_executor(gb_db *db, const char *address, gb_run_list *runs, gb_error *err);
 bool gb_placements_of_worker(gb_db *db, const char *worker_id, gb_run_list *runs, gb_error *err);
 

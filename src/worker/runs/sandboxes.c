@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "worker/runs/keeping.h"
 #include "worker/runs/placements.h"
 
 static const gb_metric lifetime = {"glovebox_sandbox_held_seconds_total", GB_COUNTER,
@@ -13,17 +14,19 @@ struct gb_sandboxes {
     const gb_instance *self;
     gb_roster *roster;
     gb_followers *followers;
+    gb_snapshots *snapshots;
     gb_metrics *metrics;
     pthread_mutex_t lock;
     gb_buffer queued; /* of gb_run, oldest first */
 };
 
 gb_sandboxes *gb_sandboxes_new(gb_db *db, const gb_instance *self, gb_roster *roster,
-                               gb_followers *followers, gb_metrics *metrics)
+                               gb_followers *followers, gb_snapshots *snapshots,
+                               gb_metrics *metrics)
 {
     gb_sandboxes *sandboxes = gb_alloc(sizeof *sandboxes);
-    *sandboxes =
-        (gb_sandboxes){db, self, roster, followers, metrics, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *sandboxes = (gb_sandboxes){
+        db, self, roster, followers, snapshots, metrics, .lock = PTHREAD_MUTEX_INITIALIZER};
     return sandboxes;
 }
 
@@ -55,6 +58,21 @@ void gb_sandboxes_release(gb_sandboxes *sandboxes, const gb_run *run)
     gb_sandboxes_destroy(sandboxes, run->executor, &run->sandbox);
     gb_error err; /* if the handle stays, it is only destroyed once more */
     gb_placement_clear(sandboxes->db, run, &err);
+}
+
+bool gb_sandboxes_put_away(gb_sandboxes *sandboxes, struct gb_calls *calls, const gb_run *run,
+                           gb_error *err)
+{
+    if (!*run->sandbox.environment_id)
+        return true;
+    gb_followers_take_over(sandboxes->followers, run);
+    if (gb_keep_save_last(sandboxes->snapshots, calls, run, err))
+        gb_sandboxes_destroy(sandboxes, run->executor, &run->sandbox);
+    else if (err->status == GB_WORKSPACE_LOST && run->state == GB_RUN_SUSPENDED)
+        gb_sandboxes_release(sandboxes, run);
+    else
+        return false;
+    return true;
 }
 
 void gb_sandboxes_queue_release(gb_sandboxes *sandboxes, const gb_run *run)

@@ -32,7 +32,8 @@ static json_t *describe_parameters(const gb_route *route)
                                              route->upgrade));
     if (strstr(route->path, "{run}/"))
         json_array_append_new(all, json_pack("{s:s}", "$ref", "#/components/parameters/Epoch"));
-    if (strcmp(route->name, "createRun") == 0 || strcmp(route->name, "process.start") == 0)
+    if (strcmp(route->name, "createRun") == 0 || strcmp(route->name, "createSnapshot") == 0 ||
+        strcmp(route->name, "process.start") == 0)
         json_array_append_new(
             all, json_pack("{s:s, s:s, s:s, s:{s:s, s:i}}", "name", GB_IDEMPOTENCY_HEADER, "in",
                            "header", "description",

@@ -5,10 +5,13 @@
 #include "worker/executors/report.h"
 #include "worker/executors/roster.h"
 #include "worker/fronts/http/route.h"
+#include "worker/runs/keeping.h"
 
 static const gb_field status_fields[] = {
     {"draining", .type = GB_BOOLEAN},
     {"active_runs", .type = GB_INTEGER},
+    {"idle_kept_runs", GB_INTEGER, .about = "Those of them that a stop would not harm, if any.",
+     .optional = true},
     {"calls", GB_INTEGER, .about = "In a cluster: this worker's calls in flight.",
      .optional = true},
     {"executor", GB_OBJECT, .about = "Its sandboxes and counts. Null if there is none to answer.",
@@ -19,8 +22,9 @@ static const gb_field status_fields[] = {
 static bool status(gb_http_request *request, gb_error *err)
 {
     gb_worker *worker = request->worker;
-    int64_t active;
-    if (!gb_runs_count_active(worker->db, &active, err))
+    int64_t active, kept;
+    if (!gb_runs_count_active(worker->db, &active, err) ||
+        !gb_keep_count_idle(worker->db, worker->calls, &kept, err))
         return false;
     json_t *executor = NULL;
     gb_error unreachable;
@@ -28,10 +32,10 @@ static bool status(gb_http_request *request, gb_error *err)
     json_t *calls = gb_peers_exist(worker->peers)
                         ? json_integer((json_int_t)gb_calls_count(worker->calls))
                         : NULL;
-    return gb_reply_json(request,
-                         json_pack("{s:b, s:I, s:o*, s:o?}", "draining", (int)worker->self.draining,
-                                   "active_runs", (json_int_t)active, "calls", calls, "executor",
-                                   executor));
+    return gb_reply_json(
+        request, json_pack("{s:b, s:I, s:o*, s:o*, s:o?}", "draining", (int)worker->self.draining,
+                           "active_runs", (json_int_t)active, "idle_kept_runs",
+                           kept ? json_integer(kept) : NULL, "calls", calls, "executor", executor));
 }
 
 static const gb_field executors_fields[] = {

@@ -1,0 +1,45 @@
+/* Storing the sandbox of a run with `keep`, and saying afterwards what came back. Each snapshot
+ * replaces the run's last one in one transaction, so a failure or a crash leaves that one whole. */
+#ifndef GB_WORKER_RUNS_KEEPING_H
+#define GB_WORKER_RUNS_KEEPING_H
+
+#include "worker/calls/list.h"
+#include "worker/runs/snapshot_streams.h"
+
+/* Stores the sandbox, which goes on. It fails at once if another snapshot is being written. */
+bool gb_keep_save(gb_snapshots *snapshots, const gb_run *run, gb_error *err);
+
+/* Stores the sandbox and takes it out of the run's row, for the caller to destroy. If the run is
+ * active, this fails while it has a call in flight, and new calls wait for it. */
+bool gb_keep_save_last(gb_snapshots *snapshots, gb_calls *calls, const gb_run *run, gb_error *err);
+
+/* Stores the sandbox as a script finds it, and holds on to that until gb_keep_end_script. */
+bool gb_keep_begin_script(gb_snapshots *snapshots, const gb_run *run, gb_error *err);
+
+/* With `undo`, the run gives up its sandbox and goes back to what was stored then. False if it
+ * could not. */
+bool gb_keep_end_script(gb_snapshots *snapshots, const gb_run *run, bool undo);
+
+/* What the model is told of a new sandbox, for free(); NULL if there is nothing to tell. `restored`
+ * is NULL unless it started from the run's snapshot, and `call_id` is the call that made it. */
+char *gb_keep_describe_restore(gb_db *db, const gb_run *run, const gb_restore_info *restored,
+                               const char *call_id);
+
+/* The runs with `keep` whose sandboxes this worker looks after. The first gives the suspended ones
+ * that were suspended before `before_ms`, or that lapsed before `lapsed_before_ms`. */
+bool gb_keep_find_suspended(gb_snapshots *snapshots, int64_t before_ms, int64_t lapsed_before_ms,
+                            gb_run_list *runs, gb_error *err);
+bool gb_keep_find_active(gb_snapshots *snapshots, gb_run_list *runs, gb_error *err);
+bool gb_keep_find_drained(gb_snapshots *snapshots, gb_run_list *runs, gb_error *err);
+
+/* The active runs with `keep` that have no call in flight on this worker. */
+bool gb_keep_count_idle(gb_db *db, gb_calls *calls, int64_t *count, gb_error *err);
+
+/* Calls `act` for each run, a few at a time, and returns when all are done. */
+void gb_keep_for_each(const gb_run_list *runs, void (*act)(void *context, const gb_run *run),
+                      void *context);
+
+/* For a worker that stops: stores every sandbox that it looks after, for a bounded time. */
+void gb_keep_save_all(gb_snapshots *snapshots, gb_calls *calls);
+
+#endif
