@@ -42,6 +42,7 @@ typedef struct gb_spec {
      * itself and refuses them here. */
     const char *const *environment;
     const gb_bridge_endpoint *bridge; /* must be NULL: see gb_execute_options */
+    bool keep; /* unvouched, it is frozen for sandbox.keep_grace_seconds before it is reaped */
 } gb_spec;
 
 /* A plain value: copy it freely. Times are milliseconds since the Unix epoch. */

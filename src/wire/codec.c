@@ -157,6 +157,7 @@ json_t *gb_spec_encode(const gb_spec *spec)
     for (size_t i = 0; i < GB_LIMIT_COUNT; i++)
         json_object_set_new(message, gb_limit_fields[i].name,
                             number(gb_limit_get(&spec->limits, &gb_limit_fields[i])));
+    json_object_set_new(message, "keep", json_boolean(spec->keep));
     return message;
 }
 
@@ -173,6 +174,7 @@ bool gb_spec_decode(json_t *message, gb_owned_spec *owned, gb_error *err)
     for (size_t i = 0; i < GB_LIMIT_COUNT; i++)
         gb_limit_set(&spec->limits, &gb_limit_fields[i],
                      read_number(&from, gb_limit_fields[i].name, INT64_MAX));
+    spec->keep = read_flag(&from, "keep");
     read_vector(&from, "environment", &owned->environment);
     spec->environment = gb_strings_vector(&owned->environment);
     spec->egress.mode = (gb_egress_mode)read_number(&from, "egress_mode", GB_EGRESS_ALLOWLIST);
