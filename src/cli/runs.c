@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "cli/listing.h"
 
+#include <stdio.h>
 #include <string.h>
 
 char *gb_run_target(const char *run_id, const char *rest)
@@ -34,8 +35,10 @@ bool gb_run_named(const char *given, char id[GB_ID_SIZE], gb_error *err)
 
 bool gb_run_advise(gb_error *err)
 {
-    if (err->status == GB_LEASE_LOST || err->status == GB_RUN_NOT_ACTIVE ||
-        err->status == GB_WORKSPACE_LOST)
+    if (strstr(err->message, "the files that it has kept"))
+        gb_error_wrap(err, "the run is paused, and \"glovebox resume\" goes on with it");
+    else if (err->status == GB_LEASE_LOST || err->status == GB_RUN_NOT_ACTIVE ||
+             err->status == GB_WORKSPACE_LOST)
         gb_error_wrap(err, "the sandbox is gone, and \"glovebox start\" makes another");
     return false;
 }
@@ -52,6 +55,27 @@ bool gb_client_act_on_run(gb_client *client, const char *run_id, const char *act
 {
     GB_AUTO_FREE char *target = gb_run_target(run_id, action);
     return gb_client_post(client, target, NULL, NULL, err);
+}
+
+bool gb_client_await_on_run(gb_client *client, const char *run_id, const char *action,
+                            const json_t *body, json_t **reply, gb_error *err)
+{
+    GB_AUTO_FREE char *target = gb_run_target(run_id, action);
+    json_auto_t *empty = json_object();
+    return gb_client_send(client, &(gb_request){"POST", target, .json = body ? body : empty}, reply,
+                          err);
+}
+
+void gb_print_sandbox_events(const json_t *result, const char *killed_by)
+{
+    const json_t *events = json_object_get(result, "sandbox_events");
+    for (size_t i = 0; i < json_array_size(events); i++) {
+        const json_t *event = json_array_get(events, i);
+        GB_AUTO_FREE char *kind = gb_show_text(json_object_get(event, "kind"));
+        GB_AUTO_FREE char *message = gb_show_text(json_object_get(event, "message"));
+        if (!killed_by || strcmp(kind, killed_by) != 0)
+            fprintf(stderr, "glovebox: sandbox (%s): %s\n", kind, message);
+    }
 }
 
 bool gb_client_list_runs(gb_client *client, bool with_ended, const char *label, json_t **runs,

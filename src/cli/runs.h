@@ -22,6 +22,15 @@ bool gb_run_id(const json_t *run, char id[GB_ID_SIZE], gb_error *err);
 /* Posts "finish", "cancel" or the like. */
 bool gb_client_act_on_run(gb_client *client, const char *run_id, const char *action, gb_error *err);
 
+/* The same for an action that takes as long as the run's files take to store. `body` and `reply`
+ * may be NULL. */
+bool gb_client_await_on_run(gb_client *client, const char *run_id, const char *action,
+                            const json_t *body, json_t **reply, gb_error *err);
+
+/* Prints a reply's sandbox_events on stderr, but none of the kind `killed_by`, which may be NULL.
+ */
+void gb_print_sandbox_events(const json_t *result, const char *killed_by);
+
 /* An array of all pages. `label` is KEY=VALUE or NULL. Ended runs come only `with_ended`. */
 bool gb_client_list_runs(gb_client *client, bool with_ended, const char *label, json_t **runs,
                          gb_error *err);

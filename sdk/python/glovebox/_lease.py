@@ -11,12 +11,15 @@ from ._types import Json, RunInfo, parse
 HEARTBEATS_PER_LEASE = 4
 
 
-def _keep(transport: Transport, heartbeat: Request, seconds: float, stop: threading.Event) -> None:
+def _keep(transport: Transport, heartbeat: Request, seconds: float, stop: threading.Event,
+          may_return: bool) -> None:
+    """A run that keeps its files gets its lease back if a suspend cannot store them."""
     while not stop.wait(seconds):
         try:
             transport.call(heartbeat)
         except (errors.LeaseLost, errors.RunNotActive, errors.NotFound):
-            return  # The holder learns of it from its next call.
+            if not may_return:
+                return  # The holder learns of it from its next call.
         except errors.GloveboxError:
             continue
 
@@ -28,12 +31,13 @@ class Lease:
 
     def hold(self, granted: Json) -> None:
         self.info = parse(RunInfo, granted)
+        self._keeps = granted.get("keep", "nothing") != "nothing"
         stop = threading.Event()
         # The thread has no reference to this object, so a run that was dropped can lapse.
         self.let_go = weakref.finalize(self, stop.set)
         heartbeat = self.request("POST", "heartbeat", idempotent=True)
         seconds = self.info.lease_seconds / HEARTBEATS_PER_LEASE
-        threading.Thread(target=_keep, args=(self.transport, heartbeat, seconds, stop),
+        threading.Thread(target=_keep, args=(self.transport, heartbeat, seconds, stop, self._keeps),
                          name="glovebox-heartbeat", daemon=True).start()
 
     def request(self, method: str, action: str, **options: Any) -> Request:
@@ -53,11 +57,12 @@ class Lease:
         return self.transport.call(self.tool_request(tool, arguments, idempotent))
 
     def end(self, action: str, body: Json | None = None) -> None:
-        reply = self.transport.call(self.request("POST", action, json=body, idempotent=True))
+        reply = self.transport.call(self.request("POST", action, json=body, idempotent=True,
+                                                 patient=action == "suspend" and self._keeps))
         self.let_go()
         self.info = parse(RunInfo, reply)
 
     def resume(self) -> None:
-        granted = self.transport.call(self.request("POST", "resume"))
+        granted = self.transport.call(self.request("POST", "resume", patient=self._keeps))
         self.let_go()
         self.hold(granted)

@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "cli/listing.h"
 #include "cli/run/allow.h"
+#include "cli/runs.h"
 #include "config/config.h"
 
 #include <inttypes.h>
@@ -61,25 +62,12 @@ bool gb_verdict_has_words(const json_t *result)
            json_array_size(json_object_get(result, "sandbox_events"));
 }
 
-/* The line about a kill already tells of an event of its own kind. */
-static void print_events(const json_t *result, const char *killed_by)
-{
-    const json_t *events = json_object_get(result, "sandbox_events");
-    for (size_t i = 0; i < json_array_size(events); i++) {
-        const json_t *event = json_array_get(events, i);
-        GB_AUTO_FREE char *kind = gb_show_text(json_object_get(event, "kind"));
-        GB_AUTO_FREE char *message = gb_show_text(json_object_get(event, "message"));
-        if (!killed_by || strcmp(kind, killed_by) != 0)
-            fprintf(stderr, "glovebox: sandbox (%s): %s\n", kind, message);
-    }
-}
-
 bool gb_verdict(const gb_job *job, const gb_call_settings *settings, const json_t *result,
                 int *exit_code, gb_error *err)
 {
     gb_print_refusals(result);
     const char *killed_by = gb_json_string(json_object_get(result, "killed_by"));
-    print_events(result, killed_by);
+    gb_print_sandbox_events(result, killed_by);
     if (killed_by) {
         gb_kill_reason reason = reason_named(killed_by);
         GB_AUTO_FREE char *shown = gb_printable(killed_by);

@@ -10,9 +10,12 @@
 #include "worker/calls/command.h"
 #include "worker/calls/failure.h"
 #include "worker/calls/launch.h"
+#include "worker/egress/boundary.h"
+#include "worker/egress/destinations.h"
 #include "worker/fronts/bridge/call.h"
 #include "worker/fronts/bridge/replay.h"
 #include "worker/fronts/bridge/writes.h"
+#include "worker/runs/keeping.h"
 
 #include <inttypes.h>
 #include <openssl/crypto.h>
@@ -30,6 +33,7 @@ typedef struct session {
     json_t *unapproved; /* the details of the call that was left waiting, with `approval_error` its
                            error */
     gb_error approval_error;
+    bool saved_before; /* the run's files are stored as the script found them */
 } session;
 
 static const gb_field request_fields[] = {
@@ -41,6 +45,8 @@ static const gb_field request_fields[] = {
 
 static void session_release(session *s)
 {
+    if (s->saved_before)
+        gb_keep_end_script(s->call->worker->snapshots, &s->call->run, false);
     gb_replay_release(&s->replay);
     json_decref(s->writes);
     json_decref(s->unapproved);
@@ -161,10 +167,24 @@ static char *answer(void *context, gb_bridge_call *bridge_call, const char *line
     return record->taken ? gb_copy_string(record->reply) : line_of(gb_failure_json(&err, NULL));
 }
 
-static bool check_approval(void *context, gb_error *err)
+static bool may_be_stopped(const gb_run_call *call)
+{
+    GB_AUTO_SETTINGS settings = gb_boundary_settings(call->worker->boundary, call->run.tenant_id);
+    GB_AUTO_DESTINATIONS listed = gb_egress_granted(&settings.policy, GB_GRANT_NETWORK);
+    return settings.sandbox_network == GB_PERMISSION_ASK && listed.count > 0;
+}
+
+/* A script that is stopped for an approval runs again from the top. So a run that keeps its files
+ * must be able to go back to them as they are now, or the script would repeat its writes. */
+static bool prepare(void *context, gb_error *err)
 {
     session *s = context;
-    return !s->approval_id || gb_replay_check_approval(&s->replay, s->approval_id, err);
+    if (s->approval_id && !gb_replay_check_approval(&s->replay, s->approval_id, err))
+        return false;
+    gb_error logged;
+    s->saved_before = s->call->run.keep && may_be_stopped(s->call) &&
+                      gb_keep_begin_script(s->call->worker->snapshots, &s->call->run, &logged);
+    return true;
 }
 
 /* `env` is the call's own, or NULL. The run's is the same for all of its scripts. */
@@ -191,12 +211,20 @@ static bool leave_waiting(session *s, gb_error *err)
                        "recorded (%s): running it again will repeat them",
                        err->message);
     s->call->hold_ran_out = true;
+    bool undone =
+        s->saved_before && gb_keep_end_script(s->call->worker->snapshots, &s->call->run, true);
+    s->saved_before = false;
+    const char *files =
+        undone ? ", and its changes to files have been undone"
+        : s->call->run.keep
+            ? ", but its changes to files could not be undone, and would be made twice"
+            : "";
     json_object_update(s->call->caller.details, s->unapproved);
     return GB_FAIL(
         err, GB_APPROVAL_REQUIRED,
         "the script was stopped at a call that nobody approved in time. Running it "
-        "again unchanged replays its earlier calls without repeating them. The cause: %s",
-        s->approval_error.message);
+        "again unchanged replays its earlier calls without repeating them%s. The cause: %s",
+        files, s->approval_error.message);
 }
 
 /* A script that fails before it gets back to where it was, as for want of a file in the new
@@ -229,7 +257,7 @@ bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t
 
     GB_AUTO_BUFFER input = {0};
     gb_script_pack(script, &launch.argv, &input);
-    gb_command_bridge bridge = {{.token = s.token}, check_approval, answer, &s};
+    gb_command_bridge bridge = {{.token = s.token}, prepare, answer, &s};
     gb_command_request request = {gb_launch_command(&launch), .consent = &consent,
                                   .bridge = &bridge};
     request.command.stdin_data = input.data;
