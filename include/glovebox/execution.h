@@ -11,6 +11,7 @@
 
 #define GB_ARGV_BYTES_MAX (1024 * 1024)      /* all arguments, each with its NUL */
 #define GB_ENVIRONMENT_BYTES_MAX (64 * 1024) /* all variables, likewise */
+#define GB_USER_BYTES_MAX 256
 
 typedef struct gb_execution gb_execution;
 
@@ -43,6 +44,9 @@ typedef struct gb_spec {
     const char *const *environment;
     const gb_bridge_endpoint *bridge; /* must be NULL: see gb_execute_options */
     bool keep; /* unvouched, it is frozen for sandbox.keep_grace_seconds before it is reaped */
+    /* All of / is writable, and commands may run as any of the image's accounts. The executor's
+     * policy must allow it. */
+    bool root;
 } gb_spec;
 
 /* A plain value: copy it freely. Times are milliseconds since the Unix epoch. */
@@ -67,6 +71,11 @@ typedef struct gb_command {
      * variable, and never decide where argv[0] is found. */
     const char *const *environment;
     bool truncate_output; /* past maximum_output_bytes, drop output rather than kill */
+    /* These two need a sandbox with root. The first is an account, as NAME or UID with an optional
+     * :GROUP or :GID, and the second takes the place of working_directory. Where one is NULL, the
+     * image's USER or WORKDIR applies. */
+    const char *user;
+    const char *absolute_directory;
 } gb_command;
 
 typedef enum gb_stream {

@@ -10,6 +10,7 @@
 #include "cli/privilege.h"
 #include "cli/run/allow.h"
 #include "config/daemon.h"
+#include "config/key.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -209,6 +210,8 @@ static void keep_server(const char *config_file, const gb_config *config,
 {
     instance server = {.lock = -1, .overrides = *overrides, .launcher.log = -1};
     gb_error err = {0};
+    if (!gb_config_is_set(config, "policy.root"))
+        gb_strings_add(&server.overrides, "policy.root=allow");
     /* There is no trial boot, since the first run shows as much. */
     bool started =
         prepare(&server, config_file, false, channel, &err) &&

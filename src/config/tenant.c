@@ -19,6 +19,7 @@ gb_tenant_settings gb_tenant_defaults(const gb_config *config)
     gb_tenant_settings settings = {.quotas = config->tenants.quotas,
                                    .limits = config->sandbox.limits,
                                    .ceilings = config->sandbox.ceilings,
+                                   .root = config->sandbox.root,
                                    .egress = config->egress};
     settings.egress.policy = (gb_egress_policy){.mode = config->egress.policy.mode};
     settings.egress.credentials = (gb_credential_bindings){0};
@@ -71,6 +72,14 @@ bool gb_tenant_may_use_image(const gb_tenant_settings *settings, const char *ima
     return settings->images.count == 0 || gb_strings_contain(&settings->images, image);
 }
 
+bool gb_config_allows_root(const gb_config *config)
+{
+    bool allowed = config->sandbox.root == GB_ROOT_ALLOW;
+    for (size_t i = 0; i < config->tenants.overrides.count; i++)
+        allowed |= config->tenants.overrides.items[i].settings.root == GB_ROOT_ALLOW;
+    return allowed;
+}
+
 static void set_number(json_t *object, const char *name, uint64_t number)
 {
     json_object_set_new(object, name, json_integer((json_int_t)number));
@@ -98,12 +107,13 @@ json_t *gb_tenant_settings_describe(const gb_tenant_settings *settings)
     const gb_tenant_quotas *quotas = &settings->quotas;
     const gb_egress_config *egress = &settings->egress;
     // clang-format off
-    json_t *object = json_pack("{s:o, s:o, s:{s:s, s:s, s:I}, s:o, s:o}",
+    json_t *object = json_pack("{s:o, s:o, s:{s:s, s:s, s:s, s:I}, s:o, s:o}",
         "limits", describe_limits(&settings->limits),
         "ceilings", describe_limits(&settings->ceilings),
         "policy",
             "sandbox_network", gb_permission_names[egress->sandbox_network],
             "package_install", gb_permission_names[egress->package_install],
+            "root", gb_root_policy_names[settings->root],
             "approval_seconds", (json_int_t)egress->approval_seconds,
         "destinations", describe_destinations(&egress->policy.destinations),
         "package_destinations", describe_destinations(&egress->policy.package_destinations));

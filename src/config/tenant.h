@@ -11,6 +11,7 @@
 typedef struct gb_tenant_settings {
     gb_tenant_quotas quotas;
     gb_limits limits, ceilings;
+    gb_root_policy root;
     char *image;             /* of a run that names none */
     gb_strings images;       /* empty allows every installed image */
     gb_egress_config egress; /* without the credentials */
@@ -27,6 +28,9 @@ void gb_tenant_settings_release(gb_tenant_settings *settings);
 gb_tenant_quotas gb_tenant_quotas_of(const gb_config *config, const char *tenant);
 
 bool gb_tenant_may_use_image(const gb_tenant_settings *settings, const char *image);
+
+/* Whether any tenant may have root. */
+bool gb_config_allows_root(const gb_config *config);
 
 /* Written as an override is, with sizes in bytes. `max_sandboxes` and `images` are left out where
  * nothing restricts them. */

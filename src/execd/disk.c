@@ -104,7 +104,12 @@ bool gb_disk_mount(const gb_disk *disk, int *mount, gb_error *err)
     *mount = configured ? fsmount(context, FSMOUNT_CLOEXEC,
                                   MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV | MOUNT_ATTR_NOATIME)
                         : -1;
-    return *mount >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot mount a volume");
+    if (*mount < 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot mount a volume");
+    struct mount_attr mapped = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)disk->users};
+    return disk->users < 0 ||
+           mount_setattr(*mount, "", AT_EMPTY_PATH, &mapped, sizeof mapped) == 0 ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot map a volume's ids, which root needs");
 }
 
 /* ext4 rounds both sizes, so the volume is made too large and root takes what is over. The bytes
@@ -172,6 +177,27 @@ static bool give_to(gb_disk *disk, uid_t user, gb_error *err)
     return true;
 }
 
+/* Id 0 on the disk is now the sandbox's root, so what is the host's gets host root's id there. */
+static bool prepare_for_root(gb_disk *disk, const gb_identity *identity, gb_error *err)
+{
+    static const char *const hosts[] = {".", "lost+found", BALLAST, GB_VOLUME_ROOT, GB_VOLUME_WORK};
+    bool made = mkdirat(disk->mount, GB_VOLUME_ROOT, 0700) == 0 &&
+                mkdirat(disk->mount, GB_VOLUME_WORK, 0700) == 0 &&
+                mkdirat(disk->mount, GB_VOLUME_UPPER, 0700) == 0 &&
+                fchmodat(disk->mount, GB_VOLUME_UPPER, 0755, 0) == 0;
+    for (size_t i = 0; made && i < GB_COUNT(hosts); i++)
+        made = fchownat(disk->mount, hosts[i], GB_GUEST_ID_COUNT, GB_GUEST_ID_COUNT, 0) == 0;
+    if (!made)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare a volume for root");
+    GB_AUTO_FREE char *map = gb_identity_volume_map(identity);
+    GB_AUTO_CLOSE int mapped = -1;
+    if (!gb_user_namespace_new(map, &disk->users, err) || !gb_disk_mount(disk, &mapped, err))
+        return false;
+    gb_close(&disk->mount);
+    disk->mount = gb_take_fd(&mapped);
+    return true;
+}
+
 bool gb_disk_create(int state, const char *name, const gb_limits *limits,
                     const gb_template *template, const gb_identity *identity, gb_disk *disk,
                     gb_error *err)
@@ -181,6 +207,7 @@ bool gb_disk_create(int state, const char *name, const gb_limits *limits,
     disk->capacity = limits->workspace_bytes;
     return make_file(disk, state, name, limits, err) &&
            (alike ? make_from(template, disk, err) : make_afresh(disk, limits, err)) &&
+           (!identity->root || prepare_for_root(disk, identity, err)) &&
            give_to(disk, identity->user, err);
 }
 
@@ -250,6 +277,7 @@ bool gb_disk_erase(gb_disk *disk, gb_error *err)
     if (disk->mount >= 0)
         skip_writing(disk);
     gb_close(&disk->mount);
+    gb_close(&disk->users);
     if ((disk->loop >= 0 && !await_unmount(disk)) ||
         (disk->file >= 0 && ftruncate(disk->file, 0) != 0))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot erase a volume");

@@ -14,13 +14,14 @@
 
 typedef struct gb_disk {
     int file, loop, mount; /* each -1 when there is none */
+    int users;             /* with root, the namespace that maps each new mount's ids; else -1 */
     char device[GB_DEVICE_SIZE];
     uint64_t capacity;
     dev_t workspace_device;
     ino_t workspace_inode;
 } gb_disk;
 
-#define GB_NO_DISK ((gb_disk){.file = -1, .loop = -1, .mount = -1})
+#define GB_NO_DISK ((gb_disk){.file = -1, .loop = -1, .mount = -1, .users = -1})
 
 /* Makes a volume that no sandbox ever sees, and keeps its bytes. On failure the template stays
  * empty, which suits no limits. */

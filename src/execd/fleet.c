@@ -58,6 +58,11 @@ bool gb_fleet_open(gb_host *host, const gb_egress_policy *egress, gb_fleet **fle
     return true;
 }
 
+void gb_fleet_allow_root(gb_fleet *fleet, bool allowed)
+{
+    fleet->allows_root = allowed;
+}
+
 void gb_fleet_set_egress(gb_fleet *fleet, const gb_egress_policy *egress)
 {
     GB_LOCKED(&fleet->egress_mutex);

@@ -12,6 +12,9 @@ typedef struct gb_fleet gb_fleet;
 bool gb_fleet_open(gb_host *host, const gb_egress_policy *egress, gb_fleet **fleet, gb_error *err);
 void gb_fleet_set_egress(gb_fleet *fleet, const gb_egress_policy *egress);
 
+/* Whether a spec may ask for root. At first none may. */
+void gb_fleet_allow_root(gb_fleet *fleet, bool allowed);
+
 /* Refuses new work, and ends every sandbox. False if one could not be destroyed. */
 bool gb_fleet_stop(gb_fleet *fleet);
 

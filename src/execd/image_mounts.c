@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/lock.h"
 #include "execd/loop.h"
+#include "execd/overlay.h"
 #include "process/spawn.h"
 
 #include <errno.h>
@@ -111,12 +112,14 @@ static bool map_ids(int mount, const char *id_map, gb_error *err)
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot map the image's ids");
 }
 
-bool gb_image_mounts_open(gb_image_mounts *mounts, int image, const char *id_map, int *mount,
-                          gb_error *err)
+bool gb_image_mounts_open(gb_image_mounts *mounts, int image, const char *id_map, int volume,
+                          int *mount, gb_error *err)
 {
     GB_AUTO_CLOSE int made = -1;
     if (!mount_shared(mounts, image, &made, err) || (id_map && !map_ids(made, id_map, err)))
         return false;
+    if (volume >= 0)
+        return gb_overlay_mount(&made, 1, volume, mount, err);
     *mount = gb_take_fd(&made);
     return true;
 }

@@ -15,9 +15,10 @@ typedef struct gb_image_mounts {
 
 /* A new mount of the open image. With `id_map`, as a user namespace takes it, the image's owners
  * appear as the host ids that they map to. A kernel that cannot do that leaves them as they are,
- * which grants nothing: that namespace then sees files of nobody's. */
-bool gb_image_mounts_open(gb_image_mounts *mounts, int image, const char *id_map, int *mount,
-                          gb_error *err);
+ * which grants nothing: that namespace then sees files of nobody's. With a `volume`
+ * other than -1 the mount is writable, as gb_overlay_mount has it. */
+bool gb_image_mounts_open(gb_image_mounts *mounts, int image, const char *id_map, int volume,
+                          int *mount, gb_error *err);
 
 /* Lets go of images that were removed or replaced, so that their disk space comes back. */
 void gb_image_mounts_prune(gb_image_mounts *mounts);

@@ -173,10 +173,11 @@ static void *run_thread(void *argument)
 }
 
 gb_environment *gb_environment_start(gb_fleet *fleet, const char *digest, int image,
-                                     const gb_limits *limits, gb_error *err)
+                                     const gb_limits *limits, bool root, gb_error *err)
 {
     gb_environment *environment = gb_alloc(sizeof *environment);
     gb_sandbox_init(&environment->sandbox, fleet->host, image, limits);
+    environment->sandbox.root = root;
     environment->fleet = fleet;
     environment->references = 1;
     environment->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

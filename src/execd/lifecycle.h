@@ -8,6 +8,6 @@
 /* Adds an environment that boots in the background. Takes over `image`. It needs the fleet's mutex,
  * and the caller names the owner before it gives that up. */
 gb_environment *gb_environment_start(gb_fleet *fleet, const char *digest, int image,
-                                     const gb_limits *limits, gb_error *err);
+                                     const gb_limits *limits, bool root, gb_error *err);
 
 #endif

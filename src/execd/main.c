@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "base/unix.h"
 #include "config/daemon.h"
+#include "config/tenant.h"
 #include "execd/requests.h"
 #include "execd/startup.h"
 
@@ -37,6 +38,7 @@ static void reload_egress(const gb_daemon *daemon, gb_host *host, gb_fleet *flee
         return;
     }
     gb_fleet_set_egress(fleet, &config->egress.policy);
+    gb_fleet_allow_root(fleet, gb_config_allows_root(config));
     GB_LOG(GB_INFO, "config.reloaded", GB_TEXT("file", config->file));
 }
 
@@ -75,6 +77,7 @@ static bool serve(gb_daemon *daemon, gb_host *host, gb_error *err)
     gb_log_detach();
     if (!gb_fleet_open(host, &config->egress.policy, &server.fleet, err))
         return false;
+    gb_fleet_allow_root(server.fleet, gb_config_allows_root(config));
     GB_LOG(GB_INFO, "executor.started", GB_TEXT("version", GB_VERSION),
            GB_TEXT("mechanism", gb_mechanism_names[config->sandbox.mechanism]));
     gb_daemon_ready(daemon);

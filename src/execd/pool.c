@@ -45,7 +45,7 @@ static bool add_one(gb_fleet *fleet, gb_error *err)
     return fleet->stopping || !wants_another(fleet) ||
            (gb_headroom_check(fleet, err) &&
             gb_environment_start(fleet, digest, gb_take_fd(&image), &fleet->host->config->limits,
-                                 err));
+                                 false, err));
 }
 
 void gb_pool_drop_outdated(gb_fleet *fleet)
@@ -67,7 +67,8 @@ gb_environment *gb_pool_find(gb_fleet *fleet, const gb_spec *spec)
          environment = environment->next)
         if (gb_environment_is_pooled(environment) &&
             (!spec ||
-             (strcmp(environment->digest, spec->image_digest) == 0 &&
+             (environment->sandbox.root == spec->root &&
+              strcmp(environment->digest, spec->image_digest) == 0 &&
               memcmp(&environment->sandbox.limits, &spec->limits, sizeof spec->limits) == 0)))
             oldest = environment;
     return oldest;

@@ -49,6 +49,17 @@ static bool check_egress(gb_fleet *fleet, const gb_spec *spec, gb_error *err)
     return gb_egress_policy_within(&spec->egress, &fleet->egress, err);
 }
 
+static bool check_root(const gb_fleet *fleet, const gb_spec *spec, gb_error *err)
+{
+    const gb_host *host = fleet->host;
+    if (spec->root && !host->mechanism->has_root)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "the mechanism %s has no root: use gvisor",
+                       gb_mechanism_names[host->config->mechanism]);
+    return !spec->root || fleet->allows_root ||
+           GB_FAIL(err, GB_EXECUTION_REJECTED,
+                   "the executor allows no root: its configuration needs policy.root: allow");
+}
+
 /* Finds or starts an environment for the spec. `image` is taken only to start one. */
 static gb_environment *admit(gb_fleet *fleet, const gb_spec *spec, int *image, gb_error *err)
 {
@@ -70,7 +81,8 @@ static gb_environment *admit(gb_fleet *fleet, const gb_spec *spec, int *image, g
         return pooled;
     gb_pool_drop_outdated(fleet);
     displace_pooled_if_full(fleet);
-    return gb_environment_start(fleet, spec->image_digest, gb_take_fd(image), &spec->limits, err);
+    return gb_environment_start(fleet, spec->image_digest, gb_take_fd(image), &spec->limits,
+                                spec->root, err);
 }
 
 static bool hand_out(gb_environment *environment, const gb_spec *spec, gb_error *err)
@@ -119,6 +131,7 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle,
     GB_AUTO_CLOSE int image = -1;
     if (!gb_limits_check(&spec->limits, &fleet->host->config->ceilings, err) ||
         !gb_mechanism_check_limits(fleet->host, &spec->limits, err) ||
+        !check_root(fleet, spec, err) ||
         !gb_host_open_image(fleet->host, spec->image_digest, &image, err) ||
         !check_egress(fleet, spec, err))
         return false;

@@ -42,8 +42,8 @@ static bool provision(request *self, gb_error *err)
     if (!gb_spec_decode(json_object_get(self->message, "spec"), &owned, err) ||
         !gb_fleet_provision(fleet, &owned.spec, &handle, err))
         return false;
-    reply(self, json_pack("{s:o, s:I}", "handle", gb_handle_encode(&handle), "vouch_ms",
-                          (json_int_t)self->server->vouch_ms));
+    reply(self, json_pack("{s:o, s:I, s:o}", "handle", gb_handle_encode(&handle), "vouch_ms",
+                          (json_int_t)self->server->vouch_ms, "features", gb_wire_features()));
     if (!gb_link_drain(&self->link, gb_now_ms() + CLIENT_TIMEOUT_MS))
         gb_fleet_vouch(fleet, handle.environment_id, false);
     return true;

@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/unix.h"
 #include "egress/control.h"
+#include "execd/root.h"
 #include "wire/codec.h"
 #include "wire/relay.h"
 
@@ -24,6 +25,8 @@ void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_lim
         .host = host,
         .limits = *limits,
         .image = image,
+        .root_mount = -1,
+        .root_holder = -1,
         .identity.claim = -1,
         .cgroup.version = host->cgroup.version,
         .disk = GB_NO_DISK,
@@ -95,6 +98,7 @@ static bool start_keeper(gb_sandbox *sandbox, gb_error *err)
         return false;
     gb_monitor_message setup = {.kind = GB_MESSAGE_SETUP,
                                 .limits = sandbox->limits,
+                                .root = sandbox->root,
                                 .files_changed_max = host->config->files_changed_max,
                                 .start_budget_seconds = host->config->start_budget_seconds};
     GB_AUTO_CLOSE int output = gb_child_output_open(&sandbox->keeper_output);
@@ -107,7 +111,7 @@ static bool start_keeper(gb_sandbox *sandbox, gb_error *err)
     if (shutdown(sandbox->messages, SHUT_RD) != 0 || !gb_sandbox_notify(sandbox, setup, -1))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to the keeper");
 
-    GB_AUTO_FREE char *id_map = gb_identity_map(sandbox->identity.keeper, sandbox->identity.user);
+    GB_AUTO_FREE char *id_map = gb_identity_keeper_map(&sandbox->identity);
     const int fds[GB_KEEPER_FD_COUNT] = {-1,  -1,     output, requests, messages,
                                          top, events, kills,  memory,   cpu};
     gb_spawn keeper = {
@@ -159,11 +163,12 @@ static bool boot(gb_sandbox *sandbox, int *given, gb_error *err)
 bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err)
 {
     const gb_host *host = sandbox->host;
-    return gb_identity_claim(host->config->first_host_id, &sandbox->identity, err) &&
+    return gb_identity_claim(host->config, sandbox->root, &sandbox->identity, err) &&
            gb_cgroup_create(&host->cgroup, sandbox->id, &sandbox->limits, &sandbox->cgroup, err) &&
            (!sandbox->boot_yields || gb_cgroup_yield(&sandbox->cgroup, true, err)) &&
            gb_disk_create(host->state, sandbox->id, &sandbox->limits, &host->volume,
                           &sandbox->identity, &sandbox->disk, err) &&
+           (!sandbox->root || gb_root_create(sandbox, err)) &&
            boot(sandbox, &sandbox->first_channel, err) && start_keeper(sandbox, err);
 }
 
@@ -264,6 +269,8 @@ bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
     gb_close(&sandbox->keeper_output.fd);
     gb_close(&sandbox->proxy_output.fd);
     gb_close(&(int){atomic_exchange(&sandbox->proxy_lists, -1)});
+    gb_close(&sandbox->root_mount);
+    gb_close(&sandbox->root_holder);
     *survivors = gb_cgroup_each_thread(&sandbox->cgroup, NULL, NULL) > 0;
     if (!gb_cgroup_remove(&sandbox->cgroup, err) || !gb_disk_erase(&sandbox->disk, err))
         return false;

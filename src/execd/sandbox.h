@@ -14,6 +14,8 @@ typedef struct gb_sandbox {
     char id[GB_ID_SIZE];
     gb_limits limits;
     int image;
+    bool root;                   /* set it before the build */
+    int root_mount, root_holder; /* with root, the merged view of /; else -1 */
     gb_identity identity;
     gb_cgroup cgroup;
     gb_disk disk;
@@ -35,6 +37,7 @@ typedef struct gb_mechanism {
     /* Once the guest has spoken, and before any command. */
     bool (*settle)(gb_sandbox *sandbox, gb_error *err);
     uint64_t least_memory_bytes;
+    bool has_root;
     const char *advice; /* for an operator whose runtime does not boot */
     /* The rest may be NULL. Whether the host has what it needs. */
     bool (*check)(gb_error *err);

@@ -75,6 +75,7 @@ struct gb_fleet {
     /* Comparing two long lists is slow, so it is not done under `mutex`. */
     pthread_mutex_t egress_mutex;
     gb_egress_policy egress;
+    atomic_bool allows_root;
 };
 
 /* These fail once the fleet is stopping, and if the run has a sandbox of a later epoch. */

@@ -16,16 +16,24 @@
 /* For one whose client has gone to tidy up. Any process of the user's can stop it. */
 #define GRACE_MS 10000
 
+static bool become_user(const void *context, const char *user)
+{
+    const gb_jobs *jobs = context;
+    GB_AUTO_ACCOUNT account = {0};
+    gb_error err;
+    if (!jobs->root)
+        return gb_become(jobs->user, jobs->user, &err);
+    return gb_jobs_find_account(jobs, user, &account) && gb_account_become(&account);
+}
+
 /* It closes `started` once it holds nothing of the guest's. */
 static int run_server(const gb_jobs *jobs, int socket, int started)
 {
-    gb_error err;
     if (!gb_machine_join(&jobs->machine) || dup2(socket, STDIN_FILENO) < 0 ||
         dup2(started, STDOUT_FILENO) < 0 || close_range(STDERR_FILENO, INT_MAX, 0) != 0 ||
-        close(STDOUT_FILENO) != 0 || prctl(PR_SET_NAME, "glovebox-files") != 0 ||
-        !gb_become(jobs->user, jobs->user, &err))
+        close(STDOUT_FILENO) != 0 || prctl(PR_SET_NAME, "glovebox-files") != 0)
         return 1;
-    gb_fs_serve(STDIN_FILENO);
+    gb_fs_serve(STDIN_FILENO, become_user, jobs);
     return 0;
 }
 

@@ -239,18 +239,25 @@ static bool (*const operations[GB_FS_OPERATION_COUNT])(gb_fs_service *self) = {
     [GB_FS_UNPACK] = gb_fs_unpack, [GB_FS_WATCH] = gb_fs_watch,
 };
 
-void gb_fs_serve(int socket)
+void gb_fs_serve(int socket, bool (*become)(const void *context, const char *user),
+                 const void *context)
 {
     gb_fs_service self = {.link = gb_link_over(socket, GB_CHUNK_SIZE)};
     gb_fs_record request;
     gb_frame frame;
-    if (!gb_fs_await(&self, &frame) || !gb_fs_take(&frame, &request) ||
+    if (!gb_fs_await(&self, &frame))
+        return;
+    bool named = frame.kind == GB_FS_USER;
+    GB_AUTO_FREE char *user = gb_copy_bytes(frame.data, named ? frame.size : 0);
+    if ((named && !gb_fs_await(&self, &frame)) || !gb_fs_take(&frame, &request) ||
         request.head.number >= GB_FS_OPERATION_COUNT)
         return;
     self.request = request.head;
     GB_SET_STRING(self.path, request.name);
     GB_SET_STRING(self.to, request.target);
-    if (operations[request.head.number](&self)) {
+    if (!become(context, user)) {
+        errno = GB_FS_NO_SUCH_USER;
+    } else if (operations[request.head.number](&self)) {
         gb_link_put_number(&self.link, GB_FS_DONE, 0, self.truncated);
         gb_fs_flush(&self, 0);
         return;

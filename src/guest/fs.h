@@ -4,7 +4,9 @@
 
 #include "wire/fs.h"
 
-void gb_fs_serve(int socket);
+/* `become` takes the ids of the user that the worker names, which is empty for the usual one. */
+void gb_fs_serve(int socket, bool (*become)(const void *context, const char *user),
+                 const void *context);
 
 /* The rest is for the files that hold operations. Each function fails with errno. */
 

@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "confine/identity.h"
+#include "guest/sudo.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -42,24 +43,30 @@ static bool copy_link(const char *source, const char *name)
 }
 
 /* A directory is made empty, and added to `directories`. */
-static bool copy_entry(const char *source, gb_strings *directories)
+static bool make_copy(const char *source, const struct stat *status, const char *name,
+                      gb_strings *directories)
 {
-    const char *name = source + strlen(GB_SEED_PATH "/");
-    struct stat status;
-    if (lstat(source, &status) != 0)
-        return false;
-    switch (status.st_mode & S_IFMT) {
+    switch (status->st_mode & S_IFMT) {
     case S_IFDIR:
         gb_strings_add(directories, source);
-        return mkdir(name, (status.st_mode & 0777) | S_IRWXU) == 0;
+        return mkdir(name, (status->st_mode & 0777) | S_IRWXU) == 0;
     case S_IFREG:
-        return copy_file(source, &status, name);
+        return copy_file(source, status, name);
     case S_IFLNK:
         return copy_link(source, name);
     default:
         errno = EINVAL;
         return false;
     }
+}
+
+/* Root's copy keeps the owners. */
+static bool copy_entry(const char *source, gb_strings *directories)
+{
+    const char *name = source + strlen(GB_SEED_PATH "/");
+    struct stat status;
+    return lstat(source, &status) == 0 && make_copy(source, &status, name, directories) &&
+           (!status.st_uid || geteuid() != 0 || lchown(name, status.st_uid, status.st_gid) == 0);
 }
 
 /* Returns 0 or an errno. This does without fts, which takes a failed read for a directory's end. */
@@ -87,10 +94,10 @@ static int copy_directory(const char *path, gb_strings *directories)
 }
 
 /* In a process of its own, which stands in the workspace. */
-static int copy_tree(uid_t user)
+static int copy_tree(const gb_jobs *jobs)
 {
     gb_error err;
-    if (!gb_become(user, user, &err))
+    if (!jobs->root && !gb_become(jobs->user, jobs->user, &err))
         return EPERM;
     umask(0);
     GB_AUTO_STRINGS directories = {0};
@@ -101,13 +108,26 @@ static int copy_tree(uid_t user)
     return failure;
 }
 
-int gb_image_fill_workspace(const gb_manifest *manifest, uid_t user)
+/* An image whose USER or WORKDIR is unusable still boots, and each command says what is wrong. */
+static bool prepare_for_root(const gb_jobs *jobs)
 {
-    if (!manifest->workspace)
+    GB_AUTO_ACCOUNT account = {0};
+    gb_sudo_link();
+    if (jobs->manifest.workdir)
+        gb_make_directories(jobs->manifest.workdir, 0755);
+    return !jobs->user || !gb_jobs_find_account(jobs, "", &account) ||
+           chown(".", account.user, account.group) == 0;
+}
+
+int gb_image_fill_workspace(const gb_jobs *jobs)
+{
+    if (jobs->root && !prepare_for_root(jobs))
+        return errno;
+    if (!jobs->manifest.workspace)
         return 0;
     pid_t copier = fork();
     if (copier == 0)
-        _exit(copy_tree(user));
+        _exit(copy_tree(jobs));
     int status;
     if (copier < 0 || TEMP_FAILURE_RETRY(waitpid(copier, &status, 0)) < 0)
         return errno;

@@ -1,13 +1,11 @@
-/* Copying the project that an image's manifest names. */
+/* Preparing a new sandbox as its image's manifest says. */
 #ifndef GB_GUEST_IMAGE_H
 #define GB_GUEST_IMAGE_H
 
-#include "images/manifest.h"
+#include "guest/jobs.h"
 
-#include <sys/types.h>
-
-/* Copies the image's project, if it has one, into the workspace as `user`. Returns 0 or an errno.
- */
-int gb_image_fill_workspace(const gb_manifest *manifest, uid_t user);
+/* Copies the image's project, if it has one, into the workspace. With root it also makes the
+ * image's WORKDIR, and gives the workspace to the image's USER. Returns 0 or an errno. */
+int gb_image_fill_workspace(const gb_jobs *jobs);
 
 #endif

@@ -4,6 +4,8 @@
 #include "guest/membership.h"
 #include "guest/variables.h"
 
+#include <glovebox/workspace.h>
+
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
@@ -36,17 +38,35 @@ static bool set_size(int terminal, uint32_t size)
 static bool open_stdio(gb_jobs *jobs, gb_job *job, const gb_launch *launch, int stdio[3])
 {
     if (!launch->head.terminal_size)
-        return gb_streams_open_pipes(&jobs->streams, job->id, launch->user, launch->head.has_stdin,
-                                     stdio);
-    return gb_streams_open_terminal(&jobs->streams, job->id, launch->user, stdio, &job->terminal) &&
+        return gb_streams_open_pipes(&jobs->streams, job->id, launch->account.user,
+                                     launch->head.has_stdin, stdio);
+    return gb_streams_open_terminal(&jobs->streams, job->id, launch->account.user, stdio,
+                                    &job->terminal) &&
            set_size(job->terminal, launch->head.terminal_size);
+}
+
+static const char *user_of(const gb_jobs *jobs, const char *given)
+{
+    return *given ? given : jobs->manifest.user ? jobs->manifest.user : "root";
+}
+
+bool gb_jobs_find_account(const gb_jobs *jobs, const char *given, gb_account *account)
+{
+    if (!jobs->root)
+        *account = gb_account_plain(jobs->user);
+    return !jobs->root || gb_account_find(user_of(jobs, given), account);
 }
 
 static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int stdio[3])
 {
     if (!open_stdio(jobs, job, launch, stdio) || !gb_services_open(&job->services, launch))
         return -1;
-    gb_variables_complete(&jobs->manifest, job->services.proxy_port, &launch->environment);
+    if (!*launch->directory)
+        launch->directory =
+            jobs->root && jobs->manifest.workdir ? jobs->manifest.workdir : GB_WORKSPACE_ROOT;
+    gb_strings_adopt(&launch->environment, gb_format("PWD=%s", launch->directory));
+    gb_variables_complete(&jobs->manifest, &launch->account, job->services.proxy_port,
+                          &launch->environment);
     if (launch->head.terminal_size)
         gb_variables_set(&launch->environment, "TERM=xterm-256color");
     for (size_t i = 0; i < launch->caller_variables.count; i++)
@@ -57,7 +77,7 @@ static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int st
 
 bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks)
 {
-    GB_CLEANUP(gb_launch_release) gb_launch launch = {.user = jobs->user};
+    GB_CLEANUP(gb_launch_release) gb_launch launch = {0};
     if (!gb_launch_read(frame, &launch))
         return false;
     jobs->last_serial = launch.head.serial;
@@ -66,9 +86,12 @@ bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks)
     job->tasks_before = tasks;
     job->is_command = launch.head.is_command;
     int stdio[3] = {-1, -1, -1};
-    pid_t leader = launch_leader(jobs, job, &launch, stdio);
+    bool known = gb_jobs_find_account(jobs, launch.user, &launch.account);
+    pid_t leader = known ? launch_leader(jobs, job, &launch, stdio) : -1;
     if (leader < 0) {
-        GB_AUTO_FREE char *line = gb_format("cannot start a command: %s\n", strerrordesc_np(errno));
+        GB_AUTO_FREE char *line =
+            known ? gb_format("cannot start a command: %s\n", strerrordesc_np(errno))
+                  : gb_format("%.300s: no such user or group\n", user_of(jobs, launch.user));
         gb_link_put(jobs->channel, GB_CHANNEL_STREAM_DATA, job->id + STDERR_FILENO, line,
                     strlen(line));
         job->end.exit_code = 126;

@@ -24,13 +24,17 @@ typedef struct gb_job {
 typedef struct gb_jobs {
     gb_link *channel;
     gb_streams streams;
-    uid_t user;
+    bool root;
+    uid_t user; /* of the workspace: the sandbox's one, or with root the image's own */
     gb_machine machine;
     gb_manifest manifest;
     gb_job *newest;
     uint64_t last_serial; /* that was spawned */
     uint32_t pids_max;
 } gb_jobs;
+
+/* The account that `given` names, or for an empty string the sandbox's usual one. */
+bool gb_jobs_find_account(const gb_jobs *jobs, const char *given, gb_account *account);
 
 /* `tasks` is how many there are so far. False for a malformed frame. */
 bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks);

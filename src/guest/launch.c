@@ -10,7 +10,6 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define STACK_SIZE (64 * 1024)
@@ -30,6 +29,8 @@ bool gb_launch_read(const gb_frame *frame, gb_launch *launch)
     for (const char *text = frame->data + sizeof launch->head; text < end; text += strlen(text) + 1)
         if (!launch->directory)
             launch->directory = text;
+        else if (!launch->user)
+            launch->user = text;
         else if (!launch->bridge_socket)
             launch->bridge_socket = text;
         else if (launch->argv.count < launch->head.argument_count)
@@ -38,11 +39,12 @@ bool gb_launch_read(const gb_frame *frame, gb_launch *launch)
             gb_strings_add(&launch->caller_variables, text);
         else
             gb_strings_add(&launch->environment, text);
-    return launch->argv.count > 0 && launch->environment.count > 0;
+    return launch->argv.count > 0;
 }
 
 void gb_launch_release(gb_launch *launch)
 {
+    gb_account_release(&launch->account);
     gb_strings_release(&launch->argv);
     gb_strings_release(&launch->caller_variables);
     gb_strings_release(&launch->environment);
@@ -61,7 +63,6 @@ static int give_up(const char *subject, const char *cause, int status)
 static bool become_user(const child *self)
 {
     rlim_t tasks = self->launch->head.pids_max + GB_PIDS_SLACK;
-    uid_t user = self->launch->user;
     sigset_t none;
     sigemptyset(&none);
     for (int fd = 0; fd < 3; fd++)
@@ -72,8 +73,7 @@ static bool become_user(const child *self)
            (!self->launch->head.terminal_size || ioctl(STDIN_FILENO, TIOCSCTTY, 0) == 0) &&
            gb_membership_join(self->launch->head.serial) &&
            setrlimit(RLIMIT_NPROC, &(struct rlimit){tasks, tasks}) == 0 &&
-           syscall(SYS_setresgid, user, user, user) == 0 &&
-           syscall(SYS_setresuid, user, user, user) == 0;
+           gb_account_become(&self->launch->account);
 }
 
 /* Returns the errno that best says why nothing started. A failed execve would have copied every

@@ -1,17 +1,19 @@
-/* Turning the keeper's SPAWN into a process of the sandbox's user. */
+/* Turning the keeper's SPAWN into a process. */
 #ifndef GB_GUEST_LAUNCH_H
 #define GB_GUEST_LAUNCH_H
 
 #include "base/strings.h"
+#include "guest/accounts.h"
 #include "guest/machine.h"
 #include "wire/channel.h"
 
 #include <sys/types.h>
 
 typedef struct gb_launch {
-    uid_t user; /* and group */
+    gb_account account;
     gb_spawn_head head;
-    const char *directory;     /* these two point into the frame */
+    const char *directory; /* these three point into the frame */
+    const char *user;
     const char *bridge_socket; /* empty for none */
     gb_strings argv;
     gb_strings caller_variables, environment;

@@ -22,7 +22,7 @@
 /* Parts of a kernel that ordinary programs do without, and that attacks on it favour. */
 // clang-format off
 static const int refused[] = {
-    SCMP_SYS(mount), SCMP_SYS(umount2), SCMP_SYS(pivot_root), SCMP_SYS(chroot),
+    SCMP_SYS(mount), SCMP_SYS(umount2), SCMP_SYS(pivot_root),
     SCMP_SYS(fsopen), SCMP_SYS(fsmount), SCMP_SYS(fspick), SCMP_SYS(move_mount),
     SCMP_SYS(open_tree), SCMP_SYS(mount_setattr), SCMP_SYS(open_by_handle_at),
     SCMP_SYS(init_module), SCMP_SYS(finit_module), SCMP_SYS(delete_module),
@@ -39,6 +39,11 @@ static const int attribute_calls[] = {
     SCMP_SYS(setxattr), SCMP_SYS(lsetxattr), SCMP_SYS(fsetxattr),
     SCMP_SYS(listxattr), SCMP_SYS(llistxattr), SCMP_SYS(flistxattr),
     SCMP_SYS(removexattr), SCMP_SYS(lremovexattr), SCMP_SYS(fremovexattr),
+};
+
+static const int signalling_calls[] = {
+    SCMP_SYS(kill), SCMP_SYS(tkill), SCMP_SYS(tgkill), SCMP_SYS(rt_sigqueueinfo),
+    SCMP_SYS(rt_tgsigqueueinfo),
 };
 // clang-format on
 
@@ -59,13 +64,39 @@ static int add_own_rules(scmp_filter_ctx filter)
     return status;
 }
 
-bool gb_guest_lock_down(gb_error *err)
+static int add_plain_rules(scmp_filter_ctx filter)
+{
+    int status = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPERM), SCMP_SYS(chroot), 0);
+    return status ? status : add_own_rules(filter);
+}
+
+/* Linux drops a signal that is sent to process 1 from inside, and gVisor would deliver it. */
+static int add_root_rules(scmp_filter_ctx filter)
+{
+    int status = add_own_rules(filter);
+    for (size_t i = 0; i < GB_COUNT(signalling_calls) && status == 0; i++)
+        status = seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), signalling_calls[i], 1,
+                                  SCMP_A0(SCMP_CMP_MASKED_EQ, UINT32_MAX, 1));
+    return status;
+}
+
+/* A command of root's gets the bounding set. With this capability it could lift RLIMIT_NPROC. */
+static bool lock_down_for_root(gb_error *err)
+{
+    return (prctl(PR_CAPBSET_DROP, CAP_SYS_RESOURCE) == 0 ||
+            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot give up privileges")) &&
+           gb_filter_refuse_and(refused, GB_COUNT(refused), add_root_rules, err);
+}
+
+bool gb_guest_lock_down(bool root, gb_error *err)
 {
     if (setgroups(0, NULL) != 0 || prctl(PR_SET_DUMPABLE, 0) != 0 ||
         prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot give up privileges");
+    if (root)
+        return lock_down_for_root(err);
     /* It speeds up finding processes, but is not given where the kernel is the host's. */
     uint32_t optional = prctl(PR_CAPBSET_READ, CAP_SYS_RESOURCE) == 1 ? 1U << CAP_SYS_RESOURCE : 0;
     return gb_drop_bounding_set(err) && gb_keep_capabilities(CAPABILITIES | optional, err) &&
-           gb_filter_refuse_and(refused, GB_COUNT(refused), add_own_rules, err);
+           gb_filter_refuse_and(refused, GB_COUNT(refused), add_plain_rules, err);
 }

@@ -4,6 +4,6 @@
 
 #include <glovebox/error.h>
 
-bool gb_guest_lock_down(gb_error *err);
+bool gb_guest_lock_down(bool root, gb_error *err);
 
 #endif

@@ -1,6 +1,7 @@
 /* glovebox-guest: process 1 of a sandbox, whatever the mechanism. It is root inside, with few
- * capabilities. It starts jobs as the user, reaps orphans and counts tasks. Its standard input is
- * the channel to its keeper, and when that closes it exits, which ends the sandbox. */
+ * capabilities unless the sandbox has root. It starts jobs, reaps orphans and counts tasks. Its
+ * standard input is the channel to its keeper, and when that closes it exits, which ends the
+ * sandbox. */
 #include "base/clock.h"
 #include "base/error.h"
 #include "guest/blame.h"
@@ -11,6 +12,7 @@
 #include "guest/lockdown.h"
 #include "guest/membership.h"
 #include "guest/ports.h"
+#include "guest/sudo.h"
 #include "guest/writes.h"
 #include "images/catalog.h"
 #include "wire/machine.h"
@@ -32,6 +34,8 @@ typedef struct guest {
     gb_link channel;
     int children;     /* a signalfd */
     int task_counter; /* or -1 */
+    int sudo;         /* a socket, or -1 without root */
+    bool manifest_is_sound;
     gb_jobs jobs;
     gb_ports ports;
     gb_file_servers file_servers;
@@ -87,7 +91,8 @@ static bool obey(guest *self, const gb_frame *frame)
     switch (frame->kind) {
     case GB_CHANNEL_FILL:
         gb_link_put_number(&self->channel, GB_CHANNEL_FILLED, 0,
-                           (uint32_t)gb_image_fill_workspace(&jobs->manifest, jobs->user));
+                           self->manifest_is_sound ? (uint32_t)gb_image_fill_workspace(jobs)
+                                                   : EPROTO);
         return true;
     case GB_CHANNEL_SPAWN:
         return gb_jobs_spawn(jobs, frame, was_idle ? 0 : count_tasks(self));
@@ -160,6 +165,7 @@ static bool step(guest *self, gb_watches *watches)
     gb_watches_reset(watches);
     size_t channel = gb_link_watch_in(&self->channel, true, watches);
     size_t children = gb_watch(watches, self->children, POLLIN);
+    size_t sudo = gb_watch(watches, self->sudo, POLLIN);
     gb_jobs_watch(&self->jobs, watches);
     gb_ports_watch(&self->ports, watches);
     gb_file_servers_watch(&self->file_servers, watches);
@@ -171,6 +177,8 @@ static bool step(guest *self, gb_watches *watches)
     gb_ports_serve(&self->ports, &self->jobs.streams.relay, watches);
     gb_file_servers_serve(&self->file_servers, watches);
     gb_writes_serve(&self->writes, self->jobs.user, watches);
+    if (gb_watched(watches, sudo))
+        gb_sudo_serve(self->sudo, &self->jobs);
     if (gb_watched(watches, children)) {
         struct signalfd_siginfo signalled;
         TEMP_FAILURE_RETRY(read(self->children, &signalled, sizeof signalled));
@@ -186,6 +194,15 @@ static bool step(guest *self, gb_watches *watches)
     if (gb_now_ms() >= self->next_review)
         review(self);
     return !self->channel.ended;
+}
+
+/* Root may have spoilt the manifest, so a bad one fails only a sandbox's first boot. */
+static bool prepare_for_root(guest *self, gb_error *err)
+{
+    GB_AUTO_ACCOUNT usual = {0};
+    self->jobs.user = gb_jobs_find_account(&self->jobs, "", &usual) ? usual.user : 0;
+    self->sudo = gb_sudo_open();
+    return self->sudo >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare sudo");
 }
 
 static bool prepare(guest *self, gb_error *err)
@@ -204,12 +221,19 @@ static bool prepare(guest *self, gb_error *err)
     if (self->children < 0 || !gb_streams_init(&self->jobs.streams, &self->channel) ||
         chdir("/workspace") != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare");
-    return gb_guest_lock_down(err) && gb_manifest_load(GB_MANIFEST_PATH, &self->jobs.manifest, err);
+    if (!gb_guest_lock_down(self->jobs.root, err))
+        return false;
+    self->manifest_is_sound = gb_manifest_load(GB_MANIFEST_PATH, &self->jobs.manifest, err);
+    return self->jobs.root ? prepare_for_root(self, err) : self->manifest_is_sound;
 }
 
 int main(int argc, char **argv)
 {
+    if (getpid() != 1 && argc > 0 && strcmp(basename(argv[0]), "sudo") == 0)
+        return gb_sudo_main(argc, argv);
     guest self = {.task_counter = -1,
+                  .sudo = -1,
+                  .jobs.root = strcmp(argv[argc - 1], GB_ROOT_ARGUMENT) == 0,
                   .writes.keeper.fd = -1,
                   .jobs.user = GB_SANDBOX_UID,
                   .idle = true,

@@ -51,6 +51,12 @@ static rlim_t read_limit(pid_t pid)
     return row ? strtoull(row + strlen(label), NULL, 10) : 0;
 }
 
+uint64_t gb_membership_of(pid_t pid)
+{
+    rlim_t limit = pid > 1 ? read_limit(pid) : 0;
+    return limit && limit < NO_JOB ? NO_JOB - limit : 0;
+}
+
 /* Calls `visit` as it goes, since a process that forks must be killed as soon as it is found. */
 static bool each_member(void (*visit)(gb_member_process member, void *context), void *context)
 {
@@ -59,9 +65,9 @@ static bool each_member(void (*visit)(gb_member_process member, void *context), 
         return false;
     for (const struct dirent *entry; (entry = readdir(processes));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        rlim_t limit = pid > 1 ? read_limit(pid) : 0;
-        if (limit && limit < NO_JOB)
-            visit((gb_member_process){pid, NO_JOB - limit}, context);
+        uint64_t serial = gb_membership_of(pid);
+        if (serial)
+            visit((gb_member_process){pid, serial}, context);
     }
     closedir(processes);
     return true;

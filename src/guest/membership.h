@@ -22,6 +22,9 @@ int gb_membership_add_rules(scmp_filter_ctx filter);
 /* Makes the calling process a member. Safe in a child that shares our memory. */
 bool gb_membership_join(uint64_t serial);
 
+/* The serial of a process's job, or 0 for none. */
+uint64_t gb_membership_of(pid_t pid);
+
 /* Appends a gb_member_process for each process of any job, zombies included. */
 bool gb_membership_list(gb_buffer *members);
 

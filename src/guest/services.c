@@ -54,7 +54,8 @@ static bool open_bridge(gb_services *services, const char *path, uid_t user)
 bool gb_services_open(gb_services *services, const gb_launch *launch)
 {
     return (!launch->head.has_proxy || open_proxy(services, launch->head.is_command)) &&
-           (!*launch->bridge_socket || open_bridge(services, launch->bridge_socket, launch->user));
+           (!*launch->bridge_socket ||
+            open_bridge(services, launch->bridge_socket, launch->account.user));
 }
 
 void gb_services_close(gb_services *services)

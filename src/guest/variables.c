@@ -20,10 +20,9 @@
 #define OWN_HOSTS_FOR_JAVA                                                                         \
     "localhost|*.localhost|" GB_SANDBOX_HOSTNAME "|127.*|0.0.0.0|[::1]|[::]|[0:0:0:0:0:0:0:*"
 
-/* Caches and installed packages go to /tmp, where they are nobody's changed files. These override
- * the image's. */
+/* Where the home is the workspace, caches and installed packages go to /tmp, and so are nobody's
+ * changed files. These override the image's. */
 static const char *const defaults[] = {
-    "LANG=C.UTF-8",
     "XDG_CACHE_HOME=/tmp/.cache",
     "PYTHONUSERBASE=/tmp/.local",
     "npm_config_cache=/tmp/.cache/npm",
@@ -31,9 +30,6 @@ static const char *const defaults[] = {
 
 /* The image's own override these, since it may have filled the directories that it names. */
 static const char *const fallbacks[] = {
-    "USER=sandbox",
-    "LOGNAME=sandbox",
-    "TERM=xterm", /* clear and tput fail on "dumb" */
     "XDG_CONFIG_HOME=/tmp/.config",
     "XDG_DATA_HOME=/tmp/.local/share",
     "XDG_STATE_HOME=/tmp/.local/state",
@@ -81,6 +77,13 @@ static void set_unless_given(gb_strings *environment, const char *entry)
         gb_strings_add(environment, entry);
 }
 
+static void set_value(gb_strings *environment, const char *name, const char *value)
+{
+    GB_AUTO_FREE char *entry = value ? gb_format("%s=%s", name, value) : NULL;
+    if (entry)
+        set_unless_given(environment, entry);
+}
+
 static void forget_proxies(gb_strings *environment)
 {
     gb_strings kept = {0};
@@ -118,15 +121,18 @@ static void name_the_proxy(gb_strings *environment, int port)
 }
 
 /* The files are written for the first process that needs them. */
-static void name_startup_files(const gb_manifest *manifest, bool has_proxy, gb_strings *environment)
+static void name_startup_files(const gb_manifest *manifest, bool spares_home, bool has_proxy,
+                               gb_strings *environment)
 {
     static bool written;
     written = written || gb_startup_files_write(gb_variables_search_path(manifest));
     if (!written)
         return;
     set_unless_given(environment, "BASH_ENV=" GB_STARTUP_BASH);
-    set_unless_given(environment, "PYTHONSTARTUP=" GB_STARTUP_PYTHON);
-    set_unless_given(environment, "npm_config_globalconfig=" GB_STARTUP_NPM);
+    if (spares_home) {
+        set_unless_given(environment, "PYTHONSTARTUP=" GB_STARTUP_PYTHON);
+        set_unless_given(environment, "npm_config_globalconfig=" GB_STARTUP_NPM);
+    }
     /* Unlike GIT_SSH_COMMAND, this yields to a repository's core.sshCommand. */
     if (has_proxy && access(GB_STARTUP_SSH, X_OK) == 0)
         set_unless_given(environment, "GIT_SSH=" GB_STARTUP_SSH);
@@ -151,24 +157,30 @@ const char *gb_variables_search_path(const gb_manifest *manifest)
     return path ? *path + strlen("PATH=") : USUAL_PATH;
 }
 
-void gb_variables_complete(const gb_manifest *manifest, int proxy_port, gb_strings *environment)
+void gb_variables_complete(const gb_manifest *manifest, const gb_account *account, int proxy_port,
+                           gb_strings *environment)
 {
-    set_unless_given(environment, "HOME=" GB_WORKSPACE_ROOT);
+    bool spares_home = strcmp(account->home, GB_WORKSPACE_ROOT) == 0;
+    set_value(environment, "HOME", account->home);
+    set_unless_given(environment, "LANG=C.UTF-8");
     GB_AUTO_FREE char *path =
         gb_format("PATH=%s:" GB_INSTALLED_PATH, gb_variables_search_path(manifest));
     set_unless_given(environment, path);
     set_unless_given(environment, "TMPDIR=/tmp");
-    for (size_t i = 0; i < GB_COUNT(defaults); i++)
+    for (size_t i = 0; spares_home && i < GB_COUNT(defaults); i++)
         set_unless_given(environment, defaults[i]);
     for (size_t i = 0; i < manifest->environment.count; i++)
         set_unless_given(environment, manifest->environment.items[i]);
-    for (size_t i = 0; i < GB_COUNT(fallbacks); i++)
+    set_value(environment, "USER", account->name);
+    set_value(environment, "LOGNAME", account->name);
+    set_unless_given(environment, "TERM=xterm"); /* clear and tput fail on "dumb" */
+    for (size_t i = 0; spares_home && i < GB_COUNT(fallbacks); i++)
         set_unless_given(environment, fallbacks[i]);
-    static const char *shell; /* The image cannot change, and each look costs a command time. */
+    static const char *shell; /* Each look costs a command time. */
     if (!shell)
         shell = access("/bin/bash", F_OK) == 0 ? "SHELL=/bin/bash" : "SHELL=/bin/sh";
     set_unless_given(environment, shell);
-    name_startup_files(manifest, proxy_port != 0, environment);
+    name_startup_files(manifest, spares_home, proxy_port != 0, environment);
     if (proxy_port)
         name_the_proxy(environment, proxy_port);
     name_authorities(environment);

@@ -2,14 +2,17 @@
 #ifndef GB_GUEST_VARIABLES_H
 #define GB_GUEST_VARIABLES_H
 
+#include "guest/accounts.h"
 #include "images/manifest.h"
 
 /* `environment` holds the keeper's variables. This adds the sandbox's own and the image's. With a
  * `proxy_port` other than 0, it also names the proxy in place of any other. The first call
  * writes the files of startup_files.h, so it is for the guest's own process, as root. */
-void gb_variables_complete(const gb_manifest *manifest, int proxy_port, gb_strings *environment);
+void gb_variables_complete(const gb_manifest *manifest, const gb_account *account, int proxy_port,
+                           gb_strings *environment);
 
-/* Where a bare program name is looked for. No command can write to these directories. */
+/* Where a bare program name is looked for. Without root, no command can write to these directories.
+ */
 const char *gb_variables_search_path(const gb_manifest *manifest);
 
 /* Adds NAME=value, in place of any variable of that name. */

@@ -28,6 +28,8 @@ bool gb_manifest_format(const gb_manifest *manifest, char **text, gb_error *err)
     gb_buffer_append_text(&lines, FIRST_LINE "\n");
     put(&lines, "holds", manifest->holds);
     put(&lines, "workspace", manifest->workspace);
+    put(&lines, "user", manifest->user);
+    put(&lines, "workdir", manifest->workdir);
     for (size_t i = 0; i < manifest->environment.count; i++)
         put(&lines, "env", manifest->environment.items[i]);
     if (lines.length > GB_MANIFEST_MAX)
@@ -54,6 +56,10 @@ static void take(gb_manifest *manifest, const char *key, const char *value)
         manifest->holds = unescape(value);
     else if (strcmp(key, "workspace") == 0 && !manifest->workspace)
         manifest->workspace = unescape(value);
+    else if (strcmp(key, "user") == 0 && !manifest->user)
+        manifest->user = unescape(value);
+    else if (strcmp(key, "workdir") == 0 && !manifest->workdir)
+        manifest->workdir = unescape(value);
     else if (strcmp(key, "env") == 0 && strchr(value, '='))
         gb_strings_adopt(&manifest->environment, unescape(value));
 }
@@ -80,5 +86,7 @@ void gb_manifest_release(gb_manifest *manifest)
 {
     free(GB_TAKE(manifest->holds));
     free(GB_TAKE(manifest->workspace));
+    free(GB_TAKE(manifest->user));
+    free(GB_TAKE(manifest->workdir));
     gb_strings_release(&manifest->environment);
 }

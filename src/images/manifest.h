@@ -21,6 +21,7 @@
 typedef struct gb_manifest {
     char *holds;            /* a line for people and models, or NULL */
     char *workspace;        /* where the files at GB_SEED_PATH came from, or NULL for none */
+    char *user, *workdir;   /* its USER and WORKDIR, for a sandbox with root; or NULL */
     gb_strings environment; /* NAME=value */
 } gb_manifest;
 

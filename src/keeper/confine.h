@@ -5,6 +5,6 @@
 
 #include <glovebox/error.h>
 
-bool gb_keeper_confine(gb_error *err);
+bool gb_keeper_confine(bool root, gb_error *err);
 
 #endif

@@ -120,7 +120,7 @@ static bool prepare(gb_keeper *keeper, gb_error *err)
     if (gb_receive_message(GB_KEEPER_MESSAGES_FD, &keeper->setup, sizeof keeper->setup, NULL) !=
         sizeof keeper->setup)
         return GB_FAIL(err, GB_INTERNAL, "only glovebox-execd starts this program");
-    if (!gb_keeper_confine(err))
+    if (!gb_keeper_confine(keeper->setup.root, err))
         return false;
     gb_volume_setup volume = {
         .root = open(GB_VOLUME_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC),

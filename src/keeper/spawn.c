@@ -27,13 +27,13 @@ void gb_spawn_encode(gb_spawn_head head, const gb_spec *spec, const gb_order *or
     head.caller_variable_count = (uint32_t)order->environment.count;
     head.has_stdin = order->has_stdin;
     gb_buffer_append(frame, &head, sizeof head);
-    GB_AUTO_FREE char *absolute =
-        gb_format(GB_WORKSPACE_ROOT "%s%s", *directory ? "/" : "", directory);
-    add(frame, absolute);
+    if (*directory && !order->absolute_directory)
+        gb_buffer_append_text(frame, GB_WORKSPACE_ROOT "/");
+    add(frame, order->absolute_directory ? order->absolute_directory : directory);
+    add(frame, order->user ? order->user : "");
     add(frame, order->bridge_socket);
     add_all(frame, gb_strings_vector(&order->argv));
     add_all(frame, gb_strings_vector(&order->environment));
-    add_variable(frame, "PWD", absolute);
     add_all(frame, spec->environment);
     if (head.has_proxy && order->broker.authorities && *order->broker.authorities)
         add_variable(frame, GB_AUTHORITIES_VARIABLE, order->broker.authorities);

@@ -218,6 +218,9 @@ bool gb_supervisor_spawn(gb_supervisor *self, const gb_order *order,
 {
     char directory[GB_PATH_SIZE];
     bool is_command = !*request->id;
+    if ((order->user || order->absolute_directory) && !self->spec->root)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                       "a user or an absolute directory needs a sandbox with root");
     if (!gb_volume_find_directory(self->guest.volume, order->working_directory, directory, err) ||
         (!is_command && !gb_table_admit(&self->table, err)))
         return false;

@@ -156,6 +156,14 @@ bool gb_command_check(const gb_command *command, gb_error *err)
     for (const char *const *entry = command->environment; entry && *entry; entry++)
         if (**entry == '=' || !strchr(*entry, '='))
             return GB_FAIL(err, GB_EXECUTION_REJECTED, "write each variable as NAME=value");
+    if (command->user && (!*command->user || strlen(command->user) > GB_USER_BYTES_MAX))
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "user must be 1 to %d bytes long",
+                       GB_USER_BYTES_MAX);
+    const char *absolute = command->absolute_directory;
+    if (absolute && (*absolute != '/' || strlen(absolute) >= GB_PATH_SIZE))
+        return GB_FAIL(err, GB_TOOL_VALIDATION,
+                       "an absolute working directory starts with a slash, and has under %d bytes",
+                       GB_PATH_SIZE);
     const char *directory = command->working_directory;
     return !directory || gb_path_check(directory, strlen(directory), err);
 }

@@ -17,6 +17,9 @@
 
 #include "wire/link.h"
 
+/* The guest's argument in a sandbox with root. */
+#define GB_ROOT_ARGUMENT "--root"
+
 #define GB_SPAWN_FRAME_MAX (2 * 1024 * 1024)
 
 /* RLIMIT_NPROC lies this far above pids_max. At exactly the limit, a command whose fork failed
@@ -81,8 +84,9 @@ typedef struct gb_stream_request {
 /* A variable of the keeper's that no process sees: more authorities to trust, as PEM. */
 #define GB_AUTHORITIES_VARIABLE "GLOVEBOX_AUTHORITIES"
 
-/* Strings follow, each ending in a NUL: the working directory, the bridge's socket (empty for
- * none), the arguments, the caller's variables and the keeper's. */
+/* Strings follow, each ending in a NUL: the working directory and the user (each empty for the
+ * image's own), the bridge's socket (empty for none), the arguments, the caller's variables and the
+ * keeper's. */
 typedef struct gb_spawn_head {
     uint64_t serial; /* from 1, and never used again in this sandbox */
     uint32_t pids_max;

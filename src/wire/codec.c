@@ -81,6 +81,12 @@ static void read_bytes(reader *from, const char *key, char *field, size_t capaci
         from->fault = key;
 }
 
+/* For free(), or NULL if it was left out. */
+static char *read_optional_bytes(reader *from, const char *key)
+{
+    return json_object_get(from->object, key) ? gb_unescape_name(read_text(from, key)) : NULL;
+}
+
 /* Only something in the workspace can be changed or listed, and not its root. */
 static bool finish_with_path(reader *from, char **path, gb_error *err)
 {
@@ -158,6 +164,7 @@ json_t *gb_spec_encode(const gb_spec *spec)
         json_object_set_new(message, gb_limit_fields[i].name,
                             number(gb_limit_get(&spec->limits, &gb_limit_fields[i])));
     json_object_set_new(message, "keep", json_boolean(spec->keep));
+    json_object_set_new(message, "root", json_boolean(spec->root));
     return message;
 }
 
@@ -175,6 +182,7 @@ bool gb_spec_decode(json_t *message, gb_owned_spec *owned, gb_error *err)
         gb_limit_set(&spec->limits, &gb_limit_fields[i],
                      read_number(&from, gb_limit_fields[i].name, INT64_MAX));
     spec->keep = read_flag(&from, "keep");
+    spec->root = read_flag(&from, "root");
     read_vector(&from, "environment", &owned->environment);
     spec->environment = gb_strings_vector(&owned->environment);
     spec->egress.mode = (gb_egress_mode)read_number(&from, "egress_mode", GB_EGRESS_ALLOWLIST);
@@ -225,7 +233,7 @@ json_t *gb_order_encode(const gb_command *command, const gb_execute_options *opt
     const char *socket = bridge ? bridge->sandbox_socket : "";
     // clang-format off
     json_t *message = json_pack(
-        "{s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:b, s:i, s:o, s:o}",
+        "{s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:b, s:b, s:b, s:i, s:o, s:o, s:o*, s:o*}",
         "argv", vector(command->argv),
         "environment", vector(command->environment),
         "path", gb_json_name(command->working_directory),
@@ -238,7 +246,10 @@ json_t *gb_order_encode(const gb_command *command, const gb_execute_options *opt
         "wants_started", options->on_start != NULL,
         "grant", options->grant,
         "bridge_socket", gb_json_name(socket ? socket : GB_DEFAULT_BRIDGE_SOCKET),
-        "bridge_token", gb_json_name(bridge ? bridge->token : ""));
+        "bridge_token", gb_json_name(bridge ? bridge->token : ""),
+        "user", command->user ? gb_json_name(command->user) : NULL,
+        "absolute_directory",
+            command->absolute_directory ? gb_json_name(command->absolute_directory) : NULL);
     // clang-format on
     if (options->broker)
         json_object_set_new(message, "broker", encode_broker(options->broker));
@@ -261,7 +272,11 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
     read_broker(&from, &order->broker);
     read_bytes(&from, "bridge_socket", order->bridge_socket, sizeof order->bridge_socket);
     read_bytes(&from, "bridge_token", order->bridge_token, sizeof order->bridge_token);
+    order->user = read_optional_bytes(&from, "user");
+    order->absolute_directory = read_optional_bytes(&from, "absolute_directory");
     gb_command command = {.argv = gb_strings_vector(&order->argv),
+                          .user = order->user,
+                          .absolute_directory = order->absolute_directory,
                           .maximum_output_bytes = order->maximum_output_bytes,
                           .environment = gb_strings_vector(&order->environment)};
     return finish(&from, err) && gb_path_decode(message, &order->working_directory, err) &&
@@ -274,6 +289,8 @@ void gb_order_release(gb_order *order)
     gb_strings_release(&order->environment);
     free(GB_TAKE(order->working_directory));
     gb_broker_order_release(&order->broker);
+    free(GB_TAKE(order->user));
+    free(GB_TAKE(order->absolute_directory));
 }
 
 json_t *gb_process_info_encode(const gb_process_info *info)

@@ -34,6 +34,7 @@ void gb_broker_order_release(gb_broker_order *order);
 typedef struct gb_order {
     gb_strings argv, environment;
     char *working_directory;
+    char *user, *absolute_directory; /* or NULL */
     uint64_t timeout_seconds;
     uint64_t maximum_output_bytes;
     bool has_stdin, shared_stdin, truncate_output;

@@ -2,7 +2,8 @@
  * frames are those of link.h, inside a stream that the keeper carries unread. The guest trusts the
  * worker, and the worker believes nothing.
  *
- * The worker sends a REQUEST. The guest ends with DONE, or at any point with FAILED.
+ * The worker sends a REQUEST, after USER if it names one. The guest ends with DONE, or at any
+ * point with FAILED.
  *
  *   STAT, MKDIR, MOVE   ENTRY
  *   REMOVE              PROGRESS...
@@ -24,9 +25,11 @@
 
 #include "wire/link.h"
 
+#include <errno.h>
 #include <limits.h>
 
-#define GB_FS_OPERATIONS_MAX 32 /* at a time in one sandbox; less than GB_PIDS_SLACK */
+#define GB_FS_OPERATIONS_MAX 32  /* at a time in one sandbox; less than GB_PIDS_SLACK */
+#define GB_FS_NO_SUCH_USER ESRCH /* in FAILED */
 #define GB_FS_DEPTH_MAX 256
 #define GB_FS_WATCHES_MAX 8192 /* directories of one WATCH */
 
@@ -54,6 +57,7 @@ enum {
     GB_FS_CHANGE,   /* a record: the path from the one that is watched */
     GB_FS_DONE,     /* a number: 1 if a listing leaves something out */
     GB_FS_FAILED,   /* a record: the path at fault, from the request's */
+    GB_FS_USER,     /* an account, in a sandbox with root */
 };
 
 enum {

@@ -25,6 +25,12 @@ enum {
 #define GB_VOLUME_WORKSPACE "workspace"
 #define GB_VOLUME_TMP "tmp"
 #define GB_VOLUME_STAGING "staging"
+#define GB_VOLUME_ROOT "root" /* only with root; it holds overlayfs's two directories */
+#define GB_VOLUME_UPPER GB_VOLUME_ROOT "/upper"
+#define GB_VOLUME_WORK GB_VOLUME_ROOT "/work"
+
+/* With root, what the keeper's user namespace calls id 0 of the sandbox. The others follow. */
+#define GB_KEEPER_FIRST_GUEST_ID 1
 
 typedef enum gb_message_kind {
     GB_MESSAGE_SETUP = 1, /* always the first */
@@ -40,6 +46,7 @@ typedef struct gb_monitor_message {
     gb_kill_reason reason; /* END */
     uint64_t evicted;      /* END: the host is short of memory or disk */
     gb_limits limits;      /* SETUP, with all below */
+    uint64_t root;
     uint64_t files_changed_max;
     uint64_t start_budget_seconds;
     gb_counter_format counters[GB_COUNTERS];

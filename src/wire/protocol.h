@@ -5,7 +5,7 @@
  * handle and passes the socket to the sandbox's keeper. An ERROR frame can end any operation at any
  * point. What a release adds is a feature, which a peer names before the other relies on it.
  *
- *   provision {spec}            REPLY {handle, vouch_ms}
+ *   provision {spec}            REPLY {handle, vouch_ms, features}
  *   destroy   {handle}          REPLY {}
  *   vouch     {current, stale}  REPLY {gone}, all lists of environment ids
  *   image     {name}            REPLY {digest}
@@ -74,6 +74,9 @@ enum {
 
 /* The operation `processes`, confirmed results, and the newer fields of a command. */
 #define GB_FEATURE_PROCESSES "processes"
+
+/* A spec's root, and a command's user and absolute directory. */
+#define GB_FEATURE_ROOT "root"
 
 /* This release's, as a list of names. */
 json_t *gb_wire_features(void);

@@ -56,13 +56,23 @@ bool gb_open_kind(int root, const char *path, gb_entry_kind kind, char resolved[
     return true;
 }
 
+bool gb_give_to_owner(int parent, int directory, const char *name)
+{
+    const int flags = AT_SYMLINK_NOFOLLOW | AT_EMPTY_PATH;
+    struct stat above, entry;
+    return fstat(parent, &above) == 0 && fstatat(directory, name, &entry, flags) == 0 &&
+           (entry.st_uid == above.st_uid ||
+            fchownat(directory, name, above.st_uid, above.st_gid, flags) == 0);
+}
+
 static int make_one(int parent, const char *name)
 {
     bool made = mkdirat(parent, name, 0755) == 0;
     if (!made && errno != EEXIST)
         return -1;
     GB_AUTO_CLOSE int fd = gb_open_beneath(parent, name, O_RDONLY | O_DIRECTORY);
-    return fd < 0 || (made && fchmod(fd, 0755) != 0) ? -1 : gb_take_fd(&fd);
+    bool ready = fd >= 0 && (!made || (fchmod(fd, 0755) == 0 && gb_give_to_owner(parent, fd, "")));
+    return ready ? gb_take_fd(&fd) : -1;
 }
 
 int gb_make_beneath(int root, const char *path)

@@ -34,4 +34,8 @@ bool gb_is_gone(void);
 void gb_file_error(gb_error *err, const char *path);
 #define GB_FAIL_FILE(err, path) (gb_file_error(err, path), gb_false())
 
+/* Gives a new entry of `directory`, or with an empty name that itself, to the owner of `parent`.
+ * Only a sandbox with root has more than one owner. Sets errno. */
+bool gb_give_to_owner(int parent, int directory, const char *name);
+
 #endif

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <sys/fsuid.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -37,12 +38,26 @@ static bool looks_unchanged(const gb_inode *inode, const struct stat *status)
 }
 
 /* The kernel grants a read lease only if nobody has the file open or mapped for writing. */
-static bool may_have_writer(int fd)
+static bool can_lease(int fd)
 {
     if (fcntl(fd, F_SETLEASE, F_RDLCK) != 0)
-        return true;
+        return false;
     fcntl(fd, F_SETLEASE, F_UNLCK);
-    return false;
+    return true;
+}
+
+/* Only a file's owner may ask for one, and a sandbox with root has many owners. */
+static bool may_have_writer(int fd)
+{
+    struct stat status;
+    if (can_lease(fd))
+        return false;
+    if (errno != EACCES || fstat(fd, &status) != 0)
+        return true;
+    uid_t own = (uid_t)setfsuid(status.st_uid);
+    bool leased = can_lease(fd);
+    setfsuid(own);
+    return !leased;
 }
 
 static bool is_hurried(const gb_tracker *tracker)

@@ -130,7 +130,8 @@ static bool move_into_place(file_writer *writer, const place *at, const gb_file_
     const char *slash = strrchr(at->path, '/'), *name = slash ? slash + 1 : at->path;
     GB_AUTO_FREE char *above = gb_copy_bytes(at->path, slash ? (size_t)(slash - at->path) : 0);
     GB_AUTO_CLOSE int parent = open_or_make(writer, above);
-    if (parent < 0 || !rename_staged(writer, parent, name, at->path))
+    if (parent < 0 || !gb_give_to_owner(parent, files->staging, writer->staged) ||
+        !rename_staged(writer, parent, name, at->path))
         return false;
     free(GB_TAKE(writer->staged));
 

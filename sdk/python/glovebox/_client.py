@@ -43,20 +43,21 @@ class Glovebox:
     def run(self, *, image: str | None = None, limits: Limits | None = None,
             labels: Mapping[str, str] | None = None, deadline_seconds: int | None = None,
             lease_seconds: int | None = None, approve: Sequence[str] = (),
-            network: bool = False, install_packages: bool = False,
+            root: bool = False, network: bool = False, install_packages: bool = False,
             approval_hold_seconds: int | None = None,
             on_workspace_loss: Literal["recreate", "fail"] | None = None,
             env: Mapping[str, str] | None = None, idempotency_key: str | None = None) -> Run:
         """Starts a run. Use it in `with`, which always finishes it.
 
         The same `idempotency_key` again gives the same run. `network` and `install_packages` hold
-        for all its commands. A call waits `approval_hold_seconds` for its approval.
+        for all its commands. A call waits `approval_hold_seconds` for its approval. With `root`,
+        commands may run as any account, and all of / is writable.
         """
         settings = {"image": image, "limits": limits, "labels": dict(labels or {}),
                     "deadline_seconds": deadline_seconds, "lease_seconds": lease_seconds,
                     "approve": list(approve), "on_workspace_loss": on_workspace_loss,
                     "network": network or None, "install_packages": install_packages or None,
-                    "approval_hold_seconds": approval_hold_seconds,
+                    "root": root or None, "approval_hold_seconds": approval_hold_seconds,
                     "env": dict(env) if env else None}
         return self._hold(Request("POST", "/v1/runs", json=given(settings)).keyed(idempotency_key))
 

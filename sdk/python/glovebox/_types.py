@@ -38,6 +38,7 @@ class RunInfo:
     has_sandbox: bool
     network: bool = False
     install_packages: bool = False
+    root: bool = False
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,13 @@ void gb_set_run_limit(json_t *settings, const char *name, uint64_t value)
                         json_integer((json_int_t)GB_MIN(value, (uint64_t)INT64_MAX)));
 }
 
-bool gb_read_run_options(const char *image, const char *memory, json_t **settings, gb_error *err)
+bool gb_read_run_options(const char *image, const char *memory, bool root, json_t **settings,
+                         gb_error *err)
 {
     *settings = json_pack("{s:s, s:o*}", "on_workspace_loss", "fail", "image",
                           image ? gb_json_name(image) : NULL);
+    if (root)
+        json_object_set_new(*settings, "root", json_true());
     uint64_t bytes;
     if (!memory)
         return true;
@@ -87,6 +90,17 @@ static char *program_path(const char *given, const char *directory)
                      *directory ? "/" : "", given + (gb_starts_with(given, "./") ? 2 : 0));
 }
 
+bool gb_program_needs_workdir(const gb_command_options *options, const char *program)
+{
+    return !options->workdir && program[0] != '/' && strchr(program, '/');
+}
+
+void gb_take_program_from_workdir(const char *program, gb_call_settings *call)
+{
+    GB_AUTO_FREE char *path = program_path(program, "/proc/self/cwd");
+    json_array_set_new(json_object_get(call->arguments, "command"), 0, json_string(path));
+}
+
 bool gb_read_command(const gb_command_options *options, char *const *words, gb_call_settings *call,
                      gb_error *err)
 {
@@ -100,8 +114,11 @@ bool gb_read_command(const gb_command_options *options, char *const *words, gb_c
             return GB_FAIL(err, GB_BAD_REQUEST,
                            "word %zu of the command is not UTF-8: pass such bytes with -i or --in",
                            i + 1);
-    if (*directory)
-        json_object_set_new(call->arguments, "working_directory", gb_json_name(directory));
+    if (options->workdir)
+        json_object_set_new(call->arguments, "working_directory",
+                            gb_json_name(*directory ? directory : "."));
+    if (options->user)
+        json_object_set_new(call->arguments, "user", gb_json_name(options->user));
     if (options->interactive && options->tty && !isatty(STDIN_FILENO))
         return GB_FAIL(err, GB_BAD_REQUEST, "stdin is not a terminal: drop -t to pipe input in");
     if (options->timeout) {

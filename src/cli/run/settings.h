@@ -8,7 +8,7 @@
 typedef struct gb_command_options {
     bool interactive, tty;
     gb_strings env;
-    const char *workdir, *timeout;
+    const char *user, *workdir, *timeout;
 } gb_command_options;
 
 /* Rows for the table of a verb whose options have the above as `command`. */
@@ -20,16 +20,24 @@ typedef struct gb_command_options {
      .help = "give the command a terminal"},                                                       \
     {"env", GB_OPTION_STRINGS, offsetof(type, command.env), "NAME[=VALUE]", .letter = 'e',         \
      .help = "set a variable, or pass on one of yours"},                                           \
+    {"user", GB_OPTION_TEXT, offsetof(type, command.user), "NAME", .letter = 'u',                  \
+     .help = "run as this account, in a run with root"},                                           \
     {"workdir", GB_OPTION_TEXT, offsetof(type, command.workdir), "WHERE", .letter = 'w',           \
-     .help = "start in this directory of /workspace"}
+     .help = "start in this directory of /workspace, or with root in any"}
 // clang-format on
 
 /* `words` end in NULL. Free the call's arguments after a failure too. */
 bool gb_read_command(const gb_command_options *options, char *const *words, gb_call_settings *call,
                      gb_error *err);
 
+/* Whether the program is a path such as ./script, and no -w says from where. It is then taken from
+ * the workspace. In a run with root, the second function takes it from the image's WORKDIR. */
+bool gb_program_needs_workdir(const gb_command_options *options, const char *program);
+void gb_take_program_from_workdir(const char *program, gb_call_settings *call);
+
 /* The body of a request for a run. Both options may be NULL. Free it after a failure too. */
-bool gb_read_run_options(const char *image, const char *memory, json_t **settings, gb_error *err);
+bool gb_read_run_options(const char *image, const char *memory, bool root, json_t **settings,
+                         gb_error *err);
 void gb_set_run_limit(json_t *settings, const char *name, uint64_t value);
 
 /* Puts each NAME=VALUE into `env` of `fields`. A NAME alone takes our own value, if there is one.

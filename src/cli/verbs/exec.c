@@ -38,6 +38,24 @@ static bool start_detached(const gb_job *job, const gb_call_settings *call, gb_e
            GB_WRAP(err, "it has started, but its input is still open");
 }
 
+static bool fetch_run(gb_job *job, gb_error *err)
+{
+    GB_AUTO_FREE char *target = gb_format("/v1/runs/%s", job->run_id);
+    return job->run || gb_client_get(job->client, target, &job->run, err);
+}
+
+static bool find_program(gb_job *job, const gb_command_options *options, const char *program,
+                         gb_call_settings *call, gb_error *err)
+{
+    if (!gb_program_needs_workdir(options, program))
+        return true;
+    if (!fetch_run(job, err))
+        return false;
+    if (json_is_true(json_object_get(job->run, "root")))
+        gb_take_program_from_workdir(program, call);
+    return true;
+}
+
 static bool run_attached(gb_job *job, const gb_call_settings *call, int *exit_code, gb_error *err)
 {
     json_auto_t *result = NULL;
@@ -45,9 +63,8 @@ static bool run_attached(gb_job *job, const gb_call_settings *call, int *exit_co
     if (!gb_attach_process(job, call, &result, err))
         return false;
     /* Explaining a kill takes the run's limits. */
-    GB_AUTO_FREE char *target = gb_format("/v1/runs/%s", job->run_id);
     if (json_is_string(json_object_get(result, "killed_by")))
-        gb_client_get(job->client, target, &job->run, err);
+        fetch_run(job, err);
     return gb_verdict(job, call, result, exit_code, err);
 }
 
@@ -59,6 +76,7 @@ static bool exec(gb_invocation *invocation, gb_error *err)
     bool done = gb_run_named(invocation->operands[0], job.run_id, err) &&
                 gb_read_command(&options->command, invocation->operands + 1, &call, err) &&
                 gb_client_open_default(&job.client, err) &&
+                find_program(&job, &options->command, invocation->operands[1], &call, err) &&
                 (options->detach ? start_detached(&job, &call, err)
                                  : gb_job_take_signals(&job, err) &&
                                        run_attached(&job, &call, &invocation->exit_code, err));

@@ -19,7 +19,7 @@
 
 typedef struct run_options {
     gb_command_options command;
-    bool json;
+    bool json, root;
     gb_strings in, allow;
     const char *out, *memory, *image, *config;
 } run_options;
@@ -42,7 +42,7 @@ static void release_plan(plan *p)
 
 static bool read_settings(const run_options *options, plan *p, gb_error *err)
 {
-    if (!gb_read_run_options(options->image, options->memory, &p->settings, err))
+    if (!gb_read_run_options(options->image, options->memory, options->root, &p->settings, err))
         return false;
     if (!options->out)
         json_object_set_new(p->settings, "lease_seconds", json_integer(SHORT_LEASE_SECONDS));
@@ -58,6 +58,8 @@ static bool make_plan(const gb_invocation *invocation, plan *p, gb_error *err)
         return GB_FAIL(err, GB_BAD_REQUEST, "--json collects the output, so it cannot go with -t");
     if (!gb_read_command(&options->command, invocation->operands, &p->call, err))
         return false;
+    if (options->root && gb_program_needs_workdir(&options->command, invocation->operands[0]))
+        gb_take_program_from_workdir(invocation->operands[0], &p->call);
     p->call.collect = options->json;
     if (options->allow.count > 0)
         json_object_set_new(p->call.arguments, "network", json_true());
@@ -156,6 +158,7 @@ static const gb_option options[] = {
     {"memory", GB_OPTION_TEXT, FIELD(memory), "SIZE",
      .help = "the sandbox's memory, such as 512MiB (usually 2GiB)"},
     {"image", GB_OPTION_TEXT, FIELD(image), "NAME", .help = "the image to run in (usually base)"},
+    {"root", GB_OPTION_FLAG, FIELD(root), .help = "be root inside, with all of / writable"},
     {"allow", GB_OPTION_STRINGS, FIELD(allow), "HOST:PORT",
      .help = "let the command reach this host (private server only)"},
     {"config", GB_OPTION_TEXT, FIELD(config), "FILE",

@@ -15,7 +15,7 @@
 typedef struct start_options {
     gb_strings env, in, labels;
     const char *lease, *hold, *memory, *image;
-    bool network, install_packages;
+    bool root, network, install_packages;
 } start_options;
 
 static bool read_labels(const gb_strings *given, json_t *settings, gb_error *err)
@@ -67,7 +67,7 @@ static bool start(gb_invocation *invocation, gb_error *err)
     GB_AUTO(gb_inputs) *inputs = NULL;
     GB_CLEANUP(gb_job_release) gb_job job = {.signals = -1};
     uint64_t lease = USUAL_LEASE_SECONDS;
-    if (!gb_read_run_options(options->image, options->memory, &settings, err) ||
+    if (!gb_read_run_options(options->image, options->memory, options->root, &settings, err) ||
         !gb_read_variables(&options->env, settings, err) ||
         !read_egress_options(options, settings, err) ||
         !read_labels(&options->labels, settings, err) ||
@@ -93,6 +93,7 @@ static const gb_option options[] = {
     {"label", GB_OPTION_STRINGS, FIELD(labels), "KEY=VALUE", .help = "label the run"},
     {"lease", GB_OPTION_TEXT, FIELD(lease), "SECONDS",
      .help = "destroy the sandbox after this long without use (3600)"},
+    {"root", GB_OPTION_FLAG, FIELD(root), .help = "be root inside, with all of / writable"},
     {"network", GB_OPTION_FLAG, FIELD(network), .help = "let every command reach the listed hosts"},
     {"install-packages", GB_OPTION_FLAG, FIELD(install_packages),
      .help = "let every command reach the listed package registries"},

@@ -23,6 +23,7 @@
     }
 
 const char *const gb_mechanism_names[] = {"gvisor", "microvm", "docker", "fake", NULL};
+const char *const gb_root_policy_names[] = {"deny", "allow", NULL};
 static const char *const accelerators[] = {"kvm", "emulator", NULL};
 
 static const gb_key keys[] = {
@@ -81,6 +82,10 @@ static const gb_key keys[] = {
            "auth_mode token, and 0 without."),
     NUMBER(first_host_id, "1879113728", 65536, UINT32_MAX - GB_HOST_ID_COUNT,
            "The first of the 1,048,576 user and group ids that sandboxes take."),
+    NUMBER(first_root_host_id, "1946157056", 65536, UINT32_MAX - GB_ROOT_HOST_ID_COUNT,
+           "The first of the 134,217,728 further ids that sandboxes with root take."),
+    {"policy.root", GB_KEY_CHOICE, GB_FIELD(sandbox.root), "deny", .choices = gb_root_policy_names,
+     .help = "Whether a run may ask for root inside its sandbox, and a writable filesystem."},
 };
 
 static char *format_limit(const gb_limit_field *field, uint64_t value)

@@ -5,6 +5,15 @@
 #include <glovebox/execution.h>
 
 #define GB_HOST_ID_COUNT 1048576
+#define GB_GUEST_ID_COUNT 65536 /* of each sandbox with root */
+#define GB_ROOT_HOST_ID_COUNT (2048 * GB_GUEST_ID_COUNT)
+
+extern const char *const gb_root_policy_names[]; /* ends in NULL */
+
+typedef enum gb_root_policy {
+    GB_ROOT_DENY,
+    GB_ROOT_ALLOW,
+} gb_root_policy;
 
 typedef enum gb_mechanism_kind {
     GB_MECHANISM_GVISOR,
@@ -42,6 +51,8 @@ typedef struct gb_sandbox_config {
     uint64_t min_free_memory_bytes, min_free_disk_bytes;
     uint64_t memory_overcommit, disk_overcommit; /* times what the host has */
     uint64_t first_host_id; /* of the GB_HOST_ID_COUNT user and group ids that sandboxes take */
+    uint64_t first_root_host_id; /* of GB_ROOT_HOST_ID_COUNT more, for sandboxes with root */
+    gb_root_policy root;
     char *environment_passthrough_file;
 } gb_sandbox_config;
 

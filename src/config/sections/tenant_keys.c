@@ -7,6 +7,7 @@
 #include "images/catalog.h"
 #include "ports/values.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #define OVERRIDES "tenants.overrides"
@@ -68,6 +69,7 @@ static const gb_key override_keys[] = {
      .choices = gb_permission_names},
     {"policy.package_install", GB_KEY_CHOICE, SETTING(egress.package_install),
      .choices = gb_permission_names},
+    {"policy.root", GB_KEY_CHOICE, SETTING(root), .choices = gb_root_policy_names},
     {"policy.approval_seconds", GB_KEY_NUMBER, SETTING(egress.approval_seconds), .minimum = 1,
      .maximum = GB_APPROVAL_SECONDS_MAX},
     {"destinations", GB_KEY_CUSTOM, SETTING(egress.policy.destinations),
@@ -307,6 +309,28 @@ static const gb_key keys[] = {
     // clang-format on
 };
 
+static bool overlaps_root_ids(const gb_config *config, uint64_t first, uint64_t count)
+{
+    uint64_t lowest = config->sandbox.first_root_host_id;
+    return first < lowest + GB_ROOT_HOST_ID_COUNT && lowest < first + count;
+}
+
+/* Only where root is allowed, so that the default cannot fail a file that never asks for it. */
+static bool check_root_ids(const gb_config *config, gb_error *err)
+{
+    const char *other = overlaps_root_ids(config, config->sandbox.first_host_id, GB_HOST_ID_COUNT)
+                            ? "those from sandbox.first_host_id on"
+                        : overlaps_root_ids(config, config->service.worker_uid, 1) ||
+                                overlaps_root_ids(config, config->service.worker_gid, 1)
+                            ? "worker_user"
+                            : NULL;
+    return !other || !gb_config_allows_root(config) ||
+           gb_config_fail(config, gb_config_line(config, "sandbox.first_root_host_id"), err,
+                          "the %d ids from sandbox.first_root_host_id (%" PRIu64
+                          ") on overlap %s: move one of them",
+                          GB_ROOT_HOST_ID_COUNT, config->sandbox.first_root_host_id, other);
+}
+
 static bool check(gb_config *config, gb_error *err)
 {
     gb_tenants_config *tenants = &config->tenants;
@@ -316,7 +340,7 @@ static bool check(gb_config *config, gb_error *err)
     for (size_t i = 0; i < tenants->overrides.count; i++)
         if (!read_override(config, &tenants->overrides.items[i], err))
             return false;
-    return true;
+    return check_root_ids(config, err);
 }
 
 const gb_section gb_tenants_section = {keys, GB_COUNT(keys), check};

@@ -89,7 +89,8 @@ bool gb_docker_replace_root(const gb_sandbox *sandbox, gb_error *err)
 {
     GB_AUTO_CLOSE int image = -1;
     GB_AUTO_CLOSE int volume = -1;
-    if (!gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, NULL, &image, err) ||
+    if (!gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, NULL, -1, &image,
+                              err) ||
         !gb_disk_mount(&sandbox->disk, &volume, err))
         return false;
     job self = {sandbox->anchor.process.fd, image, volume, sandbox->identity.user, false, err};

@@ -8,7 +8,9 @@
 #include "base/fd.h"
 #include "base/id.h"
 #include "base/json.h"
+#include "execd/root.h"
 #include "images/catalog.h"
+#include "wire/channel.h"
 
 #include <glovebox/workspace.h>
 
@@ -50,21 +52,42 @@ static json_t *memory_mount(const char *destination, const char *mode)
 
 static json_t *id_map(const gb_identity *identity)
 {
+    if (identity->root)
+        return json_pack("[{s:i, s:I, s:i}]", "containerID", 0, "hostID",
+                         (json_int_t)identity->runtime, "size", GB_GUEST_ID_COUNT);
     return json_pack("[{s:i, s:I, s:i}, {s:i, s:I, s:i}]", "containerID", 0, "hostID",
                      (json_int_t)identity->runtime, "size", 1, "containerID", GB_SANDBOX_UID,
                      "hostID", (json_int_t)identity->user, "size", 1);
 }
 
-static json_t *guest_process(void)
+/* The guest keeps CAP_SYS_RESOURCE to itself. The rest of root's are Docker's defaults. */
+static json_t *guest_capabilities(bool root)
 {
-    json_auto_t *capabilities = json_pack("[ssssss]", "CAP_SETUID", "CAP_SETGID", "CAP_KILL",
-                                          "CAP_SYS_RESOURCE", "CAP_CHOWN", "CAP_SETPCAP");
+    json_t *names = json_pack("[ssssss]", "CAP_SETUID", "CAP_SETGID", "CAP_KILL",
+                              "CAP_SYS_RESOURCE", "CAP_CHOWN", "CAP_SETPCAP");
+    json_auto_t *more = json_pack("[sssssssss]", "CAP_DAC_OVERRIDE", "CAP_FOWNER", "CAP_FSETID",
+                                  "CAP_SETFCAP", "CAP_MKNOD", "CAP_NET_RAW", "CAP_NET_BIND_SERVICE",
+                                  "CAP_SYS_CHROOT", "CAP_AUDIT_WRITE");
+    if (root)
+        json_array_extend(names, more);
+    return names;
+}
+
+/* Given no HOME, gVisor would look for one in /etc/passwd, which root may have broken. */
+static json_t *guest_process(bool root)
+{
+    json_auto_t *capabilities = guest_capabilities(root);
+    // clang-format off
     return json_pack(
-        "{s:[s], s:s, s:{s:i, s:i}, s:b, s:{s:O, s:O, s:O}, s:[{s:s, s:i, s:i}, {s:s, s:i, s:i}]}",
-        "args", "glovebox-guest", "cwd", "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true,
-        "capabilities", "bounding", capabilities, "effective", capabilities, "permitted",
-        capabilities, "rlimits", "type", "RLIMIT_NOFILE", "soft", 8192, "hard", 8192, "type",
-        "RLIMIT_CORE", "soft", 0, "hard", 0);
+        "{s:[ss*], s:[s], s:s, s:{s:i, s:i}, s:b, s:{s:O, s:O, s:O}, "
+        "s:[{s:s, s:i, s:i}, {s:s, s:i, s:i}]}",
+        "args", "glovebox-guest", root ? GB_ROOT_ARGUMENT : NULL,
+        "env", "HOME=/", "cwd", "/", "user", "uid", 0, "gid", 0, "noNewPrivileges", true,
+        "capabilities", "bounding", capabilities, "effective", capabilities,
+            "permitted", capabilities,
+        "rlimits", "type", "RLIMIT_NOFILE", "soft", 8192, "hard", 8192,
+            "type", "RLIMIT_CORE", "soft", 0, "hard", 0);
+    // clang-format on
 }
 
 static json_t *bundle(const gb_identity *identity)
@@ -80,8 +103,9 @@ static json_t *bundle(const gb_identity *identity)
                   "user", "type", "pid", "type", "mount", "type", "network", "type", "ipc", "type",
                   "uts", "uidMappings", id_map(identity), "gidMappings", id_map(identity));
     return json_pack("{s:s, s:s, s:{s:s, s:b}, s:o, s:o, s:o}", "ociVersion", "1.0.2", "hostname",
-                     GB_SANDBOX_HOSTNAME, "root", "path", STAGE "/image", "readonly", true,
-                     "process", guest_process(), "mounts", mounts, "linux", isolation);
+                     GB_SANDBOX_HOSTNAME, "root", "path", STAGE "/image", "readonly",
+                     !identity->root, "process", guest_process(identity->root), "mounts", mounts,
+                     "linux", isolation);
 }
 
 static bool make_stage(const gb_sandbox *sandbox, int *stage, gb_error *err)
@@ -135,6 +159,15 @@ static bool start_on_boot_cpus(gb_sandbox *sandbox, gb_anchor_plan *plan, int ch
     return started;
 }
 
+/* gVisor can read EROFS itself, but in several releases that reader corrupts programs. */
+static bool mount_image(gb_sandbox *sandbox, int *image, gb_error *err)
+{
+    GB_AUTO_FREE char *ids = gb_identity_guest_map(&sandbox->identity);
+    return sandbox->root ? gb_root_mount(sandbox, image, err)
+                         : gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, ids,
+                                                -1, image, err);
+}
+
 static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
 {
     static const char *const arguments[] = {
@@ -151,11 +184,8 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
     GB_AUTO_CLOSE int volume = -1;
     GB_AUTO_CLOSE int image = -1;
     GB_AUTO_FREE char *runsc = find_runsc(err);
-    GB_AUTO_FREE char *ids = gb_identity_map(sandbox->identity.runtime, sandbox->identity.user);
-    /* gVisor can read EROFS itself, but in several releases that reader corrupts programs. */
     if (!runsc || !make_stage(sandbox, &stage, err) ||
-        !gb_disk_mount(&sandbox->disk, &volume, err) ||
-        !gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, ids, &image, err))
+        !gb_disk_mount(&sandbox->disk, &volume, err) || !mount_image(sandbox, &image, err))
         return false;
 
     GB_CLEANUP(gb_anchor_plan_release) gb_anchor_plan plan = {0};
@@ -197,6 +227,7 @@ const gb_mechanism gb_gvisor = {
     .check = check,
     .boot = boot,
     .settle = settle,
+    .has_root = true,
     .advice = "a runsc from release-20260831 on needs its release's directory gvisor-bin/ "
               "beside it",
 };

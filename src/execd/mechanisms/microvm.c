@@ -165,7 +165,7 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
               "-p/proc -b/usr:" JAIL "/usr"
               " -b" STAGE "/volume/" GB_VOLUME_WORKSPACE ":" SHARE "/" GB_VOLUME_WORKSPACE
               " -b" STAGE "/volume/" GB_VOLUME_TMP ":" SHARE "/" GB_VOLUME_TMP);
-    GB_AUTO_FREE char *id_map = gb_identity_map(identity->runtime, identity->user);
+    GB_AUTO_FREE char *id_map = gb_identity_guest_map(identity);
     gb_strings_adopt(&plan.options, gb_format("-j%s:" JAIL, id_map));
     add_words(&plan.command, parts.has_qemu_virtiofsd ? QEMU_FILE_SERVER " ;" : FILE_SERVER " ;");
     describe_machine(sandbox, !parts.kvm, &plan.command);

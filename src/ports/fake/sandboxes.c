@@ -94,6 +94,8 @@ static void end_earlier_epochs(gb_fake *fake, const gb_handle *handle)
 static bool provision(gb_execution *port, const gb_spec *spec, gb_handle *handle, gb_error *err)
 {
     gb_fake *fake = (gb_fake *)port;
+    if (spec->root)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "the mechanism fake has no root: use gvisor");
     gb_new_id(handle->environment_id);
     GB_SET_STRING(handle->tenant_id, spec->tenant_id);
     GB_SET_STRING(handle->run_id, spec->run_id);

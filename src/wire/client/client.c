@@ -63,6 +63,16 @@ static bool destroy(gb_execution *port, const gb_handle *handle, gb_error *err)
                          err);
 }
 
+/* An older executor passes over what it does not know of a spec. */
+static bool check_honoured(gb_execution *port, const gb_spec *spec, const gb_handle *handle,
+                           const json_t *features, gb_error *err)
+{
+    if (!spec->root || gb_wire_has_feature(features, GB_FEATURE_ROOT))
+        return true;
+    destroy(port, handle, err);
+    return gb_client_lacks(GB_FEATURE_ROOT, err);
+}
+
 static bool provision(gb_execution *port, const gb_spec *spec, gb_handle *handle, gb_error *err)
 {
     gb_client *client = (gb_client *)port;
@@ -70,6 +80,7 @@ static bool provision(gb_execution *port, const gb_spec *spec, gb_handle *handle
     return gb_client_ask(client, "provision", json_pack("{s:o}", "spec", gb_spec_encode(spec)),
                          PROVISION_PATIENCE_MS, &reply, err) &&
            gb_handle_decode(json_object_get(reply, "handle"), handle, err) &&
+           check_honoured(port, spec, handle, json_object_get(reply, "features"), err) &&
            (!client->voucher ||
             gb_voucher_add(client->voucher, handle,
                            json_integer_value(json_object_get(reply, "vouch_ms")), err));

@@ -44,6 +44,7 @@ static bool fail_as_told(const gb_fs_client *self, const gb_frame *frame, gb_err
         {ENXIO, GB_BAD_REQUEST, "it is not a regular file: use a command for it"},
         {EXDEV, GB_BAD_REQUEST, "a move cannot go from one mount to another: run mv for that"},
         {ENAMETOOLONG, GB_BAD_REQUEST, "a path is too long or too deep"},
+        {GB_FS_NO_SUCH_USER, GB_BAD_REQUEST, "the sandbox has no such user or group"},
         {ESTALE, GB_EXECUTION_UNAVAILABLE, "it shrank while it was read: try again"},
         {EOVERFLOW, GB_EXECUTION_UNAVAILABLE, "changes came too fast, and some were lost"},
     };
@@ -193,6 +194,8 @@ bool gb_fs_begin(gb_fs_client *self, const gb_fs_record *request, const gb_cance
     self->cancel = cancel;
     self->operation = request->head.number;
     GB_SET_STRING(self->top, request->name);
+    if (self->user)
+        gb_link_put(&self->frames, GB_FS_USER, 0, self->user, strlen(self->user));
     gb_fs_put(&self->frames, GB_FS_REQUEST, request);
     gb_frame frame;
     do {

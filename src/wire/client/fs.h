@@ -15,6 +15,7 @@ typedef struct gb_fs_client {
     gb_link link;   /* to the keeper, whose DATA carries `frames` */
     gb_link frames; /* with no socket */
     const gb_cancel *cancel;
+    const char *user; /* set it before the request, for a sandbox with root; NULL for the usual */
     gb_fs_operation operation;
     char top[PATH_MAX]; /* the request's path */
 

@@ -41,12 +41,34 @@ bool gb_check_command(const gb_config *config, const json_t *command, gb_error *
     return program[0] == '/' || !strchr(program, '/') || refuse_relative(program, err);
 }
 
-bool gb_check_user(const gb_config *config, const json_t *user, gb_error *err)
+bool gb_check_directory(const gb_config *config, const json_t *directory, gb_error *err)
 {
-    (void)config;
-    return strcmp(json_string_value(user), ONLY_USER) == 0 ||
-           GB_FAIL(err, GB_TOOL_VALIDATION,
-                   "user must be \"" ONLY_USER "\", the one account that runs programs here");
+    return *json_string_value(directory) == '/' || gb_tool_check_path(config, directory, err);
+}
+
+bool gb_choose_user(const gb_run *run, const char **user, gb_status status, gb_error *err)
+{
+    if (!*user || run->root)
+        return true;
+    return strcmp(GB_TAKE(*user), ONLY_USER) == 0 ||
+           GB_FAIL(err, status,
+                   "user must be \"" ONLY_USER "\", the one account of a run without root");
+}
+
+/* With root, the default is the image's WORKDIR, so the workspace itself has to be spelt out. */
+static bool read_directory(const gb_run *run, const json_t *arguments, char **directory,
+                           gb_error *err)
+{
+    *directory = gb_tool_path(arguments, "working_directory");
+    if (!run->root)
+        return gb_path_check(*directory, strlen(*directory), err) ||
+               GB_WRAP(err, "working_directory");
+    if (json_object_get(arguments, "working_directory") &&
+        (!**directory || strcmp(*directory, ".") == 0)) {
+        free(*directory);
+        *directory = gb_copy_string(GB_WORKSPACE_ROOT);
+    }
+    return true;
 }
 
 /* No message quotes a name, since one with "=" may hold a value. */
@@ -84,7 +106,10 @@ bool gb_launch_read(const gb_run_call *call, const json_t *arguments, gb_launch 
     const json_t *command = json_object_get(arguments, "command");
     for (size_t i = 0; i < json_array_size(command); i++)
         gb_strings_add(&launch->argv, json_string_value(json_array_get(command, i)));
-    launch->directory = gb_tool_path(arguments, "working_directory");
+    launch->user = gb_member_text(arguments, "user");
+    if (!gb_choose_user(&call->run, &launch->user, GB_TOOL_VALIDATION, err) ||
+        !read_directory(&call->run, arguments, &launch->directory, err))
+        return false;
     launch->timeout_seconds = gb_member_number(arguments, "timeout_seconds", 0);
     launch->grant = gb_grants_asked(arguments);
 
@@ -101,9 +126,11 @@ bool gb_launch_read(const gb_run_call *call, const json_t *arguments, gb_launch 
 
 gb_command gb_launch_command(const gb_launch *launch)
 {
+    bool absolute = *launch->directory == '/';
     return GB_INIT(gb_command, .argv = gb_strings_vector(&launch->argv),
                    .environment = gb_strings_vector(&launch->environment),
-                   .working_directory = launch->directory,
+                   .working_directory = absolute ? NULL : launch->directory,
+                   .absolute_directory = absolute ? launch->directory : NULL, .user = launch->user,
                    .timeout_seconds = launch->timeout_seconds);
 }
 

@@ -8,7 +8,10 @@
 extern const gb_field gb_text_element;
 
 bool gb_check_command(const gb_config *config, const json_t *command, gb_error *err);
-bool gb_check_user(const gb_config *config, const json_t *user, gb_error *err);
+bool gb_check_directory(const gb_config *config, const json_t *directory, gb_error *err);
+
+/* Any account with root, and otherwise just the one. Leaves NULL for the usual one. */
+bool gb_choose_user(const gb_run *run, const char **user, gb_status status, gb_error *err);
 
 /* For a tool's `env`, and for a run's, which differ in the class of their failures. */
 bool gb_check_env(const gb_config *config, const json_t *env, gb_error *err);
@@ -21,14 +24,15 @@ bool gb_check_run_env(const gb_config *config, const json_t *env, gb_error *err)
               "[\"bash\", \"-c\", \"ls | wc -l\"].",                                               \
      .example = "[\"python\", \"script.py\"] or [\"bash\", \"-c\", \"ls | wc -l\"]", .minimum = 1, \
      .element = &gb_text_element, .audited = true, .check = gb_check_command},                     \
-    {"working_directory", GB_STRING, .about = "Relative to /workspace, which is the default.",     \
-     .optional = true, .audited = true, .check = gb_tool_check_path}
+    {"working_directory", GB_STRING,                                                               \
+     .about = "Relative to /workspace, which is the default. With root it may be absolute.",       \
+     .optional = true, .audited = true, .check = gb_check_directory}
 
 #define GB_ENV_AND_USER_FIELDS                                                                     \
     {"env", GB_OBJECT, .about = "Environment variables to add.", .example = "{\"CI\": \"1\"}",     \
      .optional = true, .element = &gb_text_element, .check = gb_check_env},                        \
-    {"user", GB_STRING, .about = "The account to run as: sandbox, which is the default.",          \
-     .optional = true, .maximum = 256, .audited = true, .check = gb_check_user}
+    {"user", GB_STRING, .about = "The account to run as, in a run with root.", .optional = true,   \
+     .minimum = 1, .maximum = GB_USER_BYTES_MAX, .audited = true}
 
 #define GB_EGRESS_FIELDS                                                                           \
     {"network", GB_BOOLEAN,                                                                        \
@@ -43,8 +47,9 @@ bool gb_check_run_env(const gb_config *config, const json_t *env, gb_error *err)
 /* Start it as all zero. */
 typedef struct gb_launch {
     gb_strings argv;
-    gb_strings environment; /* the run's variables, and the call's over them */
-    char *directory;
+    gb_strings environment;   /* the run's variables, and the call's over them */
+    char *directory;          /* absolute only with root */
+    const char *user;         /* in the arguments; NULL for the usual one */
     uint64_t timeout_seconds; /* 0 if none was asked for */
     unsigned grant;           /* the gb_grant bits that were asked for */
 } gb_launch;

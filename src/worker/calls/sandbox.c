@@ -13,6 +13,8 @@
 
 #include <string.h>
 
+static const gb_metric with_root = {"glovebox_root_sandboxes_total", GB_COUNTER,
+                                    .help = "Sandboxes that were started with root."};
 static const gb_metric latency = {"glovebox_provision_seconds", GB_HISTOGRAM,
                                   "How long a run waited for its sandbox.", "mechanism"};
 
@@ -35,7 +37,7 @@ static bool make_sandbox(gb_run_call *call, const gb_egress_policy *egress, gb_e
     const gb_run *run = &call->run;
     gb_spec spec = GB_INIT(gb_spec, .tenant_id = run->tenant_id, .run_id = run->id,
                            .lease_epoch = run->lease_epoch, .image_digest = run->image_digest,
-                           .limits = run->limits, .egress = *egress,
+                           .limits = run->limits, .root = run->root, .egress = *egress,
                            .environment = gb_strings_vector(&worker->environment));
     gb_handle handle;
     char executor[GB_EXECUTOR_ADDRESS_SIZE];
@@ -44,6 +46,7 @@ static bool make_sandbox(gb_run_call *call, const gb_egress_policy *egress, gb_e
         return false;
     gb_metric_add(worker->metrics, &latency, gb_mechanism_names[worker->config->sandbox.mechanism],
                   (double)(gb_now_ms() - started_ms) / 1000);
+    gb_metric_add(worker->metrics, &with_root, NULL, run->root);
     call->provisioned = record(call, executor, &handle, &spec.egress, err);
     if (!call->provisioned)
         gb_sandboxes_destroy(worker->sandboxes, executor, &handle);
@@ -57,6 +60,10 @@ bool gb_run_check_allowed(const gb_run *run, const gb_tenant_settings *tenant, g
                        "the image \"%s\" is not among the tenant's images: choose one that GET "
                        "/v1/tenant lists, such as \"%s\"",
                        run->image, tenant->image);
+    if (run->root && tenant->root != GB_ROOT_ALLOW)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                       "this server gives the tenant no root: its operator can allow it with "
+                       "`glovebox setup --root`, or policy.root: allow");
     return gb_limits_check(&run->limits, &tenant->ceilings, err);
 }
 

@@ -7,6 +7,7 @@
 #include "wire/client/processes.h"
 #include "worker/calls/admission.h"
 #include "worker/calls/files.h"
+#include "worker/calls/launch.h"
 #include "worker/calls/sandbox.h"
 #include "worker/common/tar.h"
 #include "worker/executors/roster.h"
@@ -78,8 +79,9 @@ static bool check(gb_fs *fs, const gb_fs_arguments *arguments, gb_error *err)
 {
     if (!gb_principal_require(fs->call->caller.principal, GB_SCOPE_SANDBOX_EXECUTE, err))
         return false;
-    if (arguments->user && strcmp(arguments->user, "sandbox") != 0)
-        return GB_FAIL(err, GB_BAD_REQUEST, "user must be sandbox, the only one that this run has");
+    fs->client.user = arguments->user;
+    if (!gb_choose_user(&fs->call->run, &fs->client.user, GB_BAD_REQUEST, err))
+        return false;
     if (arguments->operation == GB_FS_WRITE && arguments->path &&
         gb_ends_with(arguments->path, "/"))
         return GB_FAIL(err, GB_BAD_REQUEST, "path ends in a slash: add the file's name to it");

@@ -52,6 +52,9 @@ const gb_field gb_run_settings_fields[] = {
      .maximum = GB_IMAGE_NAME_MAX},
     {"limits", GB_OBJECT, .about = "Each up to the operator's ceiling.", .optional = true,
      .members = limit_fields},
+    {"root", GB_BOOLEAN,
+     .about = "Commands may run as root, and all of / is writable. The policy must allow it.",
+     .optional = true},
     {"deadline_seconds", GB_INTEGER, .about = "The run expires this long from now.",
      .optional = true, .minimum = 1, .maximum = YEAR_SECONDS},
     {"lease_seconds", GB_INTEGER, .about = "The lease lapses after this long with no call.",
@@ -129,6 +132,7 @@ bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t
     const char *on_loss = gb_member_text(settings, "on_workspace_loss");
     int64_t deadline_ms = (int64_t)gb_member_number(settings, "deadline_seconds", 0) * 1000;
     *run = (gb_run){
+        .root = gb_member_flag(settings, "root"),
         .fail_on_loss = on_loss && strcmp(on_loss, "fail") == 0,
         .created_at_ms = gb_wall_ms(),
         .lease_seconds =

@@ -42,6 +42,7 @@ enum {
     SAVE_TRIED_AT,
     CLOSING,
     HAS_RESTORE_NOTE,
+    ROOT,
     FIRST_LIMIT,
 };
 
@@ -66,6 +67,7 @@ const gb_field gb_run_fields[] = {
     {"has_sandbox", .type = GB_BOOLEAN},
     {"network", GB_BOOLEAN, .about = "Every command of the run asks for the network."},
     {"install_packages", GB_BOOLEAN, .about = "Likewise, for the package registries."},
+    {"root", .type = GB_BOOLEAN},
     {"keep", GB_STRING, .choices = gb_keep_names},
     {"snapshot_id", GB_STRING, .about = "What its next sandbox would start from.",
      .nullable = true},
@@ -90,6 +92,7 @@ static void read_row(const gb_rows *rows, size_t row, gb_run *run)
         .sandbox.created_at_ms = gb_rows_number(rows, row, SANDBOX_CREATED_AT),
         .sandbox.expires_at_ms = gb_rows_number(rows, row, SANDBOX_EXPIRES_AT),
         .loss_unreported = gb_rows_number(rows, row, LOSS_UNREPORTED) != 0,
+        .root = gb_rows_number(rows, row, ROOT) != 0,
         .has_env = gb_rows_number(rows, row, HAS_ENV) != 0,
         .held_grant = (unsigned)gb_rows_number(rows, row, HELD_GRANTS),
         .approval_hold_seconds = gb_rows_number(rows, row, APPROVAL_HOLD_SECONDS),
@@ -138,10 +141,10 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
         gb_json_time(active ? run.lease_expires_at_ms : 0), "deadline_at",
         gb_json_time(run.deadline_at_ms), "has_sandbox",
         active && *run.sandbox.environment_id && run.sandbox.expires_at_ms > gb_wall_ms());
-    json_object_update_new(description,
-                           json_pack("{s:s, s:s?, s:o}", "keep", gb_keep_names[run.keep],
-                                     "snapshot_id", has_snapshot ? run.snapshot_id : NULL,
-                                     "saved_at", gb_json_time(run.saved_at_ms)));
+    json_object_update_new(description, json_pack("{s:b, s:s, s:s?, s:o}", "root", run.root, "keep",
+                                                  gb_keep_names[run.keep], "snapshot_id",
+                                                  has_snapshot ? run.snapshot_id : NULL, "saved_at",
+                                                  gb_json_time(run.saved_at_ms)));
     for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
         json_object_set_new(description, gb_grant_classes[i].argument,
                             json_boolean(run.held_grant & gb_grant_classes[i].bit));
@@ -209,35 +212,28 @@ static bool insert(gb_db *tx, void *context, gb_error *err)
             return false;
     }
     GB_AUTO_FREE char *text = labels ? json_dumps(labels, JSON_COMPACT) : gb_copy_string("{}");
-    return gb_trail_insert(
-               tx,
-               "INSERT INTO runs (run_id, tenant_id, state, image, image_digest, labels, "
-               "on_workspace_loss, created_at, state_changed_at, deadline_at, lease_epoch, "
-               "lease_seconds, "
-               "lease_expires_at, worker_id, cpu_millicores, memory_bytes, pids_max, "
-               "workspace_bytes, "
-               "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256, keep, "
-               "snapshot_id) "
-               "SELECT $1, $2, "
-               "'active', $3, $4, $5, $6, $7, $7, $8, 1, $9, $10, $11, $12, $13, $14, $15, $16, "
-               "$17, $18, "
-               "NULLIF($19, ''), NULLIF($20, ''), $21, NULLIF($22, '')" GB_UNLESS_TRAIL_IS_FULL(
-                   "$2") " RETURNING 1",
-               GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->image),
-                         GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(text),
-                         GB_SQL_TEXT(run->fail_on_loss ? "fail" : "recreate"),
-                         GB_SQL_NUMBER(run->created_at_ms),
-                         run->deadline_at_ms ? GB_SQL_NUMBER(run->deadline_at_ms) : GB_SQL_NULL,
-                         GB_SQL_NUMBER(run->lease_seconds), GB_SQL_NUMBER(run->lease_expires_at_ms),
-                         GB_SQL_TEXT(run->worker_id), GB_SQL_NUMBER(run->limits.cpu_millicores),
-                         GB_SQL_NUMBER(run->limits.memory_bytes),
-                         GB_SQL_NUMBER(run->limits.pids_max),
-                         GB_SQL_NUMBER(run->limits.workspace_bytes),
-                         GB_SQL_NUMBER(run->limits.inodes_max),
-                         GB_SQL_NUMBER(run->limits.wall_clock_seconds), GB_SQL_TEXT(env_text),
-                         GB_SQL_TEXT(once->key_sha256), GB_SQL_TEXT(once->request_sha256),
-                         GB_SQL_NUMBER(run->keep), GB_SQL_TEXT(run->snapshot_id)),
-               err) &&
+    static const char sql[] =
+        "INSERT INTO runs (run_id, tenant_id, state, image, image_digest, labels, "
+        "on_workspace_loss, created_at, state_changed_at, deadline_at, lease_epoch, lease_seconds, "
+        "lease_expires_at, worker_id, cpu_millicores, memory_bytes, pids_max, workspace_bytes, "
+        "inodes_max, wall_clock_seconds, env, key_sha256, request_sha256, keep, snapshot_id, root) "
+        "SELECT $1, $2, 'active', $3, $4, $5, $6, $7, $7, $8, 1, $9, $10, $11, $12, $13, $14, $15, "
+        "$16, $17, $18, NULLIF($19, ''), NULLIF($20, ''), $21, NULLIF($22, ''), "
+        "$23" GB_UNLESS_TRAIL_IS_FULL("$2") " RETURNING 1";
+    const gb_limits *limits = &run->limits;
+    const gb_value *values = GB_VALUES(
+        GB_SQL_TEXT(run->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->image),
+        GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(text),
+        GB_SQL_TEXT(run->fail_on_loss ? "fail" : "recreate"), GB_SQL_NUMBER(run->created_at_ms),
+        run->deadline_at_ms ? GB_SQL_NUMBER(run->deadline_at_ms) : GB_SQL_NULL,
+        GB_SQL_NUMBER(run->lease_seconds), GB_SQL_NUMBER(run->lease_expires_at_ms),
+        GB_SQL_TEXT(run->worker_id), GB_SQL_NUMBER(limits->cpu_millicores),
+        GB_SQL_NUMBER(limits->memory_bytes), GB_SQL_NUMBER(limits->pids_max),
+        GB_SQL_NUMBER(limits->workspace_bytes), GB_SQL_NUMBER(limits->inodes_max),
+        GB_SQL_NUMBER(limits->wall_clock_seconds), GB_SQL_TEXT(env_text),
+        GB_SQL_TEXT(once->key_sha256), GB_SQL_TEXT(once->request_sha256), GB_SQL_NUMBER(run->keep),
+        GB_SQL_TEXT(run->snapshot_id), GB_SQL_NUMBER(run->root));
+    return gb_trail_insert(tx, sql, values, err) &&
            store_egress_settings(tx, run, asked->settings, err);
 }
 
@@ -255,7 +251,7 @@ bool gb_run_create(gb_db *db, const gb_instance *self, gb_run *run, const json_t
         !gb_db_transact(db, lock, GB_DB_ORDINARY, insert, &(creation){run, settings, once}, err))
         return false;
     GB_LOG(GB_INFO, "run.created", GB_TEXT("tenant", run->tenant_id), GB_TEXT("run", run->id),
-           GB_TEXT("digest", run->image_digest));
+           GB_TEXT("digest", run->image_digest), GB_TEXT("root", run->root ? "yes" : NULL));
     return true;
 }
 

@@ -19,7 +19,8 @@
     "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, held_grants, "                             \
     "COALESCE(approval_hold_seconds, -1), keep, COALESCE(snapshot_id, ''), "                       \
     "saved_at, save_tried_at, closing, CASE WHEN restore_note IS NULL THEN 0 ELSE 1 END, "         \
-    "cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, wall_clock_seconds"
+    "root, cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, "                  \
+    "wall_clock_seconds"
 
 /* The condition of an UPDATE that takes one batch of the runs that meet `condition`. It is checked
  * again on each row, since another transaction may change one that has been chosen. */
@@ -57,6 +58,7 @@ typedef struct gb_run {
     char image[GB_IMAGE_NAME_MAX + 1];
     char image_digest[GB_IMAGE_DIGEST_SIZE];
     gb_limits limits;
+    bool root;
     bool fail_on_loss;
     int64_t created_at_ms;
     int64_t deadline_at_ms;

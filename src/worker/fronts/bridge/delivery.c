@@ -1,5 +1,6 @@
 #include "worker/fronts/bridge/delivery.h"
 
+#include "base/embed.h"
 #include "base/text.h"
 
 #include <string.h>
@@ -7,17 +8,10 @@
 #define DIRECTORY "/dev/shm/.glovebox"
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
-/* Defines NAME, which is the file's bytes and a NUL, and NAME_size. */
-#define EMBED(name, path)                                                                          \
-    extern const char(name)[] __attribute__((visibility("hidden")));                               \
-    extern const unsigned name##_size __attribute__((visibility("hidden")));                       \
-    __asm__(".pushsection .rodata\n" #name ": .incbin \"" path "\"\n"                              \
-            "1: .byte 0\n.balign 4\n" #name "_size: .long 1b - " #name "\n.popsection")
-
-EMBED(gb_python_starter, WRITTEN "start.py");
-EMBED(gb_bash_starter, WRITTEN "start.sh");
-EMBED(gb_python_module, WRITTEN "glovebox_bridge.py");
-EMBED(gb_call_program, BUILT "glovebox-call");
+GB_EMBED(gb_python_starter, WRITTEN "start.py");
+GB_EMBED(gb_bash_starter, WRITTEN "start.sh");
+GB_EMBED(gb_python_module, WRITTEN "glovebox_bridge.py");
+GB_EMBED(gb_call_program, BUILT "glovebox-call");
 
 static void add_file(gb_strings *argv, gb_buffer *input, const char *data, size_t size)
 {

@@ -1,0 +1,2 @@
+-- Whether a run's sandboxes have root.
+ALTER TABLE runs ADD COLUMN root BIGINT NOT NULL DEFAULT 0;
