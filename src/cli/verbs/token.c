@@ -1,19 +1,15 @@
 /* glovebox token: works on the database itself, since the first token cannot come from the API. */
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/fd.h"
 #include "base/id.h"
 #include "base/text.h"
+#include "cli/database.h"
 #include "cli/verb.h"
-#include "config/daemon.h"
 #include "config/database_url.h"
-#include "confine/identity.h"
 #include "db/tokens.h"
 
-#include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #define EXPIRY_SECONDS_MAX (INT64_C(100) * 366 * 24 * 3600)
@@ -23,27 +19,10 @@ typedef struct token_options {
     gb_strings scopes;
 } token_options;
 
-/* Before a server's first start, the directory is made as the worker would make it. */
-static bool open_directory(gb_config *config, int *directory, gb_error *err)
-{
-    const gb_service_config *service = &config->service;
-    GB_AUTO_FREE char *path = gb_format("%s/" GB_WORKER_DIRECTORY, service->state_dir);
-    *directory = open(path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    if (*directory >= 0)
-        return true;
-    gb_daemon daemon = {.config = config, .lock = -1};
-    bool claimed = gb_daemon_claim(&daemon, GB_WORKER_DIRECTORY, service->worker_uid,
-                                   service->worker_gid, 0700, directory, err);
-    gb_close(&daemon.lock);
-    return claimed;
-}
-
-/* As the worker's user, who must own whatever SQLite creates. */
 static bool open_database(const token_options *options, gb_db **db, gb_error *err)
 {
     GB_AUTO(gb_config) *config = NULL;
     GB_AUTO_FREE char *url = NULL;
-    GB_AUTO_CLOSE int directory = -1;
     if (!gb_config_load(options->config, NULL, &config, err) ||
         !gb_read_database_url(config, &url, err))
         return false;
@@ -52,15 +31,7 @@ static bool open_database(const token_options *options, gb_db **db, gb_error *er
                        "tokens are kept in the server's database: run this as root, on its host");
     if (config->service.auth_mode != GB_AUTH_TOKEN)
         fputs("glovebox: auth_mode is dev, so the server does not look at tokens\n", stderr);
-    if (geteuid() != 0)
-        return gb_db_open(GB_DATABASE_FILE, url, db, err);
-    if (!open_directory(config, &directory, err))
-        return false;
-    umask(0077);
-    if (fchdir(directory) != 0)
-        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot enter the worker's directory");
-    return gb_become(config->service.worker_uid, config->service.worker_gid, err) &&
-           gb_db_open(GB_DATABASE_FILE, url, db, err);
+    return gb_open_server_database(config, url, db, err);
 }
 
 static bool parse_expiry(const char *text, int64_t *expires_at_ms, gb_error *err)

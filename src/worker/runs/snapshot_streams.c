@@ -67,6 +67,7 @@ static bool insert_row(gb_snapshot_writer *writer, gb_error *err)
     GB_AUTO(gb_rows) *rows = NULL;
     int64_t now = writer->renewed_ms = gb_wall_ms();
     gb_new_id(writer->id);
+    writer->has_row = true; /* A statement that fails may have taken effect. */
     if (!gb_db_run(
             writer->snapshots->db,
             "INSERT INTO snapshots (snapshot_id, tenant_id, run_id, state, kept, image, "
@@ -103,20 +104,14 @@ bool gb_snapshot_writer_open(gb_snapshots *snapshots, const gb_run *run,
     return false;
 }
 
-/* Only the row can say whether a commit that failed took effect. */
 void gb_snapshot_writer_free(gb_snapshot_writer *writer)
 {
     if (!writer)
         return;
-    gb_error left_to_the_sweep;
+    bool has_object = writer->upload;
     gb_artifact_upload_free(writer->upload);
     if (writer->has_row)
-        gb_db_run(writer->snapshots->db,
-                  writer->upload
-                      ? "UPDATE snapshots SET state = 'deleting' WHERE snapshot_id = $1 AND state "
-                        "= 'writing'"
-                      : "DELETE FROM snapshots WHERE snapshot_id = $1 AND state = 'writing'",
-                  GB_VALUES(GB_SQL_TEXT(writer->id)), NULL, &left_to_the_sweep);
+        gb_snapshots_drop(writer->snapshots, writer->id, has_object);
     free(writer);
 }
 

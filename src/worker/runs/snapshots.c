@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
+#include "base/lock.h"
 #include "base/log.h"
 #include "ports/values.h"
 #include "worker/common/page.h"
@@ -62,15 +63,17 @@ gb_snapshots *gb_snapshots_new(gb_db *db, const gb_instance *self, const gb_snap
 {
     gb_snapshots *made = gb_alloc(sizeof *made);
     *made = (gb_snapshots){
-        db,     self,    config,  gb_artifact_store_section(store, GB_SNAPSHOT_PREFIX),
-        roster, metrics, GB_NEVER};
+        db,     self,    config,   gb_artifact_store_section(store, GB_SNAPSHOT_PREFIX),
+        roster, metrics, GB_NEVER, .lock = PTHREAD_MUTEX_INITIALIZER};
     return made;
 }
 
 void gb_snapshots_free(gb_snapshots *snapshots)
 {
-    if (snapshots)
-        gb_artifact_store_free(snapshots->store);
+    if (!snapshots)
+        return;
+    gb_artifact_store_free(snapshots->store);
+    gb_strings_release(&snapshots->failed);
     free(snapshots);
 }
 
@@ -216,6 +219,36 @@ bool gb_snapshot_delete(gb_snapshots *snapshots, const gb_stored_snapshot *snaps
     gb_error left_to_the_sweep;
     gb_snapshots_purge(snapshots, snapshot->run_id, &left_to_the_sweep);
     return true;
+}
+
+/* Only the row can say whether a commit that failed took effect. */
+void gb_snapshots_drop(gb_snapshots *snapshots, const char *id, bool has_object)
+{
+    static const char retire[] =
+        "UPDATE snapshots SET state = 'deleting' WHERE snapshot_id = $1 AND state = 'writing'";
+    static const char forget[] =
+        "DELETE FROM snapshots WHERE snapshot_id = $1 AND state = 'writing'";
+    gb_error err;
+    if (gb_db_run(snapshots->db, has_object ? retire : forget, GB_VALUES(GB_SQL_TEXT(id)), NULL,
+                  &err))
+        return;
+    GB_LOCKED(&snapshots->lock);
+    gb_strings_add(&snapshots->failed, id);
+}
+
+static gb_strings take_failed(gb_snapshots *snapshots)
+{
+    GB_LOCKED(&snapshots->lock);
+    gb_strings taken = snapshots->failed;
+    snapshots->failed = (gb_strings){0};
+    return taken;
+}
+
+void gb_snapshots_retry_drops(gb_snapshots *snapshots)
+{
+    GB_AUTO_STRINGS ids = take_failed(snapshots);
+    for (size_t i = 0; i < ids.count; i++)
+        gb_snapshots_drop(snapshots, ids.items[i], true);
 }
 
 bool gb_snapshots_abandon(gb_db *db, const char *worker_id, gb_error *err)

@@ -12,6 +12,8 @@
 #include "worker/common/principal.h"
 #include "worker/executors/roster.h"
 
+#include <pthread.h>
+
 #define GB_SNAPSHOT_PREFIX ".snapshots" /* no tenant has such a name */
 
 typedef struct gb_snapshots {
@@ -22,6 +24,8 @@ typedef struct gb_snapshots {
     gb_roster *roster;
     gb_metrics *metrics;
     _Atomic int64_t stop_by; /* a deadline for all writing */
+    pthread_mutex_t lock;
+    gb_strings failed; /* see gb_snapshots_drop */
 } gb_snapshots;
 
 /* A plain value. */
@@ -75,6 +79,11 @@ bool gb_snapshot_delete(gb_snapshots *snapshots, const gb_stored_snapshot *snaps
 
 /* Gives up the snapshots of a run that nothing needs any more. `db` may be a transaction. */
 bool gb_snapshots_retire_unused(gb_db *db, const char *run_id, gb_error *err);
+
+/* Gives up one that was being written. Its row is the lock on its run's snapshots, so if the
+ * database is away, the second function tries again. */
+void gb_snapshots_drop(gb_snapshots *snapshots, const char *id, bool has_object);
+void gb_snapshots_retry_drops(gb_snapshots *snapshots);
 
 /* Gives up those that a worker was writing when it died. */
 bool gb_snapshots_abandon(gb_db *db, const char *worker_id, gb_error *err);

@@ -4,6 +4,7 @@
 static bool run(gb_worker *worker, gb_error *err)
 {
     (void)err;
+    gb_snapshots_retry_drops(worker->snapshots);
     gb_sandboxes_release_queued(worker->sandboxes);
     return true;
 }
