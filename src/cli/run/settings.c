@@ -39,6 +39,17 @@ bool gb_read_run_options(const char *image, const char *memory, bool root, json_
     return true;
 }
 
+void gb_set_run_origin(json_t *settings, const char *snapshot, const char *keep)
+{
+    if (snapshot)
+        json_object_set_new(settings, "snapshot", gb_json_name(snapshot));
+    if (keep)
+        json_object_set_new(settings, "keep", gb_json_name(keep));
+    /* A sandbox that comes back with its files is no silent loss. */
+    if (keep && strcmp(keep, "nothing") != 0)
+        json_object_del(settings, "on_workspace_loss");
+}
+
 bool gb_read_seconds(const char *option, const char *text, uint64_t *seconds, gb_error *err)
 {
     size_t digits = strspn(text, "0123456789");

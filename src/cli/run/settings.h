@@ -38,6 +38,9 @@ void gb_take_program_from_workdir(const char *program, gb_call_settings *call);
 /* The body of a request for a run. Both options may be NULL. Free it after a failure too. */
 bool gb_read_run_options(const char *image, const char *memory, bool root, json_t **settings,
                          gb_error *err);
+
+/* Adds --snapshot and --keep to that body. Either may be NULL. */
+void gb_set_run_origin(json_t *settings, const char *snapshot, const char *keep);
 void gb_set_run_limit(json_t *settings, const char *name, uint64_t value);
 
 /* Puts each NAME=VALUE into `env` of `fields`. A NAME alone takes our own value, if there is one.

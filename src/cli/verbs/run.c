@@ -7,6 +7,7 @@
 #include "cli/private_server.h"
 #include "cli/run/settings.h"
 #include "cli/run/verdict.h"
+#include "cli/runs.h"
 #include "cli/verb.h"
 
 #include <signal.h>
@@ -21,7 +22,7 @@ typedef struct run_options {
     gb_command_options command;
     bool json, root;
     gb_strings in, allow;
-    const char *out, *memory, *image, *config;
+    const char *out, *memory, *image, *config, *snapshot, *keep;
 } run_options;
 
 /* The options, checked before any server is troubled. */
@@ -40,11 +41,17 @@ static void release_plan(plan *p)
     gb_outputs_free(p->outputs);
 }
 
+static bool keeps(const run_options *options)
+{
+    return options->keep && strcmp(options->keep, "nothing") != 0;
+}
+
 static bool read_settings(const run_options *options, plan *p, gb_error *err)
 {
     if (!gb_read_run_options(options->image, options->memory, options->root, &p->settings, err))
         return false;
-    if (!options->out)
+    gb_set_run_origin(p->settings, options->snapshot, options->keep);
+    if (!options->out && !keeps(options))
         json_object_set_new(p->settings, "lease_seconds", json_integer(SHORT_LEASE_SECONDS));
     if (p->call.timeout_seconds > USUAL_WALL_CLOCK_SECONDS)
         gb_set_run_limit(p->settings, "wall_clock_seconds", p->call.timeout_seconds);
@@ -88,6 +95,33 @@ static bool carry_out(gb_job *job, const plan *p, json_t **result, int *exit_cod
            (!p->outputs || gb_outputs_fetch(p->outputs, job->client, job->run_id, *result, err));
 }
 
+/* A private server's store goes with it, so snapshots need one that lasts. */
+static bool reach_server(const run_options *options, gb_job *job, gb_private_server **server,
+                         gb_error *err)
+{
+    if ((options->snapshot || keeps(options)) &&
+        (options->config || !(gb_client_has_url() || gb_default_server_exists())))
+        return GB_FAIL(err, GB_BAD_REQUEST,
+                       "--keep and --snapshot need a server that goes on running: start one with "
+                       "\"glovebox setup\" or \"glovebox serve\", and leave --config out");
+    return gb_reach_server(options->config, &options->allow, job->signals, &job->client, server,
+                           err);
+}
+
+/* The run is not finished even if this fails, since its sandbox then still holds the work. */
+static bool suspend(gb_job *job, gb_error *err)
+{
+    if (!job->run)
+        return true;
+    json_decref(GB_TAKE(job->run));
+    gb_client_set_watch(job->client, NULL);
+    if (!gb_client_await_on_run(job->client, job->run_id, "suspend", NULL, NULL, err))
+        return GB_WRAP(err, "cannot suspend run %s", job->run_id);
+    fprintf(stderr, "glovebox: the run is kept, and \"glovebox resume %s\" goes on with it\n",
+            job->run_id);
+    return true;
+}
+
 /* Trouble in cleaning up is shown, but does not change what became of the command. */
 static void clean_up(gb_job *job, gb_private_server *server)
 {
@@ -106,9 +140,14 @@ static bool run_job(gb_invocation *invocation, json_t **result, gb_error *err)
     GB_CLEANUP(gb_job_release) gb_job job = {.signals = -1};
     gb_private_server *server = NULL;
     if (!make_plan(invocation, &p, err) || !gb_job_take_signals(&job, err) ||
-        !gb_reach_server(options->config, &options->allow, job.signals, &job.client, &server, err))
+        !reach_server(options, &job, &server, err))
         return false;
     bool done = carry_out(&job, &p, result, &invocation->exit_code, err);
+    gb_error refusal;
+    if (keeps(options) && !suspend(&job, &refusal)) {
+        fprintf(stderr, "glovebox: %s\n", refusal.message);
+        invocation->exit_code = GB_EXIT_OWN_FAILURE;
+    }
     clean_up(&job, server);
     if (job.signal)
         invocation->exit_code = 128 + job.signal;
@@ -158,6 +197,9 @@ static const gb_option options[] = {
     {"memory", GB_OPTION_TEXT, FIELD(memory), "SIZE",
      .help = "the sandbox's memory, such as 512MiB (usually 2GiB)"},
     {"image", GB_OPTION_TEXT, FIELD(image), "NAME", .help = "the image to run in (usually base)"},
+    {"snapshot", GB_OPTION_TEXT, FIELD(snapshot), "ID|NAME", .help = "start from this snapshot"},
+    {"keep", GB_OPTION_TEXT, FIELD(keep), "WHAT",
+     .help = "suspend the run afterwards, with its files or its memory too"},
     {"root", GB_OPTION_FLAG, FIELD(root), .help = "be root inside, with all of / writable"},
     {"allow", GB_OPTION_STRINGS, FIELD(allow), "HOST:PORT",
      .help = "let the command reach this host (private server only)"},

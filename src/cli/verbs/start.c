@@ -14,7 +14,7 @@
 
 typedef struct start_options {
     gb_strings env, in, labels;
-    const char *lease, *hold, *memory, *image;
+    const char *lease, *hold, *memory, *image, *snapshot, *keep;
     bool root, network, install_packages;
 } start_options;
 
@@ -75,6 +75,7 @@ static bool start(gb_invocation *invocation, gb_error *err)
         !gb_inputs_gather(&options->in, &inputs, err) || !gb_job_take_signals(&job, err) ||
         !gb_client_open_default(&job.client, err))
         return false;
+    gb_set_run_origin(settings, options->snapshot, options->keep);
     json_object_set_new(settings, "lease_seconds", json_integer((json_int_t)lease));
     if (gb_job_create_run(&job, settings, err) &&
         gb_inputs_upload(inputs, job.client, job.run_id, err) && announce(job.run_id, lease, err))
@@ -93,6 +94,9 @@ static const gb_option options[] = {
     {"label", GB_OPTION_STRINGS, FIELD(labels), "KEY=VALUE", .help = "label the run"},
     {"lease", GB_OPTION_TEXT, FIELD(lease), "SECONDS",
      .help = "destroy the sandbox after this long without use (3600)"},
+    {"snapshot", GB_OPTION_TEXT, FIELD(snapshot), "ID|NAME", .help = "start from this snapshot"},
+    {"keep", GB_OPTION_TEXT, FIELD(keep), "WHAT",
+     .help = "keep its files, or its memory too, over pauses and restarts"},
     {"root", GB_OPTION_FLAG, FIELD(root), .help = "be root inside, with all of / writable"},
     {"network", GB_OPTION_FLAG, FIELD(network), .help = "let every command reach the listed hosts"},
     {"install-packages", GB_OPTION_FLAG, FIELD(install_packages),

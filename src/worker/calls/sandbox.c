@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "ports/values.h"
+#include "worker/calls/restore.h"
 #include "worker/calls/turns.h"
 #include "worker/common/quotas.h"
 #include "worker/egress/boundary.h"
@@ -20,37 +21,45 @@ static const gb_metric latency = {"glovebox_provision_seconds", GB_HISTOGRAM,
 
 /* Fails if, while the sandbox was being made, the lease ended, its executor was drained, or a
  * worker that took this one for dead gave the run another. */
-static bool record(gb_run_call *call, const char *executor, const gb_handle *handle,
-                   const gb_egress_policy *egress, gb_error *err)
+static bool record(gb_run_call *call, const gb_new_sandbox *made, const gb_egress_policy *egress,
+                   gb_error *err)
 {
     GB_AUTO_FREE char *lists = gb_policy_to_text(egress);
-    return gb_placement_record(call->worker->db, &call->run, executor, handle, lists, err) &&
-           gb_run_call_refresh(call, err) &&
-           (strcmp(call->run.sandbox.environment_id, handle->environment_id) == 0 ||
-            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
-                    "the run's new sandbox was withdrawn: try again"));
+    gb_restoration restored = gb_new_sandbox_restoration(made, &call->run);
+    if (!gb_placement_record(call->worker->db, &call->run, made->executor, &made->handle, lists,
+                             restored, err) ||
+        !gb_run_call_refresh(call, err))
+        return false;
+    if (strcmp(call->run.sandbox.environment_id, made->handle.environment_id) != 0)
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                       "the run's new sandbox was withdrawn: try again");
+    call->provisioned = !restored.continues;
+    return true;
+}
+
+gb_spec gb_run_spec(const gb_worker *worker, const gb_run *run, const gb_egress_policy *egress)
+{
+    return GB_INIT(gb_spec, .tenant_id = run->tenant_id, .run_id = run->id,
+                   .lease_epoch = run->lease_epoch, .image_digest = run->image_digest,
+                   .limits = run->limits, .root = run->root, .keep = run->keep != GB_KEEP_NOTHING,
+                   .egress = *egress, .environment = gb_strings_vector(&worker->environment));
 }
 
 static bool make_sandbox(gb_run_call *call, const gb_egress_policy *egress, gb_error *err)
 {
     gb_worker *worker = call->worker;
-    const gb_run *run = &call->run;
-    gb_spec spec = GB_INIT(gb_spec, .tenant_id = run->tenant_id, .run_id = run->id,
-                           .lease_epoch = run->lease_epoch, .image_digest = run->image_digest,
-                           .limits = run->limits, .root = run->root, .egress = *egress,
-                           .environment = gb_strings_vector(&worker->environment));
-    gb_handle handle;
-    char executor[GB_EXECUTOR_ADDRESS_SIZE];
+    gb_spec spec = gb_run_spec(worker, &call->run, egress);
+    GB_AUTO_NEW_SANDBOX made = {0};
     int64_t started_ms = gb_now_ms();
-    if (!gb_roster_provision(worker->roster, &spec, executor, &handle, err))
+    if (!gb_run_call_start_sandbox(call, &spec, &made, err))
         return false;
     gb_metric_add(worker->metrics, &latency, gb_mechanism_names[worker->config->sandbox.mechanism],
                   (double)(gb_now_ms() - started_ms) / 1000);
-    gb_metric_add(worker->metrics, &with_root, NULL, run->root);
-    call->provisioned = record(call, executor, &handle, &spec.egress, err);
-    if (!call->provisioned)
-        gb_sandboxes_destroy(worker->sandboxes, executor, &handle);
-    return call->provisioned;
+    gb_metric_add(worker->metrics, &with_root, NULL, spec.root);
+    if (record(call, &made, egress, err))
+        return true;
+    gb_sandboxes_destroy(worker->sandboxes, made.executor, &made.handle);
+    return false;
 }
 
 bool gb_run_check_allowed(const gb_run *run, const gb_tenant_settings *tenant, gb_error *err)
@@ -124,8 +133,9 @@ bool gb_run_call_replace_sandbox(gb_run_call *call, gb_error *err)
     return gb_run_call_refresh(call, err) &&
            gb_placement_abandon(call->worker->db, &call->run, err) &&
            GB_FAIL(err, GB_WORKSPACE_LOST,
-                   "the run's sandbox is gone, and its files with it: resume the run to go on "
-                   "with an empty workspace");
+                   "the run's sandbox is gone, and %s: resume the run to go on with %s",
+                   call->run.keep ? "its latest changes may be too" : "its files with it",
+                   gb_run_next_workspace(&call->run));
 }
 
 bool gb_run_call_recover(gb_run_call *call, gb_error *err)

@@ -24,6 +24,9 @@ bool gb_run_call_workspace(gb_run_call *call, gb_workspace **workspace, gb_error
 /* Whether the workspace is new to the caller. A replacement is reported once. */
 bool gb_run_call_report_fresh(gb_run_call *call);
 
+/* It points into all three. */
+gb_spec gb_run_spec(const gb_worker *worker, const gb_run *run, const gb_egress_policy *egress);
+
 /* GB_EXECUTION_REJECTED unless the tenant may have a sandbox of the run's image and limits. */
 bool gb_run_check_allowed(const gb_run *run, const gb_tenant_settings *tenant, gb_error *err);
 

@@ -13,6 +13,7 @@
 #include "worker/egress/boundary.h"
 #include "worker/egress/consent.h"
 #include "worker/executors/roster.h"
+#include "worker/operations/run_origin.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -66,6 +67,7 @@ const gb_field gb_run_settings_fields[] = {
      .about = "Variables for all that the run starts. They are never shown again.",
      .example = "{\"CI\": \"1\"}", .optional = true, .element = &gb_text_element,
      .check = gb_check_run_env},
+    GB_RUN_ORIGIN_FIELDS,
     {"on_workspace_loss", GB_STRING, .about = "What a call does when the sandbox has gone.",
      .optional = true, .choices = loss_choices},
     {"network", GB_BOOLEAN,
@@ -118,9 +120,11 @@ static bool create(gb_worker *worker, const json_t *settings, const gb_idempoten
     const char *image = gb_member_text(settings, "image");
     GB_SET_STRING(run->image, image ? image : tenant.image);
     choose_limits(&tenant.limits, json_object_get(settings, "limits"), &run->limits);
-    return gb_run_check_allowed(run, &tenant, err) &&
+    return gb_run_choose_origin(worker, settings, run, err) &&
+           gb_run_check_allowed(run, &tenant, err) &&
            gb_consent_check_run(&tenant.egress, gb_grants_asked(settings), err) &&
-           gb_roster_resolve_image(worker->roster, run->image, run->image_digest, err) &&
+           (*run->image_digest ||
+            gb_roster_resolve_image(worker->roster, run->image, run->image_digest, err)) &&
            admit(worker, run->tenant_id, &tenant.quotas, &slot, err) &&
            gb_run_create(worker->db, &worker->self, run, settings, once, err);
 }
@@ -149,6 +153,15 @@ bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t
            gb_run_find_by_key(worker->db, &once, run, err) &&
            (*run->id || create(worker, settings, &once, run, err)) &&
            gb_consent_approve_run(worker->db, principal, run, approved, err);
+}
+
+bool gb_run_start_copy(gb_worker *worker, const json_t *settings, gb_run *run, gb_error *err)
+{
+    GB_AUTO_TENANT_SETTINGS tenant = gb_boundary_tenant(worker->boundary, run->tenant_id);
+    GB_AUTO_SLOT slot = {0};
+    return gb_run_check_allowed(run, &tenant, err) &&
+           admit(worker, run->tenant_id, &tenant.quotas, &slot, err) &&
+           gb_run_create(worker->db, &worker->self, run, settings, &(gb_idempotency){0}, err);
 }
 
 /* Attaching comes first, so that a wrong id leaves the run and its workspace as they were. */

@@ -14,6 +14,9 @@ extern const gb_field gb_run_settings_fields[];
 bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t *settings,
                   const char *idempotency_key, gb_run *run, gb_error *err);
 
+/* Starts a run that a fork has filled in, under its tenant's present policy and caps. */
+bool gb_run_start_copy(gb_worker *worker, const json_t *settings, gb_run *run, gb_error *err);
+
 typedef enum gb_run_action {
     GB_ACTION_HEARTBEAT,
     GB_ACTION_INTERRUPT,

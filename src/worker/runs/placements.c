@@ -101,8 +101,9 @@ bool gb_placement_restore(gb_db *db, const gb_run *before, bool keep, gb_error *
                      NULL, err);
 }
 
-bool gb_placement_enter(gb_db *db, const gb_run *run, const char *executor, const gb_handle *handle,
-                        const char *lists, gb_restoration restored, gb_error *err)
+bool gb_placement_record(gb_db *db, const gb_run *run, const char *executor,
+                         const gb_handle *handle, const char *lists, gb_restoration restored,
+                         gb_error *err)
 {
     const char *replaced = run->sandbox.environment_id;
     bool lost = *replaced || run->lease_epoch > 1 || run->save_tried_at_ms;

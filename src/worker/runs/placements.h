@@ -37,10 +37,9 @@ typedef struct gb_restoration {
 
 /* Records a new sandbox, with its egress `lists`. It changes nothing if the lease has ended, the
  * executor is drained, or the run has got another sandbox since it was read. */
-#define gb_placement_record(db, run, executor, handle, lists, err)                                 \
-    gb_placement_enter(db, run, executor, handle, lists, (gb_restoration){0}, err)
-bool gb_placement_enter(gb_db *db, const gb_run *run, const char *executor, const gb_handle *handle,
-                        const char *lists, gb_restoration restored, gb_error *err);
+bool gb_placement_record(gb_db *db, const gb_run *run, const char *executor,
+                         const gb_handle *handle, const char *lists, gb_restoration restored,
+                         gb_error *err);
 
 /* Ends a reservation, and has the run's first sandbox start from a snapshot. */
 bool gb_placement_start_from(gb_db *db, const gb_run *run, const char *snapshot_id, gb_error *err);

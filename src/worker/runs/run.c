@@ -42,6 +42,7 @@ enum {
     SAVE_TRIED_AT,
     CLOSING,
     HAS_RESTORE_NOTE,
+    SAVE_PROBLEM,
     ROOT,
     FIRST_LIMIT,
 };
@@ -72,6 +73,8 @@ const gb_field gb_run_fields[] = {
     {"snapshot_id", GB_STRING, .about = "What its next sandbox would start from.",
      .nullable = true},
     {"saved_at", GB_STRING, .about = "When its work was last kept.", .nullable = true},
+    {"save_problem", GB_STRING, .about = "What the last try could not keep, and why.",
+     .nullable = true},
     {0},
 };
 
@@ -130,6 +133,7 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
         json_object_set_new(limits, gb_limit_fields[i].name,
                             json_integer(gb_rows_number(rows, row, FIRST_LIMIT + i)));
     bool active = run.state == GB_RUN_ACTIVE;
+    const char *problem = gb_rows_text(rows, row, SAVE_PROBLEM);
     bool has_snapshot = *run.snapshot_id && !gb_run_state_is_final(run.state);
     json_t *description = json_pack(
         "{s:s, s:s, s:s, s:I, s:I, s:s, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "run_id", run.id,
@@ -148,6 +152,8 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
     for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
         json_object_set_new(description, gb_grant_classes[i].argument,
                             json_boolean(run.held_grant & gb_grant_classes[i].bit));
+    json_object_set_new(description, "save_problem",
+                        problem ? gb_json_text(problem, strlen(problem)) : json_null());
     return description;
 }
 
@@ -296,6 +302,9 @@ bool gb_run_describe_new(gb_db *db, const gb_run *run, json_t **description, gb_
                                 "lease_epoch", 1, "lease_expires_at",
                                 gb_json_time(run->created_at_ms + run->lease_seconds * 1000),
                                 "has_sandbox", false));
+    if (run->save_tried_at_ms && run->keep)
+        json_object_update_new(
+            *description, json_pack("{s:n, s:n, s:n}", "snapshot_id", "saved_at", "save_problem"));
     return true;
 }
 

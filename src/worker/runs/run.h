@@ -19,7 +19,7 @@
     "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, held_grants, "                             \
     "COALESCE(approval_hold_seconds, -1), keep, COALESCE(snapshot_id, ''), "                       \
     "saved_at, save_tried_at, closing, CASE WHEN restore_note IS NULL THEN 0 ELSE 1 END, "         \
-    "root, cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, "                  \
+    "save_problem, root, cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, "    \
     "wall_clock_seconds"
 
 /* The condition of an UPDATE that takes one batch of the runs that meet `condition`. It is checked

@@ -77,7 +77,7 @@ static bool insert_row(gb_snapshot_writer *writer, gb_error *err)
             GB_VALUES(GB_SQL_TEXT(writer->id), GB_SQL_TEXT(run->tenant_id), GB_SQL_TEXT(run->id),
                       GB_SQL_NUMBER(writer->request.purpose == GB_SNAPSHOT_KEPT),
                       GB_SQL_TEXT(run->image), GB_SQL_TEXT(run->image_digest), GB_SQL_TEXT(limits),
-                      GB_SQL_NUMBER(0 /*ROOT*/), GB_SQL_TEXT(writer->snapshots->self->id),
+                      GB_SQL_NUMBER(run->root), GB_SQL_TEXT(writer->snapshots->self->id),
                       GB_SQL_NUMBER(now), GB_SQL_NUMBER(now + LAPSE_MS)),
             &rows, err))
         return false;
