@@ -63,11 +63,11 @@ bool gb_streams_open_terminal(gb_streams *streams, uint32_t job, uid_t user, int
            add_stream(streams, job, STDOUT_FILENO, fcntl(*terminal, F_DUPFD_CLOEXEC, 0));
 }
 
-static void finish_output(gb_streams *streams, uint32_t id)
+int gb_streams_drain(gb_streams *streams, uint32_t id)
 {
     GB_AUTO_CLOSE int output = gb_relay_withdraw(&streams->relay, id);
     if (output < 0)
-        return;
+        return -1;
     /* No further than what is there now, for a background process may write for ever. A terminal
      * holds more than it tells. */
     int waiting = 0;
@@ -78,16 +78,20 @@ static void finish_output(gb_streams *streams, uint32_t id)
     for (ssize_t sent = 0; got > 0 && sent <= GB_MIN(waiting, GB_LAST_OUTPUT_MAX); sent += got)
         got = gb_link_put_from(streams->relay.channel, GB_CHANNEL_STREAM_DATA, id, output,
                                GB_CHUNK_SIZE);
+    return got > 0 || (got < 0 && errno == EAGAIN) ? gb_take_fd(&output) : -1;
+}
+
+void gb_streams_discard(gb_streams *streams, int output)
+{
     struct epoll_event event = {.events = EPOLLIN, .data.fd = output};
-    if ((got > 0 || (got < 0 && errno == EAGAIN)) &&
-        epoll_ctl(streams->leftovers, EPOLL_CTL_ADD, output, &event) == 0)
-        gb_take_fd(&output);
+    if (output >= 0 && epoll_ctl(streams->leftovers, EPOLL_CTL_ADD, output, &event) != 0)
+        close(output);
 }
 
 void gb_streams_close(gb_streams *streams, uint32_t job)
 {
-    finish_output(streams, job + STDOUT_FILENO);
-    finish_output(streams, job + STDERR_FILENO);
+    gb_streams_discard(streams, gb_streams_drain(streams, job + STDOUT_FILENO));
+    gb_streams_discard(streams, gb_streams_drain(streams, job + STDERR_FILENO));
     gb_relay_close_owned(&streams->relay, job);
 }
 

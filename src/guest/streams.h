@@ -23,6 +23,13 @@ bool gb_streams_open_pipes(gb_streams *streams, uint32_t job, uid_t user, bool h
 bool gb_streams_open_terminal(gb_streams *streams, uint32_t job, uid_t user, int stdio[3],
                               int *terminal);
 
+/* Sends what one output stream holds now, and takes it from the relay. Returns its descriptor, or
+ * -1 if it has ended. */
+int gb_streams_drain(gb_streams *streams, uint32_t id);
+
+/* Takes over such a descriptor, or -1, and discards whatever still comes from it. */
+void gb_streams_discard(gb_streams *streams, int output);
+
 /* Sends all that the job has written so far, and closes every stream that it owns. */
 void gb_streams_close(gb_streams *streams, uint32_t job);
 

@@ -62,7 +62,7 @@ static bool take_frame(gb_keeper *keeper, gb_session *session, const gb_frame *f
     case GB_WIRE_CANCEL:
         session->cancelled = true;
         session->abandoned |= frame->kind == GB_WIRE_ABANDON;
-        gb_process_kill(process, GB_KILL_CANCELLED);
+        gb_process_stop(process, GB_KILL_CANCELLED);
         return true;
     default:
         return false;
@@ -88,6 +88,15 @@ static void send_decisions(gb_keeper *keeper, gb_session *session)
     gb_grants_consume(&keeper->supervisor.grants, grant, count);
 }
 
+/* A cell's input starts its interpreter, so a context that lives already has no use for it. */
+static void serve_cell(gb_session *session)
+{
+    gb_cell_state *cell = session->process->cell;
+    if (cell->began_context && !session->credit && !session->fed && !session->input.length)
+        give_credit(session, GB_STREAM_WINDOW);
+    gb_cell_send_report(cell, &session->link);
+}
+
 static bool follow(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     gb_process *process = session->process;
@@ -102,9 +111,11 @@ static bool follow(gb_keeper *keeper, gb_session *session, gb_error *err)
                        "cursor %" PRIu64,
                        session->cursor);
     if (link->ended || session->interrupted) /* A command keeps its turn until it is gone. */
-        gb_process_kill(process, GB_KILL_CANCELLED);
+        gb_process_stop(process, GB_KILL_CANCELLED);
     if (gb_process_is_command(process))
         send_decisions(keeper, session);
+    if (process->cell)
+        serve_cell(session);
 
     /* The end waits for no reader, and what is left by then is bounded. */
     uint64_t end = gb_output_end(&process->output);
@@ -124,6 +135,11 @@ static bool follow(gb_keeper *keeper, gb_session *session, gb_error *err)
                        "the sandbox's kernel %s while the command ran. The files are kept: check "
                        "them before you repeat it",
                        process->fault);
+    if (process->cell && process->cell->refused)
+        return GB_FAIL(err, GB_QUOTA_EXCEEDED,
+                       "%d contexts live in this sandbox, which is the most: use one of them, or "
+                       "end one by having its code exit",
+                       GB_CONTEXTS_MAX);
     return gb_session_go(session, gb_step_report, false);
 }
 
@@ -131,7 +147,7 @@ bool gb_attach(gb_session *session)
 {
     session->attached = true;
     session->kills_on_detach = session->request.kill_on_detach;
-    if (session->process->input_open && !session->process->input_shared)
+    if (session->process->input_open && !session->process->input_shared && !session->process->cell)
         give_credit(session, GB_STREAM_WINDOW);
     return gb_session_go(session, follow, true);
 }
@@ -166,7 +182,7 @@ void gb_detach(gb_keeper *keeper, gb_session *session)
 {
     gb_process *process = session->process;
     if (process && session->kills_on_detach)
-        gb_process_kill(process, GB_KILL_CANCELLED);
+        gb_process_stop(process, GB_KILL_CANCELLED);
     /* A command's bridge and decisions have nowhere else to go. */
     if (process && gb_process_is_command(process) && session->order.argv.count) {
         gb_bridge_free(GB_TAKE(process->bridge));

@@ -30,6 +30,21 @@ static void tell_guest(const gb_process *process, uint8_t kind, uint32_t number)
         gb_link_put_number(&process->guest->channel, kind, process->job, number);
 }
 
+void gb_process_stop(gb_process *process, gb_kill_reason reason)
+{
+    gb_cell_state *cell = process->cell;
+    if (!cell) {
+        gb_process_kill(process, reason);
+    } else if (process->state == GB_PROCESS_RUNNING && !cell->interrupted_for) {
+        cell->interrupted_for = reason;
+        process->deadline = gb_now_ms() + GB_INTERRUPT_TIMEOUT_MS;
+        process->held_at = 0;
+        gb_guest_hurry(process->guest);
+        if (!process->exited)
+            tell_guest(process, GB_CHANNEL_SIGNAL, SIGINT);
+    }
+}
+
 void gb_process_signal(gb_process *process, uint32_t signal)
 {
     if (signal == SIGKILL)
@@ -45,6 +60,8 @@ void gb_process_resize(gb_process *process, uint32_t size)
 
 void gb_process_hold(gb_process *process, bool held)
 {
+    if (process->cell && process->cell->interrupted_for)
+        return;
     if (held && !process->held_at && process->state == GB_PROCESS_RUNNING) {
         process->held_at = gb_now_ms();
     } else if (!held && process->held_at) {
@@ -79,7 +96,7 @@ static void take_excess(gb_process *process, size_t index, const char *data, siz
     gb_buffer *tail = &process->tails[index];
     process->dropped[index] += size;
     if (!process->truncates) {
-        gb_process_kill(process, GB_KILL_OUTPUT_LIMIT);
+        gb_process_stop(process, GB_KILL_OUTPUT_LIMIT);
         return;
     }
     gb_buffer_append(tail, data, size);
@@ -104,6 +121,11 @@ bool gb_process_take_stream(gb_process *process, const gb_frame *frame)
     if (number == STDOUT_FILENO || number == STDERR_FILENO)
         return frame->kind == GB_CHANNEL_STREAM_DATA &&
                take_output(process, number == STDOUT_FILENO ? GB_STDOUT : GB_STDERR, frame);
+    if (number == GB_REPORT_STREAM && process->cell && frame->kind == GB_CHANNEL_STREAM_DATA) {
+        if (!gb_cell_take_report(process->cell, frame))
+            gb_process_stop(process, GB_KILL_OUTPUT_LIMIT);
+        return true;
+    }
     if (number == STDIN_FILENO && frame->kind == GB_CHANNEL_STREAM_CLOSE) {
         process->input_open = false;
         return true;
@@ -149,5 +171,6 @@ void gb_process_free(gb_process *process)
     for (size_t i = 0; i < GB_COUNT(process->tails); i++)
         gb_buffer_release(&process->tails[i]);
     gb_buffer_release(&process->grant.decisions);
+    gb_cell_state_free(process->cell);
     free(process);
 }

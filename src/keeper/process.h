@@ -6,6 +6,7 @@
 
 #include "keeper/bridge.h"
 #include "keeper/brokered.h"
+#include "keeper/cell.h"
 #include "keeper/grants.h"
 #include "keeper/guest.h"
 #include "keeper/output.h"
@@ -60,6 +61,7 @@ typedef struct gb_process {
     bool alone;      /* no other process could have filled the volume */
     bool saw_filled; /* the volume filled up while it ran, through somebody's doing */
     uint64_t first_cpu_us, memory_peak_bytes;
+    gb_cell_state *cell; /* or NULL */
 } gb_process;
 
 static inline bool gb_process_is_command(const gb_process *process)
@@ -69,6 +71,10 @@ static inline bool gb_process_is_command(const gb_process *process)
 
 /* Does nothing unless it is running. With GB_NOT_KILLED it ends as if by its own SIGKILL. */
 void gb_process_kill(gb_process *process, gb_kill_reason reason);
+
+/* The same, but a cell is first interrupted, and killed only if it then goes on. */
+void gb_process_stop(gb_process *process, gb_kill_reason reason);
+
 void gb_process_signal(gb_process *process, uint32_t signal);
 void gb_process_resize(gb_process *process, uint32_t size);
 

@@ -66,6 +66,10 @@ static bool send_result(gb_keeper *keeper, gb_session *session)
                     result->event_count || !gb_process_is_command(process));
     json_t *reply = gb_result_encode(result);
     json_object_set_new(reply, "confirm", json_boolean(confirm));
+    if (process->cell)
+        json_object_update_new(reply, json_pack("{s:b, s:b}", "began_context",
+                                                process->cell->began_context, "context_lives",
+                                                process->cell->context_lives));
     session->tells_end = process->info.ended && session->cursor == process->info.output_bytes;
     if (!gb_process_is_command(process))
         json_object_update_new(reply,

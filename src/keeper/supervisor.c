@@ -75,7 +75,7 @@ static void run_out_of_memory(gb_supervisor *self)
 static void run_out_of_disk(gb_supervisor *self, gb_process *command, bool uploading)
 {
     if (command && command->alone && !uploading) {
-        gb_process_kill(command, GB_KILL_DISK);
+        gb_process_stop(command, GB_KILL_DISK);
         return;
     }
     if (command)
@@ -119,11 +119,15 @@ static void lose_job(gb_supervisor *self, gb_process *process)
 {
     gb_process_info *info = &process->info;
     disconnect(self, process);
+    if (process->cell)
+        process->cell->context_lives &= process->exited && process->state == GB_PROCESS_RUNNING;
     process->state = GB_PROCESS_GONE;
     process->ended_at = gb_now_ms();
     /* It had exited in time, and the news crossed the kill. */
     if (process->exited && info->killed_by == GB_KILL_TIMEOUT)
         info->killed_by = GB_NOT_KILLED;
+    if (process->cell && !info->killed_by)
+        info->killed_by = process->cell->interrupted_for;
     if (process->signalled && !process->exited)
         info->exit_code = 128 + SIGKILL;
 }
@@ -258,6 +262,8 @@ bool gb_supervisor_spawn(gb_supervisor *self, const gb_order *order,
                           .is_command = is_command};
     gb_spawn_encode(head, self->spec, order, directory, &frame);
     gb_guest_hurry(&self->guest);
+    if (is_command && order->code)
+        made->cell = gb_cell_state_new(order, &self->guest.channel, made->job);
     gb_guest_request(&self->guest, GB_CHANNEL_SPAWN, made->job, frame.data, frame.length);
     self->next_look = gb_now_ms() + COMMAND_LOOK_MS;
     *process = made;
@@ -387,7 +393,7 @@ static bool take_exit(gb_supervisor *self, gb_process *process, const gb_frame *
     disconnect(self, process);
     read_gauge(self);
     if (process->saw_filled && report.exit_code)
-        gb_process_kill(process, GB_KILL_DISK);
+        gb_process_stop(process, GB_KILL_DISK);
     if (process->state == GB_PROCESS_RUNNING)
         lose_job(self, process);
     return true;
@@ -401,6 +407,8 @@ static bool take_job_frame(gb_supervisor *self, gb_process *process, const gb_fr
         if (process->started)
             return false;
         return process->started = gb_frame_number(frame, &process->info.pid);
+    case GB_CHANNEL_CONTEXT:
+        return process->cell && gb_cell_take_context(process->cell, frame);
     case GB_CHANNEL_EXITED:
         return take_exit(self, process, frame);
     case GB_CHANNEL_KILLED:
@@ -513,7 +521,10 @@ static void keep_time(gb_supervisor *self)
     EACH_PROCESS (self, process) {
         if (!process->held_at && now >= process->deadline) {
             overdue |= process->state == GB_PROCESS_KILLING;
-            gb_process_kill(process, GB_KILL_TIMEOUT);
+            if (process->cell && process->cell->interrupted_for)
+                gb_process_kill(process, process->cell->interrupted_for);
+            else
+                gb_process_stop(process, GB_KILL_TIMEOUT);
         }
         killing |= process->state == GB_PROCESS_KILLING;
     }

@@ -15,6 +15,7 @@ typedef struct gb_call {
     gb_command command;
     gb_execute_options options;
     gb_buffer standard_output, standard_error;
+    struct gb_cell *cell; /* or NULL; see cell.h */
 } gb_call;
 
 /* Hands output to the caller, or collects it for the result. False asks for cancellation. */

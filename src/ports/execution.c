@@ -1,6 +1,7 @@
 /* The execution port's public functions: they check, then call the adapter. */
 #include "base/error.h"
 #include "ports/adapter.h"
+#include "ports/cell.h"
 #include "ports/values.h"
 
 bool gb_provision(gb_execution *port, const gb_spec *spec, gb_handle *handle, gb_error *err)
@@ -50,7 +51,14 @@ static void take_output(gb_buffer *collected, gb_output *output)
 bool gb_execute(gb_execution *port, const gb_handle *handle, const gb_command *command,
                 const gb_execute_options *options, gb_result **result, gb_error *err)
 {
-    gb_call call = {0};
+    return gb_execute_cell(port, handle, command, options, NULL, result, err);
+}
+
+bool gb_execute_cell(gb_execution *port, const gb_handle *handle, const gb_command *command,
+                     const gb_execute_options *options, gb_cell *cell, gb_result **result,
+                     gb_error *err)
+{
+    gb_call call = {.cell = cell};
     if (!gb_read_sized(&call.command, sizeof call.command, command, err) ||
         !gb_read_sized(&call.options, sizeof call.options, options, err) ||
         !gb_handle_check(handle, err) || !gb_command_check(&call.command, err))

@@ -60,6 +60,17 @@ enum {
     GB_CHANNEL_STREAM_END,
     GB_CHANNEL_STREAM_CREDIT,
     GB_CHANNEL_STREAM_CLOSE, /* with a number, it also discards what is still pending */
+    GB_CHANNEL_CELL, /* before a SPAWN: a byte for restart, then the context's name and the code */
+    GB_CHANNEL_CONTEXT, /* a number, from the list below */
+};
+
+/* The job of a cell (ports/cell.h) starts a process only if its context is new, and is over when
+ * the interpreter has answered. Its report is STREAM_DATA that needs no credit. */
+#define GB_REPORT_STREAM 3 /* after the job's id */
+enum {
+    GB_CONTEXT_BEGUN,   /* so the job's input is wanted */
+    GB_CONTEXT_REFUSED, /* there are too many, and nothing runs */
+    GB_CONTEXT_LIVES,   /* just before EXITED */
 };
 
 typedef enum gb_service {

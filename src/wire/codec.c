@@ -256,6 +256,22 @@ json_t *gb_order_encode(const gb_command *command, const gb_execute_options *opt
     return message;
 }
 
+void gb_order_add_cell(json_t *order, const gb_cell *cell)
+{
+    json_object_update_new(order,
+                           json_pack("{s:o, s:s, s:b}", "code", gb_json_name(cell->code), "context",
+                                     cell->context, "restart_context", cell->restart));
+}
+
+static void read_cell(reader *from, gb_order *order)
+{
+    order->code = gb_unescape_name(read_text(from, "code"));
+    if (strlen(order->code) > GB_CELL_CODE_MAX)
+        from->fault = "code";
+    read_field(from, "context", order->context, sizeof order->context);
+    order->restart_context = read_flag(from, "restart_context");
+}
+
 bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
 {
     reader from = {message, NULL};
@@ -274,6 +290,8 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
     read_bytes(&from, "bridge_token", order->bridge_token, sizeof order->bridge_token);
     order->user = read_optional_bytes(&from, "user");
     order->absolute_directory = read_optional_bytes(&from, "absolute_directory");
+    if (json_object_get(message, "code"))
+        read_cell(&from, order);
     gb_command command = {.argv = gb_strings_vector(&order->argv),
                           .user = order->user,
                           .absolute_directory = order->absolute_directory,
@@ -291,6 +309,7 @@ void gb_order_release(gb_order *order)
     gb_broker_order_release(&order->broker);
     free(GB_TAKE(order->user));
     free(GB_TAKE(order->absolute_directory));
+    free(GB_TAKE(order->code));
 }
 
 json_t *gb_process_info_encode(const gb_process_info *info)

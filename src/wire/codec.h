@@ -5,6 +5,7 @@
 #define GB_WIRE_CODEC_H
 
 #include "base/strings.h"
+#include "ports/cell.h"
 #include "ports/values.h"
 
 #include <jansson.h>
@@ -44,9 +45,13 @@ typedef struct gb_order {
     char bridge_socket[108]; /* empty for none */
     char bridge_token[256];
     gb_broker_order broker;
+    char *code; /* NULL unless it is a cell, as which it has the next two */
+    char context[GB_CONTEXT_NAME_SIZE];
+    bool restart_context;
 } gb_order;
 
 json_t *gb_order_encode(const gb_command *command, const gb_execute_options *options);
+void gb_order_add_cell(json_t *order, const gb_cell *cell);
 bool gb_order_decode(json_t *message, gb_order *order, gb_error *err);
 void gb_order_release(gb_order *order);
 

@@ -70,6 +70,7 @@ enum {
     GB_WIRE_RESIZE,  /* a number: GB_TERMINAL_SIZE */
     GB_WIRE_SIGNAL,  /* a number */
     GB_WIRE_TAIL,    /* its stream is a gb_stream */
+    GB_WIRE_REPORT,  /* the next bytes of a cell's */
 };
 
 /* The operation `processes`, confirmed results, and the newer fields of a command. */
@@ -77,6 +78,9 @@ enum {
 
 /* A spec's root, and a command's user and absolute directory. */
 #define GB_FEATURE_ROOT "root"
+
+/* A command can be a cell. Its result then has "began_context" and "context_lives". */
+#define GB_FEATURE_CELLS "cells"
 
 /* This release's, as a list of names. */
 json_t *gb_wire_features(void);

@@ -14,7 +14,7 @@ set(client_replaces gb_unix_connect)
 set(reply_replaces gb_is_privileged)
 set(tar_replaces gb_fs_put)
 set(mcp_replaces gb_become gb_filter_refuse)
-set(bridge_replaces ${mcp_replaces} gb_execute gb_bridge_abandoned_fd)
+set(bridge_replaces ${mcp_replaces} gb_execute_cell gb_bridge_abandoned_fd)
 
 file(GLOB sources CONFIGURE_DEPENDS *_fuzz.c)
 foreach(source IN LISTS sources)

@@ -2,6 +2,7 @@
  * script writes, with $TOKEN for its token. */
 #include "fuzz/support/target.h"
 #include "fuzz/support/worker.h"
+#include "ports/cell.h"
 #include "worker/calls/tool.h"
 
 #include <string.h>
@@ -51,9 +52,10 @@ static bool is_served(const gb_execute_options *options, const char *line, size_
     return true;
 }
 
-__typeof__(gb_execute) __real_gb_execute, __wrap_gb_execute;
-bool __wrap_gb_execute(gb_execution *port, const gb_handle *handle, const gb_command *command,
-                       const gb_execute_options *options, gb_result **result, gb_error *err)
+__typeof__(gb_execute_cell) __real_gb_execute_cell, __wrap_gb_execute_cell;
+bool __wrap_gb_execute_cell(gb_execution *port, const gb_handle *handle, const gb_command *command,
+                            const gb_execute_options *options, gb_cell *cell, gb_result **result,
+                            gb_error *err)
 {
     GB_AUTO_BUFFER lines = {0};
     fill_in(script_says.data, script_says.length, "$TOKEN", options->bridge->token, &lines);
@@ -69,7 +71,7 @@ bool __wrap_gb_execute(gb_execution *port, const gb_handle *handle, const gb_com
     gb_command bare = *command; /* the fake would keep a copy of the input */
     bare.stdin_data = NULL;
     bare.stdin_size = 0;
-    return __real_gb_execute(port, handle, &bare, options, result, err);
+    return __real_gb_execute_cell(port, handle, &bare, options, cell, result, err);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,5 +1,6 @@
 /* The keeper's end of the guest channel, through a boot, a command, a process beside it and a
- * connection to a port. The input is all that the guest says. */
+ * connection to a port. The input is all that the guest says. If its size is odd, the command is
+ * a cell. */
 #include "base/clock.h"
 #include "base/fd.h"
 #include "fuzz/support/frames.h"
@@ -17,7 +18,7 @@
 /* What a guest's frames say of the command. */
 typedef struct account {
     gb_buffer output; /* each byte after the number of its stream */
-    bool exited, over_a_limit;
+    bool is_cell, exited, over_a_limit;
     uint32_t exit_code;
 } account;
 
@@ -50,7 +51,8 @@ static void check_ending(const gb_frame *last, const account *said)
     gb_error failure;
     gb_result result = {0};
     if (!gb_wire_open(last, GB_WIRE_REPLY, &reply, &failure)) {
-        REQUIRE(failure.status == GB_OUTCOME_UNKNOWN);
+        REQUIRE(failure.status == GB_OUTCOME_UNKNOWN ||
+                (said->is_cell && failure.status == GB_QUOTA_EXCEEDED));
         return;
     }
     REQUIRE_OK(gb_result_decode(reply, &result, &err));
@@ -65,7 +67,7 @@ static void check_ending(const gb_frame *last, const account *said)
 /* A guest cannot put a result, an error or an egress decision in the keeper's mouth. */
 static void check_command(int client, bytes input)
 {
-    account said = {0};
+    account said = {.is_cell = input.size % 2};
     GB_AUTO_BUFFER passed = {0};
     GB_AUTO_BUFFER output = {0};
     read_account(input, &said);
@@ -78,7 +80,8 @@ static void check_command(int client, bytes input)
         else if (frame.kind == GB_WIRE_BRIDGE)
             REQUIRE(++requests == 1 && !memchr(frame.data, '\n', frame.size));
         else
-            REQUIRE(frame.kind == GB_WIRE_TURN || frame.kind == GB_WIRE_CREDIT);
+            REQUIRE(frame.kind == GB_WIRE_TURN || frame.kind == GB_WIRE_CREDIT ||
+                    (said.is_cell && frame.kind == GB_WIRE_REPORT));
     REQUIRE(rest.size == 0 && output.length <= GB_MIN(2 * OUTPUT_MAX, said.output.length));
     REQUIRE(!output.length || memcmp(output.data, said.output.data, output.length) == 0);
     check_ending(&frame, &said);
@@ -118,7 +121,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_t *start = gb_process_request_encode(&(gb_process_request){"start", "p", .attach = true});
     json_object_set_new(start, "order", new_order());
     json_t *connect = gb_process_request_encode(&(gb_process_request){"connect", .port = 80});
-    int command = connect_client(keeper, GB_MESSAGE_EXECUTE, new_order());
+    json_t *order = new_order();
+    if (size % 2)
+        gb_order_add_cell(order, &(gb_cell){.context = "python/default", .code = "1"});
+    int command = connect_client(keeper, GB_MESSAGE_EXECUTE, order);
     int process = connect_client(keeper, GB_MESSAGE_PROCESSES, start);
     int port = connect_client(keeper, GB_MESSAGE_PROCESSES, connect);
     REQUIRE(gb_table_find_job(&keeper->supervisor.table, COMMAND));

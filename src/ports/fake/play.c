@@ -233,6 +233,8 @@ bool gb_fake_execute(gb_execution *port, const gb_handle *handle, gb_call *call,
         .deadline = GB_NEVER,
         .output_left = call->command.maximum_output_bytes,
     };
+    if (call->cell)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "the fake mechanism has no interpreters");
     if (!join(&p, handle, err))
         return false;
     bool done = run_in_turn(&p, handle, err);

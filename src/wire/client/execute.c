@@ -97,9 +97,14 @@ static bool take_turn(exchange *self, const gb_frame *frame, gb_error *err)
     const char *needed = self->current ? NULL : newer_field(call);
     if (needed)
         return gb_client_lacks(GB_FEATURE_PROCESSES, err) || GB_WRAP(err, "%s", needed);
+    if (call->cell && !gb_wire_has_feature(json_object_get(turn, "features"), GB_FEATURE_CELLS))
+        return gb_client_lacks(GB_FEATURE_CELLS, err) || GB_WRAP(err, "running code in a context");
     if (!gb_call_take_turn(call, err))
         return false;
-    gb_wire_put(&self->link, GB_WIRE_REQUEST, gb_order_encode(&call->command, &call->options));
+    json_t *order = gb_order_encode(&call->command, &call->options);
+    if (call->cell)
+        gb_order_add_cell(order, call->cell);
+    gb_wire_put(&self->link, GB_WIRE_REQUEST, order);
     self->sent = true;
     self->feeding = call->command.stdin_data || call->options.stream_stdin;
     if (!self->current)
@@ -115,6 +120,14 @@ static bool take_output(exchange *self, const gb_frame *frame, gb_error *err)
     gb_stream stream = frame->kind == GB_WIRE_STDOUT ? GB_STDOUT : GB_STDERR;
     if (!gb_call_output(self->call, stream, frame->data, frame->size))
         cancel(self);
+    return true;
+}
+
+static bool take_report(gb_cell *cell, const gb_frame *frame, gb_error *err)
+{
+    if (cell->report.length + frame->size > GB_CELL_REPORT_MAX)
+        return GB_FAIL(err, GB_INTERNAL, "it sent more results than the limit");
+    gb_buffer_append(&cell->report, frame->data, frame->size);
     return true;
 }
 
@@ -173,6 +186,8 @@ static bool take_frame(exchange *self, const gb_frame *frame, gb_error *err)
         self->credit += credit;
     } else if (frame->kind == GB_WIRE_STDOUT || frame->kind == GB_WIRE_STDERR) {
         return take_output(self, frame, err);
+    } else if (frame->kind == GB_WIRE_REPORT && self->call->cell) {
+        return take_report(self->call->cell, frame, err);
     } else if (frame->kind == GB_WIRE_DECISION) {
         return take_decision(self, frame, err);
     } else if (frame->kind == GB_WIRE_BRIDGE && self->call->options.bridge) {
@@ -231,6 +246,10 @@ bool gb_client_execute(gb_execution *port, const gb_handle *handle, gb_call *cal
         fine = step(&self, deadline, err);
     if (fine && gb_call_is_awaited(call))
         gb_result_confirm(&self.link, self.reply);
+    if (call->cell) {
+        call->cell->began_context = json_is_true(json_object_get(self.reply, "began_context"));
+        call->cell->context_lives = json_is_true(json_object_get(self.reply, "context_lives"));
+    }
     json_decref(self.reply);
     gb_link_release(&self.link);
     if (fine || !self.sent || (self.explained && !(self.active && denies_start(err->status))))

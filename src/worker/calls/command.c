@@ -7,12 +7,8 @@
 #include "ports/values.h"
 #include "worker/calls/excerpt.h"
 #include "worker/calls/list.h"
-#include "worker/calls/overflow.h"
-#include "worker/calls/results.h"
 #include "worker/calls/sandbox.h"
-#include "worker/calls/tool.h"
 #include "worker/calls/turns.h"
-#include "worker/egress/journal.h"
 #include "worker/executors/roster.h"
 #include "worker/runs/placements.h"
 
@@ -24,30 +20,16 @@
 static const gb_metric busy = {"glovebox_sandbox_busy_seconds_total", GB_COUNTER,
                                .help = "Time that sandboxes spent running commands."};
 
-static const gb_field usage_fields[] = {
+const char *const gb_output_limit_actions[] = {"kill", "truncate", NULL};
+
+const gb_field gb_command_usage_fields[] = {
     {"cpu_ms", .type = GB_INTEGER},
     {"memory_peak_bytes", .type = GB_INTEGER},
     {0},
 };
 
 const gb_field gb_command_result_fields[] = {
-    {"exit_code", GB_INTEGER, .about = "Null exactly when killed_by is set.", .nullable = true},
-    {"stdout", .type = GB_STRING},
-    {"stderr", .type = GB_STRING},
-    {"stdout_truncated", .type = GB_BOOLEAN},
-    {"stderr_truncated", .type = GB_BOOLEAN},
-    {"output_artifacts", GB_OBJECT, .about = "All of each stream that was cut to an excerpt.",
-     .members = gb_overflow_fields},
-    {"timed_out", .type = GB_BOOLEAN},
-    {"killed_by", GB_STRING, .nullable = true, .choices = gb_kill_reason_choices},
-    {"duration_ms", .type = GB_INTEGER},
-    GB_CHANGES_FIELDS,
-    {"egress_refused", GB_ARRAY, .about = "Connections that the proxy refused, each once.",
-     .element = &gb_refusal_field},
-    {"workspace_fresh", GB_BOOLEAN, .about = "The sandbox is new, and earlier files are gone."},
-    {"expires_at", GB_STRING, .about = "When the sandbox and its files will be destroyed."},
-    {"usage", GB_OBJECT, .members = usage_fields},
-    GB_TRUST_FIELD,
+    GB_COMMAND_RESULT_FIELDS,
     {0},
 };
 
@@ -75,6 +57,12 @@ static uint64_t output_limit(const gb_run_call *call, uint64_t asked)
     uint64_t usual = CEILING_BUDGETS * config->output_bytes;
     uint64_t cap = call->caller.sink ? config->stream_bytes : usual;
     return GB_MIN(asked ? asked : usual, cap);
+}
+
+bool gb_command_truncates(const json_t *arguments)
+{
+    const char *action = gb_member_text(arguments, "on_output_limit");
+    return action && strcmp(action, "truncate") == 0;
 }
 
 bool gb_command_read_input(const gb_run_call *call, const json_t *arguments, gb_buffer *decoded,
@@ -181,7 +169,7 @@ static bool attempt(execution *self, const gb_command *command, gb_result **resu
     gb_handle sandbox = call->run.sandbox;
     gb_execution *port;
     return gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
-           gb_execute(port, &sandbox, command, &options, result, err);
+           gb_execute_cell(port, &sandbox, command, &options, request->cell, result, err);
 }
 
 /* Until there is a keeper to queue them, commands line up here. The first counts as running, so

@@ -2,6 +2,7 @@
 #ifndef GB_WORKER_CALLS_OVERFLOW_H
 #define GB_WORKER_CALLS_OVERFLOW_H
 
+#include "worker/common/artifacts.h"
 #include "worker/runs/run.h"
 #include "worker/worker.h"
 
@@ -14,6 +15,10 @@ typedef struct gb_overflow {
 } gb_overflow;
 
 extern const gb_field gb_overflow_fields[];
+
+/* Stores what a command put out, and gives a reference to it. It logs a failure. */
+bool gb_keep_output(gb_worker *worker, const gb_run *run, const char *filename,
+                    const char *media_type, gb_artifact_span bytes, json_t **ref, gb_error *err);
 
 /* Keeps the stream `name` if it is longer than `share`. The command has run, so a failure is only
  * logged and noted. */

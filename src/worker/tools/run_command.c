@@ -5,7 +5,6 @@
 #include <string.h>
 
 static const char *const encodings[] = {"text", "base64", NULL};
-static const char *const limit_actions[] = {"kill", "truncate", NULL};
 
 static const gb_field argument_fields[] = {
     GB_COMMAND_FIELDS,
@@ -24,7 +23,7 @@ static const gb_field argument_fields[] = {
     {"maximum_output_bytes", GB_INTEGER, .about = "The command is killed when it prints more.",
      .optional = true, .minimum = 1},
     {"on_output_limit", GB_STRING, .about = "truncate lets it go on past that limit.",
-     .optional = true, .choices = limit_actions},
+     .optional = true, .choices = gb_output_limit_actions},
     GB_EGRESS_FIELDS,
     {0},
 };
@@ -35,12 +34,11 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
     if (!gb_launch_read(call, arguments, &launch, err))
         return false;
     const char *encoding = gb_member_text(arguments, "output_encoding");
-    const char *at_limit = gb_member_text(arguments, "on_output_limit");
     GB_AUTO_CONSENT consent = {launch.grant, .in_sandbox = true};
     gb_command_request request = {gb_launch_command(&launch), .consent = &consent,
                                   .base64 = encoding && strcmp(encoding, "base64") == 0};
     request.command.maximum_output_bytes = gb_member_number(arguments, "maximum_output_bytes", 0);
-    request.command.truncate_output = at_limit && strcmp(at_limit, "truncate") == 0;
+    request.command.truncate_output = gb_command_truncates(arguments);
     GB_AUTO_BUFFER decoded = {0};
     bool done = gb_command_read_input(call, arguments, &decoded, &request, err) &&
                 gb_consent_seek(call, arguments, &consent, err) &&
