@@ -59,20 +59,26 @@ bool gb_jobs_find_account(const gb_jobs *jobs, const char *given, gb_account *ac
 
 static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int stdio[3])
 {
-    if (!open_stdio(jobs, job, launch, stdio) || !gb_services_open(&job->services, launch))
+    bool is_cell = jobs->contexts.cell.length;
+    if ((!is_cell && !open_stdio(jobs, job, launch, stdio)) ||
+        !gb_services_open(&job->services, launch))
         return -1;
     if (!*launch->directory)
         launch->directory =
             jobs->root && jobs->manifest.workdir ? jobs->manifest.workdir : GB_WORKSPACE_ROOT;
     gb_strings_adopt(&launch->environment, gb_format("PWD=%s", launch->directory));
-    gb_variables_complete(&jobs->manifest, &launch->account, job->services.proxy_port,
-                          &launch->environment);
+    /* Libraries read the proxy's address once, so a context has it even while nothing listens. */
+    int proxy_port =
+        is_cell && !job->services.proxy_port ? GB_USUAL_PROXY_PORT : job->services.proxy_port;
+    gb_variables_complete(&jobs->manifest, &launch->account, proxy_port, &launch->environment);
     if (launch->head.terminal_size)
         gb_variables_set(&launch->environment, "TERM=xterm-256color");
     for (size_t i = 0; i < launch->caller_variables.count; i++)
         gb_variables_set(&launch->environment, launch->caller_variables.items[i]);
     launch->search_path = gb_variables_search_path(&jobs->manifest);
-    return gb_launch_process(launch, stdio, &jobs->machine);
+    return is_cell
+               ? gb_contexts_begin(&jobs->contexts, &jobs->streams, job->id, launch, &jobs->machine)
+               : gb_launch_process(launch, stdio, &jobs->machine);
 }
 
 bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks)
@@ -96,6 +102,8 @@ bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks)
                     strlen(line));
         job->end.exit_code = 126;
     }
+    gb_buffer_release(&jobs->contexts.cell);
+    job->serial = gb_contexts_serial(&jobs->contexts, job->serial);
     job->leader = job->session = GB_MAX(leader, 0);
     if (!job->is_command)
         gb_link_put_number(jobs->channel, GB_CHANNEL_STARTED, job->id, (uint32_t)job->leader);
@@ -133,7 +141,7 @@ void gb_jobs_kill(gb_jobs *jobs, uint32_t id, uint64_t serial)
 {
     gb_job *job = find(jobs, id);
     if (!job)
-        job = add(jobs, id, serial);
+        job = add(jobs, id, gb_contexts_serial(&jobs->contexts, serial));
     if (job->leader) /* One stroke for the whole group, which no fork can outrun. */
         kill(-job->leader, SIGKILL);
     job->killing = true;
@@ -165,7 +173,9 @@ void gb_jobs_reap(gb_jobs *jobs)
 {
     int status;
     struct rusage used;
-    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &used)) > 0;)
+    for (pid_t pid; (pid = wait4(-1, &status, WNOHANG | __WALL, &used)) > 0;) {
+        if (!WIFSTOPPED(status))
+            gb_contexts_reap(&jobs->contexts, &jobs->streams, pid);
         for (gb_job *job = jobs->newest; job; job = job->next)
             if (pid == job->leader && !WIFSTOPPED(status)) {
                 job->leader = 0;
@@ -173,6 +183,7 @@ void gb_jobs_reap(gb_jobs *jobs)
                     (uint32_t)(WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status));
                 job->end.cpu_ms = milliseconds(used.ru_utime) + milliseconds(used.ru_stime);
             }
+    }
 }
 
 static void finish(gb_jobs *jobs, gb_job **link, uint8_t kind)
@@ -181,6 +192,7 @@ static void finish(gb_jobs *jobs, gb_job **link, uint8_t kind)
     gb_machine_flush(&jobs->machine);
     gb_close(&job->terminal);
     gb_services_close(&job->services);
+    gb_contexts_finish(&jobs->contexts, &jobs->streams, job->id, job->killing);
     if (job->id != GB_LEFTOVERS_ID)
         gb_streams_close(&jobs->streams, job->id);
     gb_link_put(jobs->channel, kind, job->id, &job->end,
@@ -210,15 +222,24 @@ void gb_jobs_report_exits(gb_jobs *jobs)
 void gb_jobs_watch(gb_jobs *jobs, gb_watches *watches)
 {
     gb_streams_watch(&jobs->streams, watches);
+    gb_contexts_watch(&jobs->contexts, &jobs->streams, watches);
     for (gb_job *job = jobs->newest; job; job = job->next) {
         hang_up_if_closed(jobs, job);
         gb_services_watch(&job->services, &jobs->streams.relay, watches);
     }
 }
 
-void gb_jobs_serve(gb_jobs *jobs, const gb_watches *watches)
+bool gb_jobs_serve(gb_jobs *jobs, const gb_watches *watches)
 {
     gb_streams_serve(&jobs->streams, watches);
-    for (gb_job *job = jobs->newest; job; job = job->next)
+    gb_contexts_serve(&jobs->contexts, &jobs->streams, watches);
+    bool ended = false;
+    for (gb_job *job = jobs->newest; job; job = job->next) {
         gb_services_serve(&job->services, job->id, &jobs->streams.relay, watches);
+        if (job->leader && gb_contexts_answered(&jobs->contexts, job->id, &job->end.exit_code)) {
+            job->leader = 0;
+            ended = true;
+        }
+    }
+    return ended;
 }

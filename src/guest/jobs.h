@@ -2,6 +2,7 @@
 #ifndef GB_GUEST_JOBS_H
 #define GB_GUEST_JOBS_H
 
+#include "guest/contexts.h"
 #include "guest/services.h"
 #include "guest/streams.h"
 #include "images/manifest.h"
@@ -29,6 +30,7 @@ typedef struct gb_jobs {
     gb_machine machine;
     gb_manifest manifest;
     gb_job *newest;
+    gb_contexts contexts;
     uint64_t last_serial; /* that was spawned */
     uint32_t pids_max;
 } gb_jobs;
@@ -57,6 +59,8 @@ void gb_jobs_pursue_kills(gb_jobs *jobs);
 void gb_jobs_report_exits(gb_jobs *jobs);
 
 void gb_jobs_watch(gb_jobs *jobs, gb_watches *watches);
-void gb_jobs_serve(gb_jobs *jobs, const gb_watches *watches);
+
+/* Returns whether a cell has ended, which is then to be reported as an exit is. */
+bool gb_jobs_serve(gb_jobs *jobs, const gb_watches *watches);
 
 #endif

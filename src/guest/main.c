@@ -94,6 +94,8 @@ static bool obey(guest *self, const gb_frame *frame)
                            self->manifest_is_sound ? (uint32_t)gb_image_fill_workspace(jobs)
                                                    : EPROTO);
         return true;
+    case GB_CHANNEL_CELL:
+        return gb_contexts_take_cell(&jobs->contexts, frame);
     case GB_CHANNEL_SPAWN:
         return gb_jobs_spawn(jobs, frame, was_idle ? 0 : count_tasks(self));
     case GB_CHANNEL_SIGNAL:
@@ -173,7 +175,8 @@ static bool step(guest *self, gb_watches *watches)
     gb_watch_until(watches, self->next_review);
     gb_watches_wait(watches);
 
-    gb_jobs_serve(&self->jobs, watches);
+    if (gb_jobs_serve(&self->jobs, watches))
+        self->next_review = 0;
     gb_ports_serve(&self->ports, &self->jobs.streams.relay, watches);
     gb_file_servers_serve(&self->file_servers, watches);
     gb_writes_serve(&self->writes, self->jobs.user, watches);

@@ -9,8 +9,6 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-/* Every command has the same port, for background processes and tools that remember it. */
-#define USUAL_PROXY_PORT 13128
 #define SOCKET_FLAGS (SOCK_CLOEXEC | SOCK_NONBLOCK)
 
 static const int on = 1;
@@ -28,7 +26,7 @@ static int listen_on_loopback(uint16_t port)
 
 static bool open_proxy(gb_services *services, bool is_command)
 {
-    int fd = is_command ? listen_on_loopback(USUAL_PROXY_PORT) : -1;
+    int fd = is_command ? listen_on_loopback(GB_USUAL_PROXY_PORT) : -1;
     if (fd < 0)
         fd = listen_on_loopback(0);
     services->listeners[GB_SERVICE_PROXY] = fd;

@@ -7,6 +7,9 @@
 #include "guest/launch.h"
 #include "wire/relay.h"
 
+/* Every command has the same port, for background processes and tools that remember it. */
+#define GB_USUAL_PROXY_PORT 13128
+
 /* One job's. */
 typedef struct gb_services {
     int listeners[GB_KEEPER_SERVICES];

@@ -28,9 +28,12 @@ bool gb_check_run_env(const gb_config *config, const json_t *env, gb_error *err)
      .about = "Relative to /workspace, which is the default. With root it may be absolute.",       \
      .optional = true, .audited = true, .check = gb_check_directory}
 
-#define GB_ENV_AND_USER_FIELDS                                                                     \
+#define GB_ENV_FIELD                                                                               \
     {"env", GB_OBJECT, .about = "Environment variables to add.", .example = "{\"CI\": \"1\"}",     \
-     .optional = true, .element = &gb_text_element, .check = gb_check_env},                        \
+     .optional = true, .element = &gb_text_element, .check = gb_check_env}
+
+#define GB_ENV_AND_USER_FIELDS                                                                     \
+    GB_ENV_FIELD,                                                                                  \
     {"user", GB_STRING, .about = "The account to run as, in a run with root.", .optional = true,   \
      .minimum = 1, .maximum = GB_USER_BYTES_MAX, .audited = true}
 
