@@ -19,8 +19,8 @@ from ._run import Run
 from ._types import (
     Approval, Artifact, ArtifactRef, CommandResult, Destination, Entry, FetchResult, FileChange,
     FileEvent, FileInfo, FileListing, Limits, Listing, OutputArtifacts, Port, PortInfo, ProcessInfo,
-    ProcessOutput, ProcessResult, ProcessUsage, RefusedHost, RunInfo, SandboxEvent, Tenant,
-    TenantUsage, Usage,
+    ProcessOutput, ProcessResult, ProcessUsage, RefusedHost, RunInfo, SandboxEvent, Snapshot,
+    Tenant, TenantUsage, Usage,
 )
 from .errors import GloveboxError
 
@@ -30,6 +30,6 @@ __all__ = [
     "CommandResult", "Destination", "Entry", "FetchResult", "FileChange", "FileEvent", "FileInfo",
     "FileListing", "FileSystem", "Forward", "Glovebox", "GloveboxError", "Limits", "Listing",
     "Output", "OutputArtifacts", "Port", "PortInfo", "Process", "ProcessInfo", "ProcessOutput",
-    "ProcessResult", "ProcessUsage", "RefusedHost", "Run", "RunInfo", "SandboxEvent", "Tenant",
-    "TenantUsage", "Usage", "Watch", "errors",
+    "ProcessResult", "ProcessUsage", "RefusedHost", "Run", "RunInfo", "SandboxEvent", "Snapshot",
+    "Tenant", "TenantUsage", "Usage", "Watch", "errors",
 ]

@@ -115,6 +115,20 @@ def _opened(method: Callable[Concatenate[Any, P], object], twin: type[Opened], o
     return call
 
 
+def _forked(method: Callable[Concatenate[Any, P], list[Run]]
+            ) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, list[AsyncRun]]]:
+    def cancel_all(runs: list[Run]) -> None:
+        for run in runs:
+            run.cancel()
+
+    @functools.wraps(method)
+    async def call(self: Any, /, *arguments: P.args, **options: P.kwargs) -> list[AsyncRun]:
+        runs = await _in_thread(lambda: method(self._blocking, *arguments, **options),
+                                undo=cancel_all)
+        return [AsyncRun(run) for run in runs]
+    return call
+
+
 class AsyncOutput(_Twin[Output]):
     """`Output`, for `async for`."""
 
@@ -261,6 +275,8 @@ class AsyncRun(_Twin[Run]):
     download = _awaited(Run.download)
     export = _awaited(Run.export)
     import_artifact = _awaited(Run.import_artifact)
+    snapshot = _awaited(Run.snapshot)
+    fork = _forked(Run.fork)
     interrupt = _awaited(Run.interrupt)
     suspend = _awaited(Run.suspend, cancellable=False)
     resume = _awaited(Run.resume)
@@ -293,6 +309,9 @@ class AsyncGlovebox(_Twin[Glovebox]):
     resume = _opened(Glovebox.resume, AsyncRun)
     run_info = _awaited(Glovebox.run_info)
     runs = _awaited(Glovebox.runs)
+    snapshots = _awaited(Glovebox.snapshots)
+    snapshot = _awaited(Glovebox.snapshot)
+    delete_snapshot = _awaited(Glovebox.delete_snapshot)
     tenant = _awaited(Glovebox.tenant)
     upload_artifact = _awaited(Glovebox.upload_artifact)
     read_artifact = _awaited(Glovebox.read_artifact)

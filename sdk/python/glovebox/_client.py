@@ -14,7 +14,7 @@ from ._lease import Lease
 from ._run import Run, id_of
 from ._transfer import LocalPath
 from ._transport import Request, Transport, given, segment
-from ._types import Approval, Artifact, ArtifactRef, Limits, RunInfo, Tenant, parse
+from ._types import Approval, Artifact, ArtifactRef, Limits, RunInfo, Snapshot, Tenant, parse
 
 CAPACITY_SECONDS = 60
 SILENCE_SECONDS = 120
@@ -22,6 +22,10 @@ SILENCE_SECONDS = 120
 
 def _path_of(artifact: ArtifactRef | str) -> str:
     return f"/v1/artifacts/{segment(id_of(artifact))}"
+
+
+def _name_of(snapshot: Snapshot | str) -> str:
+    return snapshot if isinstance(snapshot, str) else snapshot.snapshot_id
 
 
 class Glovebox:
@@ -45,6 +49,8 @@ class Glovebox:
             lease_seconds: int | None = None, approve: Sequence[str] = (),
             root: bool = False, network: bool = False, install_packages: bool = False,
             approval_hold_seconds: int | None = None,
+            keep: Literal["nothing", "files", "memory"] | None = None,
+            snapshot: Snapshot | str | None = None,
             on_workspace_loss: Literal["recreate", "fail"] | None = None,
             env: Mapping[str, str] | None = None, idempotency_key: str | None = None) -> Run:
         """Starts a run. Use it in `with`, which always finishes it.
@@ -52,17 +58,21 @@ class Glovebox:
         The same `idempotency_key` again gives the same run. `network` and `install_packages` hold
         for all its commands. A call waits `approval_hold_seconds` for its approval. With `root`,
         commands may run as any account, and all of / is writable.
+
+        With `keep`, its files or its memory too outlive a suspend and a restart, until it is
+        finished. `snapshot` is one to start from, or its id or name.
         """
         settings = {"image": image, "limits": limits, "labels": dict(labels or {}),
                     "deadline_seconds": deadline_seconds, "lease_seconds": lease_seconds,
                     "approve": list(approve), "on_workspace_loss": on_workspace_loss,
                     "network": network or None, "install_packages": install_packages or None,
                     "root": root or None, "approval_hold_seconds": approval_hold_seconds,
+                    "keep": keep, "snapshot": None if snapshot is None else _name_of(snapshot),
                     "env": dict(env) if env else None}
         return self._hold(Request("POST", "/v1/runs", json=given(settings)).keyed(idempotency_key))
 
     def resume(self, run_id: str) -> Run:
-        """Takes a run over, with an empty workspace. Its earlier holder loses the lease."""
+        """Takes a run over, with only what it has kept. Its earlier holder loses the lease."""
         return self._hold(Request("POST", f"/v1/runs/{segment(run_id)}/resume"))
 
     def _hold(self, request: Request) -> Run:
@@ -78,6 +88,18 @@ class Glovebox:
         wanted = [f"{name}={value}" for name, value in (labels or {}).items()]
         return [parse(RunInfo, item)
                 for item in self._transport.pages("runs", state=state, label=wanted)]
+
+    def snapshots(self, *, run_id: str | None = None) -> list[Snapshot]:
+        """Lists snapshots, newest first."""
+        return [parse(Snapshot, item) for item in self._transport.pages("snapshots", run=run_id)]
+
+    def snapshot(self, snapshot: Snapshot | str) -> Snapshot:
+        """Finds a snapshot by its id or name."""
+        return parse(Snapshot, self._transport.get(f"/v1/snapshots/{segment(_name_of(snapshot))}"))
+
+    def delete_snapshot(self, snapshot: Snapshot | str) -> None:
+        """Deletes a snapshot. Runs that were started from it go on."""
+        self._transport.call(Request("DELETE", f"/v1/snapshots/{segment(_name_of(snapshot))}"))
 
     def tenant(self) -> Tenant:
         """Shows the limits of the token's tenant, and how much of them it uses."""

@@ -19,7 +19,7 @@ from ._transfer import LocalPath
 from ._transport import given, segment
 from ._types import (
     ArtifactRef, CommandResult, FetchResult, Json, Listing, Port, PortInfo, ProcessInfo, RunInfo,
-    parse,
+    Snapshot, parse,
 )
 
 Language = Literal["python", "bash"]
@@ -232,16 +232,30 @@ class Run:
         arguments = {"artifact_id": id_of(artifact), "path": relative(path)}
         self._lease.call("artifact.import", arguments, idempotent=True)
 
+    def snapshot(self, *, name: str | None = None, memory: bool = False,
+                 idempotency_key: str | None = None) -> Snapshot:
+        """Stores the run's files, and with `memory` its processes, for new runs to start from."""
+        request = self._lease.request("POST", "snapshots", patient=True,
+                                      json=given({"name": name, "memory": memory}))
+        return parse(Snapshot, self._lease.transport.call(request.keyed(idempotency_key)))
+
+    def fork(self, count: int = 1, *, memory: bool = False) -> list[Run]:
+        """Copies the run's files, and with `memory` its processes, into new runs. Finish each."""
+        transport = self._lease.transport
+        reply = transport.call(self._lease.request("POST", "fork", patient=True,
+                                                   json={"count": count, "memory": memory}))
+        return [Run(Lease(transport, granted)) for granted in reply["runs"]]
+
     def interrupt(self) -> None:
         """Kills the running command, and keeps the workspace."""
         self._lease.transport.call(self._lease.request("POST", "interrupt"))
 
     def suspend(self) -> None:
-        """Gives up the lease, and the workspace with it."""
+        """Gives up the lease and the sandbox. A run with `keep` stores its work first."""
         self._lease.end("suspend")
 
     def resume(self) -> None:
-        """Takes a new lease, with an empty workspace. Fails if somebody else has done so."""
+        """Takes a new lease, with only what the run has kept. Fails if somebody else has done so."""
         self._lease.resume()
 
     def finish(self, attach: Sequence[ArtifactRef | str] = ()) -> None:

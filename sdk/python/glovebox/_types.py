@@ -39,6 +39,27 @@ class RunInfo:
     network: bool = False
     install_packages: bool = False
     root: bool = False
+    keep: str = "nothing"
+    snapshot_id: str | None = None
+    saved_at: datetime | None = None
+    save_problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    snapshot_id: str
+    tenant_id: str
+    run_id: str
+    name: str | None
+    byte_count: int
+    memory: bool
+    kept: bool
+    image: str
+    image_digest: str
+    limits: Limits
+    root: bool
+    created_at: datetime
+    expires_at: datetime | None
 
 
 @dataclass(frozen=True)
