@@ -25,6 +25,27 @@ static const int ordinary_calls[] = {
     SCMP_SYS(rt_sigaction), SCMP_SYS(rt_sigprocmask), SCMP_SYS(rt_sigreturn),
     SCMP_SYS(sigaltstack), SCMP_SYS(restart_syscall), SCMP_SYS(exit), SCMP_SYS(exit_group),
 };
+
+/* Parts of a kernel that ordinary programs do without, and that attacks on it favour. */
+static const int risky_calls[] = {
+    SCMP_SYS(mount), SCMP_SYS(umount2), SCMP_SYS(pivot_root),
+    SCMP_SYS(fsopen), SCMP_SYS(fsmount), SCMP_SYS(fspick), SCMP_SYS(move_mount),
+    SCMP_SYS(open_tree), SCMP_SYS(mount_setattr), SCMP_SYS(open_by_handle_at),
+    SCMP_SYS(init_module), SCMP_SYS(finit_module), SCMP_SYS(delete_module),
+    SCMP_SYS(kexec_load), SCMP_SYS(kexec_file_load), SCMP_SYS(reboot),
+    SCMP_SYS(swapon), SCMP_SYS(swapoff), SCMP_SYS(acct), SCMP_SYS(quotactl),
+    SCMP_SYS(bpf), SCMP_SYS(perf_event_open), SCMP_SYS(userfaultfd), SCMP_SYS(fanotify_init),
+    SCMP_SYS(io_uring_setup), SCMP_SYS(io_uring_enter), SCMP_SYS(io_uring_register),
+    SCMP_SYS(add_key), SCMP_SYS(request_key), SCMP_SYS(keyctl),
+    SCMP_SYS(settimeofday), SCMP_SYS(clock_settime), SCMP_SYS(iopl), SCMP_SYS(ioperm),
+};
+
+static const int attribute_calls[] = {
+    SCMP_SYS(getxattr), SCMP_SYS(lgetxattr), SCMP_SYS(fgetxattr),
+    SCMP_SYS(setxattr), SCMP_SYS(lsetxattr), SCMP_SYS(fsetxattr),
+    SCMP_SYS(listxattr), SCMP_SYS(llistxattr), SCMP_SYS(flistxattr),
+    SCMP_SYS(removexattr), SCMP_SYS(lremovexattr), SCMP_SYS(fremovexattr),
+};
 // clang-format on
 
 /* These follow libseccomp in returning 0 or a negated errno. */
@@ -87,4 +108,15 @@ bool gb_filter_refuse_and(const int *calls, size_t count, int (*add_more)(scmp_f
         if (flag & NAMESPACES)
             status = add_clone_rule(filter, REFUSE, flag, flag);
     return load(filter, status, err);
+}
+
+bool gb_filter_sandbox(int (*add_more)(scmp_filter_ctx filter), gb_error *err)
+{
+    return gb_filter_refuse_and(risky_calls, GB_COUNT(risky_calls), add_more, err);
+}
+
+int gb_filter_add_no_attributes(scmp_filter_ctx filter)
+{
+    return add_rules(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), attribute_calls,
+                     GB_COUNT(attribute_calls));
 }

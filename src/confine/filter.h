@@ -19,4 +19,11 @@ bool gb_filter_refuse(const int *calls, size_t count, gb_error *err);
 bool gb_filter_refuse_and(const int *calls, size_t count, int (*add_more)(scmp_filter_ctx filter),
                           gb_error *err);
 
+/* The same, for the calls that are refused to all code inside a sandbox. */
+bool gb_filter_sandbox(int (*add_more)(scmp_filter_ctx filter), gb_error *err);
+
+/* Rules for gVisor, which stores no extended attributes on the host's files. Asked for one, it
+ * gives errors that `ls -l` prints, where "not supported" is what every program passes over. */
+int gb_filter_add_no_attributes(scmp_filter_ctx filter);
+
 #endif

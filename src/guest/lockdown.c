@@ -19,36 +19,14 @@
  * command loses all of these when it takes the user's ids. */
 #define CAPABILITIES (1U << CAP_SETUID | 1U << CAP_SETGID | 1U << CAP_KILL | 1U << CAP_CHOWN)
 
-/* Parts of a kernel that ordinary programs do without, and that attacks on it favour. */
 // clang-format off
-static const int refused[] = {
-    SCMP_SYS(mount), SCMP_SYS(umount2), SCMP_SYS(pivot_root),
-    SCMP_SYS(fsopen), SCMP_SYS(fsmount), SCMP_SYS(fspick), SCMP_SYS(move_mount),
-    SCMP_SYS(open_tree), SCMP_SYS(mount_setattr), SCMP_SYS(open_by_handle_at),
-    SCMP_SYS(init_module), SCMP_SYS(finit_module), SCMP_SYS(delete_module),
-    SCMP_SYS(kexec_load), SCMP_SYS(kexec_file_load), SCMP_SYS(reboot),
-    SCMP_SYS(swapon), SCMP_SYS(swapoff), SCMP_SYS(acct), SCMP_SYS(quotactl),
-    SCMP_SYS(bpf), SCMP_SYS(perf_event_open), SCMP_SYS(userfaultfd), SCMP_SYS(fanotify_init),
-    SCMP_SYS(io_uring_setup), SCMP_SYS(io_uring_enter), SCMP_SYS(io_uring_register),
-    SCMP_SYS(add_key), SCMP_SYS(request_key), SCMP_SYS(keyctl),
-    SCMP_SYS(settimeofday), SCMP_SYS(clock_settime), SCMP_SYS(iopl), SCMP_SYS(ioperm),
-};
-
-static const int attribute_calls[] = {
-    SCMP_SYS(getxattr), SCMP_SYS(lgetxattr), SCMP_SYS(fgetxattr),
-    SCMP_SYS(setxattr), SCMP_SYS(lsetxattr), SCMP_SYS(fsetxattr),
-    SCMP_SYS(listxattr), SCMP_SYS(llistxattr), SCMP_SYS(flistxattr),
-    SCMP_SYS(removexattr), SCMP_SYS(lremovexattr), SCMP_SYS(fremovexattr),
-};
-
 static const int signalling_calls[] = {
     SCMP_SYS(kill), SCMP_SYS(tkill), SCMP_SYS(tgkill), SCMP_SYS(rt_sigqueueinfo),
     SCMP_SYS(rt_tgsigqueueinfo),
 };
 // clang-format on
 
-/* gVisor, whose mounts say that they are 9P, stores no extended attributes there. Asked for one, it
- * gives errors that `ls -l` prints, where "not supported" is what every program passes over. */
+/* gVisor's mounts say that they are 9P. */
 static bool lacks_attributes(void)
 {
     struct statfs workspace;
@@ -58,10 +36,7 @@ static bool lacks_attributes(void)
 static int add_own_rules(scmp_filter_ctx filter)
 {
     int status = gb_membership_add_rules(filter);
-    size_t count = lacks_attributes() ? GB_COUNT(attribute_calls) : 0;
-    for (size_t i = 0; i < count && status == 0; i++)
-        status = seccomp_rule_add(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), attribute_calls[i], 0);
-    return status;
+    return status == 0 && lacks_attributes() ? gb_filter_add_no_attributes(filter) : status;
 }
 
 static int add_plain_rules(scmp_filter_ctx filter)
@@ -85,7 +60,7 @@ static bool lock_down_for_root(gb_error *err)
 {
     return (prctl(PR_CAPBSET_DROP, CAP_SYS_RESOURCE) == 0 ||
             GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot give up privileges")) &&
-           gb_filter_refuse_and(refused, GB_COUNT(refused), add_root_rules, err);
+           gb_filter_sandbox(add_root_rules, err);
 }
 
 bool gb_guest_lock_down(bool root, gb_error *err)
@@ -98,5 +73,5 @@ bool gb_guest_lock_down(bool root, gb_error *err)
     /* It speeds up finding processes, but is not given where the kernel is the host's. */
     uint32_t optional = prctl(PR_CAPBSET_READ, CAP_SYS_RESOURCE) == 1 ? 1U << CAP_SYS_RESOURCE : 0;
     return gb_drop_bounding_set(err) && gb_keep_capabilities(CAPABILITIES | optional, err) &&
-           gb_filter_refuse_and(refused, GB_COUNT(refused), add_plain_rules, err);
+           gb_filter_sandbox(add_plain_rules, err);
 }
