@@ -36,6 +36,7 @@ gb_tenant_settings gb_tenant_settings_of(const gb_config *config, const char *te
         borrowed.egress.policy.destinations = config->egress.policy.destinations;
     if (!override || !override->own_package_destinations)
         borrowed.egress.policy.package_destinations = config->egress.policy.package_destinations;
+    borrowed.mirrors = config->egress.mirrors;
     borrowed.image = gb_tenant_may_use_image(&borrowed, config->sandbox.image)
                          ? config->sandbox.image
                          : borrowed.images.items[0];
@@ -50,6 +51,8 @@ gb_tenant_settings gb_tenant_settings_copy(const gb_tenant_settings *settings)
     for (size_t i = 0; i < settings->images.count; i++)
         gb_strings_add(&copy.images, settings->images.items[i]);
     copy.egress.policy = gb_egress_policy_copy(&settings->egress.policy);
+    copy.mirrors.items = (gb_mirror *)gb_copy_bytes(settings->mirrors.items,
+                                                    settings->mirrors.count * sizeof(gb_mirror));
     return copy;
 }
 
@@ -57,6 +60,7 @@ void gb_tenant_settings_release(gb_tenant_settings *settings)
 {
     free(GB_TAKE(settings->image));
     gb_strings_release(&settings->images);
+    free(GB_TAKE(settings->mirrors.items));
     gb_egress_policy_release(&settings->egress.policy);
 }
 

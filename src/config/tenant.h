@@ -14,7 +14,8 @@ typedef struct gb_tenant_settings {
     gb_root_policy root;
     char *image;             /* of a run that names none */
     gb_strings images;       /* empty allows every installed image */
-    gb_egress_config egress; /* without the credentials */
+    gb_egress_config egress; /* without the credentials and the mirrors */
+    gb_mirrors mirrors;
 } gb_tenant_settings;
 
 #define GB_AUTO_TENANT_SETTINGS GB_CLEANUP(gb_tenant_settings_release) gb_tenant_settings

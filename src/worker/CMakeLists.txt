@@ -1,5 +1,5 @@
 gb_module(worker USES base confine ports workspace wire egress images mcp db artifacts config
-          PACKAGES libarchive gnutls libcurl libmicrohttpd)
+          PACKAGES libarchive gnutls libcurl libmicrohttpd zlib)
 foreach(directory IN ITEMS fronts/http/routes tools sweeps collectors)
     gb_registry(worker ${directory})
 endforeach()

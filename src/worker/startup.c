@@ -82,7 +82,9 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
         !gb_db_open(GB_DATABASE_FILE, url, &made->db, err) || !open_artifacts(made, err))
         return false;
     gb_roster_set_database(made->roster, made->db);
-    made->followers = gb_followers_new(made->db, &made->self, made->roster, made->metrics);
+    made->broker = gb_broker_new(made->db, made->metrics, made->boundary);
+    made->followers =
+        gb_followers_new(made->db, &made->self, made->roster, made->broker, made->metrics);
     made->snapshots = gb_snapshots_new(made->db, &made->self, &config->storage.snapshots,
                                        made->store, made->roster, made->metrics);
     made->sandboxes = gb_sandboxes_new(made->db, &made->self, made->roster, made->followers,
@@ -98,8 +100,9 @@ void gb_worker_free(gb_worker *worker)
 {
     if (!worker)
         return;
-    /* These two first, since their threads use the database. */
+    /* These first, since their threads use the database. */
     gb_followers_free(worker->followers);
+    gb_broker_free(worker->broker);
     gb_roster_free(worker->roster);
     gb_snapshots_free(worker->snapshots);
     gb_artifacts_free(worker->artifacts);

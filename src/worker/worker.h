@@ -20,6 +20,7 @@ typedef struct gb_worker {
     struct gb_quotas *quotas;
     struct gb_boundary *boundary;
     struct gb_roster *roster;
+    struct gb_broker *broker;
     struct gb_followers *followers;
     struct gb_snapshots *snapshots;
     struct gb_sandboxes *sandboxes;

@@ -112,6 +112,17 @@ void gb_take_program_from_workdir(const char *program, gb_call_settings *call)
     json_array_set_new(json_object_get(call->arguments, "command"), 0, json_string(path));
 }
 
+void gb_read_credentials(const gb_strings *names, json_t *fields)
+{
+    if (!names->count)
+        return;
+    json_t *listed = json_array();
+    for (size_t i = 0; i < names->count; i++)
+        json_array_append_new(listed, gb_json_name(names->items[i]));
+    json_object_set_new(fields, "credentials", listed);
+    json_object_set_new(fields, "network", json_true());
+}
+
 bool gb_read_command(const gb_command_options *options, char *const *words, gb_call_settings *call,
                      gb_error *err)
 {
@@ -130,6 +141,9 @@ bool gb_read_command(const gb_command_options *options, char *const *words, gb_c
                             gb_json_name(*directory ? directory : "."));
     if (options->user)
         json_object_set_new(call->arguments, "user", gb_json_name(options->user));
+    if (options->install_packages)
+        json_object_set_new(call->arguments, "install_packages", json_true());
+    gb_read_credentials(&options->credentials, call->arguments);
     if (options->interactive && options->tty && !isatty(STDIN_FILENO))
         return GB_FAIL(err, GB_BAD_REQUEST, "stdin is not a terminal: drop -t to pipe input in");
     if (options->timeout) {

@@ -6,8 +6,8 @@
 #include "cli/run/call.h"
 
 typedef struct gb_command_options {
-    bool interactive, tty;
-    gb_strings env;
+    bool interactive, tty, install_packages;
+    gb_strings env, credentials;
     const char *user, *workdir, *timeout;
 } gb_command_options;
 
@@ -22,6 +22,10 @@ typedef struct gb_command_options {
      .help = "set a variable, or pass on one of yours"},                                           \
     {"user", GB_OPTION_TEXT, offsetof(type, command.user), "NAME", .letter = 'u',                  \
      .help = "run as this account, in a run with root"},                                           \
+    {"credential", GB_OPTION_STRINGS, offsetof(type, command.credentials), "NAME",                 \
+     .help = "reach the network, with this key added outside"},                                    \
+    {"install-packages", GB_OPTION_FLAG, offsetof(type, command.install_packages),                 \
+     .help = "reach the listed package hosts and mirrors"},                                        \
     {"workdir", GB_OPTION_TEXT, offsetof(type, command.workdir), "WHERE", .letter = 'w',           \
      .help = "start in this directory of /workspace, or with root in any"}
 // clang-format on
@@ -46,6 +50,9 @@ void gb_set_run_limit(json_t *settings, const char *name, uint64_t value);
 /* Puts each NAME=VALUE into `env` of `fields`. A NAME alone takes our own value, if there is one.
  */
 bool gb_read_variables(const gb_strings *given, json_t *fields, gb_error *err);
+
+/* Puts the names, if there are any, into `credentials` of `fields`, and asks for the network. */
+void gb_read_credentials(const gb_strings *names, json_t *fields);
 
 bool gb_read_seconds(const char *option, const char *text, uint64_t *seconds, gb_error *err);
 

@@ -30,6 +30,16 @@ static char *as_json(json_t *value)
     return gb_printable_json(text ? text : "-");
 }
 
+static char *as_names(json_t *names)
+{
+    GB_AUTO_BUFFER text = {0};
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        GB_AUTO_FREE char *name = gb_show_text(json_array_get(names, i));
+        gb_buffer_printf(&text, "%s%s", i ? "," : "", name);
+    }
+    return text.length ? gb_buffer_take(&text) : gb_copy_string("no credential");
+}
+
 static char *as_extent(json_t *run_classes)
 {
     return gb_copy_string(json_array_size(run_classes) ? "every command of the run" : "this call");
@@ -46,6 +56,7 @@ static void print_approval(const json_t *approval)
         {"tool", "tool", gb_show_text},
         {"arguments", "arguments", as_json},
         {"opens", "destinations", as_destinations},
+        {"lends", "credentials", as_names},
         {"for", "run_classes", as_extent},
         {"expires", "expires_at", gb_show_second},
     };

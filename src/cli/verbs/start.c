@@ -13,7 +13,7 @@
 #define USUAL_LEASE_SECONDS 3600
 
 typedef struct start_options {
-    gb_strings env, in, labels;
+    gb_strings credentials, env, in, labels;
     const char *lease, *hold, *memory, *image, *snapshot, *keep;
     bool root, network, install_packages;
 } start_options;
@@ -36,6 +36,7 @@ static bool read_labels(const gb_strings *given, json_t *settings, gb_error *err
 static bool read_egress_options(const start_options *options, json_t *settings, gb_error *err)
 {
     uint64_t seconds;
+    gb_read_credentials(&options->credentials, settings);
     if (options->network)
         json_object_set_new(settings, "network", json_true());
     if (options->install_packages)
@@ -99,6 +100,8 @@ static const gb_option options[] = {
      .help = "keep its files, or its memory too, over pauses and restarts"},
     {"root", GB_OPTION_FLAG, FIELD(root), .help = "be root inside, with all of / writable"},
     {"network", GB_OPTION_FLAG, FIELD(network), .help = "let every command reach the listed hosts"},
+    {"credential", GB_OPTION_STRINGS, FIELD(credentials), "NAME",
+     .help = "the same, with this key added outside the sandbox"},
     {"install-packages", GB_OPTION_FLAG, FIELD(install_packages),
      .help = "let every command reach the listed package registries"},
     {"approval-hold", GB_OPTION_TEXT, FIELD(hold), "SECONDS",

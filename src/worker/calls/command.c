@@ -9,6 +9,7 @@
 #include "worker/calls/list.h"
 #include "worker/calls/sandbox.h"
 #include "worker/calls/turns.h"
+#include "worker/egress/broker/broker.h"
 #include "worker/executors/roster.h"
 #include "worker/runs/placements.h"
 
@@ -89,17 +90,45 @@ typedef struct execution {
     gb_run_call *call;
     const gb_command_request *request;
     gb_journal journal;
+    gb_broker_grant brokered;
+    gb_broker_listener *listener;
 } execution;
 
 static void release(execution *self)
 {
     gb_journal_release(&self->journal);
+    gb_broker_grant_release(&self->brokered);
+}
+
+static bool prepare_broker(execution *self, gb_error *err)
+{
+    const gb_consent *consent = self->request->consent;
+    const gb_run_call *call = self->call;
+    gb_execution *port;
+    return gb_broker_grant_make(call, consent->grant, consent->credentials, &self->brokered, err) &&
+           (!self->brokered.order.hosts.count ||
+            (gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
+             gb_broker_listen(call->worker->broker, port, &call->run.sandbox, &self->brokered,
+                              &self->listener, err)));
+}
+
+/* The broker's threads store their refusals themselves. */
+static json_t *refusals_of(const execution *self)
+{
+    const gb_run_call *call = self->call;
+    json_t *stored;
+    gb_error ignored;
+    return self->brokered.order.hosts.count &&
+                   gb_journal_find_refused(call->worker->db, call->run.id, call->id, &stored,
+                                           &ignored)
+               ? stored
+               : gb_journal_refused(&self->journal);
 }
 
 /* The wait may have been long, so this looks at the lease, the deadline and the approval again. */
 static bool take_turn(void *context, uint64_t *timeout_seconds, gb_error *err)
 {
-    const execution *self = context;
+    execution *self = context;
     const gb_command_request *request = self->request;
     gb_run_call *call = self->call;
     gb_run_call_give_turns(call, GB_TURN_ENTRY);
@@ -115,7 +144,8 @@ static bool take_turn(void *context, uint64_t *timeout_seconds, gb_error *err)
     return gb_run_call_mark_running(call, err) &&
            fold_timeout(call, *timeout_seconds, timeout_seconds, err) &&
            (!request->bridge || request->bridge->prepare(request->bridge->context, err)) &&
-           (!request->consent || gb_consent_spend(call, request->consent, err));
+           (!request->consent ||
+            (prepare_broker(self, err) && gb_consent_spend(call, request->consent, err)));
 }
 
 static void start_output(void *context)
@@ -159,17 +189,20 @@ static bool attempt(execution *self, const gb_command *command, gb_result **resu
 {
     gb_run_call *call = self->call;
     const gb_command_request *request = self->request;
-    gb_execute_options options = GB_INIT(
-        gb_execute_options, .context = self, .cancel = call->caller.cancel, .on_turn = take_turn,
-        .on_start = call->caller.sink ? start_output : NULL,
-        .on_output = call->caller.sink ? pass_output : NULL, .is_awaited = is_awaited,
-        .shared_stdin = request->stream_stdin, .on_egress = record_egress,
-        .grant = request->consent ? request->consent->grant : 0,
-        .bridge = request->bridge ? &request->bridge->endpoint : NULL, .on_bridge = pass_request);
+    gb_execute_options options =
+        GB_INIT(gb_execute_options, .context = self, .cancel = call->caller.cancel,
+                .on_turn = take_turn, .on_start = call->caller.sink ? start_output : NULL,
+                .on_output = call->caller.sink ? pass_output : NULL, .is_awaited = is_awaited,
+                .shared_stdin = request->stream_stdin, .on_egress = record_egress,
+                .grant = request->consent ? request->consent->grant : 0,
+                .bridge = request->bridge ? &request->bridge->endpoint : NULL,
+                .on_bridge = pass_request, .broker = &self->brokered.order);
     gb_handle sandbox = call->run.sandbox;
     gb_execution *port;
-    return gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
-           gb_execute_cell(port, &sandbox, command, &options, request->cell, result, err);
+    bool done = gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
+                gb_execute_cell(port, &sandbox, command, &options, request->cell, result, err);
+    gb_broker_listener_free(GB_TAKE(self->listener));
+    return done;
 }
 
 /* Until there is a keeper to queue them, commands line up here. The first counts as running, so
@@ -255,7 +288,7 @@ bool gb_run_call_command(gb_run_call *call, const gb_command_request *request, j
                          gb_error *err)
 {
     GB_AUTO(gb_result) *ended = NULL;
-    GB_CLEANUP(release) execution self = {call, request, {.call = call}};
+    GB_CLEANUP(release) execution self = {call, request, .journal.call = call};
     gb_command command = request->command;
     uint64_t limit = command.maximum_output_bytes =
         output_limit(call, command.maximum_output_bytes);
@@ -269,6 +302,6 @@ bool gb_run_call_command(gb_run_call *call, const gb_command_request *request, j
     gb_metric_add(call->worker->metrics, &busy, NULL, (double)ended->duration_ms / 1000);
     *result = describe(call, ended, request->base64);
     gb_report_changes(call, ended, *result);
-    json_object_set_new(*result, "egress_refused", gb_journal_refused(&self.journal));
+    json_object_set_new(*result, "egress_refused", refusals_of(&self));
     return true;
 }

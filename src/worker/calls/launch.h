@@ -4,6 +4,7 @@
 
 #include "worker/calls/tool.h"
 #include "worker/egress/consent.h"
+#include "worker/egress/lending.h"
 
 extern const gb_field gb_text_element;
 
@@ -44,7 +45,7 @@ bool gb_check_run_env(const gb_config *config, const json_t *env, gb_error *err)
     {"install_packages", GB_BOOLEAN,                                                               \
      .about = "The same, for the package registries that the operator lists.",                     \
      .optional = true, .audited = true},                                                           \
-    GB_APPROVAL_ID_FIELD
+    GB_CREDENTIALS_FIELD, GB_APPROVAL_ID_FIELD
 // clang-format on
 
 /* Start it as all zero. */

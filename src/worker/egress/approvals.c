@@ -13,7 +13,8 @@
 #define OF_CALL " FROM audit WHERE audit.call_id = approvals.call_id"
 #define COLUMNS                                                                                    \
     "approval_id, state, expires_at, destinations, tenant_id, run_id, tool, grants, created_at, "  \
-    "decided_at, decided_by, (SELECT arguments" OF_CALL "), run_grants"
+    "decided_at, decided_by, (SELECT arguments" OF_CALL "), run_grants, "                          \
+    "COALESCE(credentials, '[]')"
 #define SELECT_APPROVALS "SELECT " COLUMNS " FROM approvals"
 #define OF_SUBJECT "tenant_id = $1 AND run_id = $2 AND tool = $3 AND arguments_sha256 = $4"
 #define SUBJECT(subject)                                                                           \
@@ -36,6 +37,8 @@ const gb_field gb_approval_fields[] = {
      .element = &(const gb_field){.type = GB_STRING, .choices = gb_grant_class_names}},
     {"destinations", GB_ARRAY, .about = "All that the call will be able to reach.",
      .element = &gb_destination_field},
+    {"credentials", GB_ARRAY, .about = "The names of those that its sandbox will be able to use.",
+     .element = &(const gb_field){.type = GB_STRING}},
     {"created_at", .type = GB_STRING},
     {"expires_at", .type = GB_STRING},
     {"decided_at", GB_STRING, .nullable = true},
@@ -71,7 +74,7 @@ static json_t *class_names(int64_t grant)
 static json_t *describe(const gb_rows *rows, size_t row)
 {
     // clang-format off
-    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:o?, s:o, s:o, s:o, s:o, s:o, s:o, s:s?}",
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:o?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:s?}",
                      "approval_id", gb_rows_text(rows, row, 0),
                      "state", gb_approval_state_names[state_of(rows, row)],
                      "tenant_id", gb_rows_text(rows, row, 4),
@@ -81,6 +84,7 @@ static json_t *describe(const gb_rows *rows, size_t row)
                      "classes", class_names(gb_rows_number(rows, row, 7)),
                      "run_classes", class_names(gb_rows_number(rows, row, 12)),
                      "destinations", json_column(rows, row, 3),
+                     "credentials", json_column(rows, row, 13),
                      "created_at", gb_json_time(gb_rows_number(rows, row, 8)),
                      "expires_at", gb_json_time(gb_rows_number(rows, row, 2)),
                      "decided_at", gb_json_time(gb_rows_number(rows, row, 9)),
@@ -108,16 +112,20 @@ bool gb_approval_request(const gb_approval_subject *subject,
         return false;
     if (gb_rows_count(rows) > 0)
         return gb_set_string(id, GB_ID_SIZE, gb_rows_text(rows, 0, 0));
+    GB_AUTO_BUFFER names = {0};
+    if (subject->credentials)
+        gb_json_append(&names, subject->credentials);
     gb_new_id(id);
     if (!gb_db_run(call->worker->db,
                    "INSERT INTO approvals (tenant_id, run_id, tool, arguments_sha256, grants, "
-                   "destinations, created_at, expires_at, approval_id, call_id, run_grants, state) "
-                   "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, 'pending')",
+                   "destinations, created_at, expires_at, approval_id, call_id, run_grants, "
+                   "credentials, state) "
+                   "VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, 'pending')",
                    GB_VALUES(SUBJECT(subject), GB_SQL_NUMBER(subject->grant),
                              GB_SQL_TEXT(text.data), GB_SQL_NUMBER(now_ms),
                              GB_SQL_NUMBER(now_ms + (int64_t)lifetime_seconds * 1000),
                              GB_SQL_TEXT(id), GB_SQL_TEXT(call->id),
-                             GB_SQL_NUMBER(subject->run_grant)),
+                             GB_SQL_NUMBER(subject->run_grant), GB_SQL_TEXT(names.data)),
                    NULL, err))
         return false;
     GB_LOG(GB_INFO, "approval.requested", GB_TEXT("tenant", call->run.tenant_id),

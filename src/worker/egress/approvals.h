@@ -27,8 +27,9 @@ extern const gb_field gb_approval_fields[];
 typedef struct gb_approval_subject {
     const gb_run_call *call;
     char arguments_sha256[GB_SHA256_SIZE];
-    unsigned grant;     /* the gb_grant bits that need it */
-    unsigned run_grant; /* those of them that the whole run holds */
+    unsigned grant;            /* the gb_grant bits that need it */
+    unsigned run_grant;        /* those of them that the whole run holds */
+    const json_t *credentials; /* the names that it lends: its own and the run's; or NULL */
 } gb_approval_subject;
 
 /* Gives the id of a pending approval, which is new unless the same one is waiting already. */

@@ -7,6 +7,7 @@
 #include "config/grants.h"
 #include "egress/waiting.h"
 #include "worker/egress/boundary.h"
+#include "worker/egress/lending.h"
 #include "worker/runs/leases.h"
 
 #include <string.h>
@@ -127,17 +128,18 @@ static bool hold(gb_run_call *call, const char *id, gb_error *err)
     return gb_run_call_check(call, err) && gb_run_call_refresh(call, err);
 }
 
-/* Takes the classes out of `subject` that the run has been approved for already. */
-static bool apply_run_approvals(const standing *s, unsigned held, gb_approval_subject *subject,
-                                gb_error *err)
+/* Takes the classes out of `subject` that the run has been approved for already. Whoever approved
+ * that saw no credential that a later call adds. */
+static bool apply_run_approvals(const standing *s, unsigned held, bool adds_credentials,
+                                gb_approval_subject *subject, gb_error *err)
 {
     const gb_run_call *call = subject->call;
     unsigned approved = 0;
     if ((subject->grant & held) &&
         !gb_approvals_find_standing(call->worker->db, &call->run, s->lists, &approved, err))
         return false;
-    subject->grant &= ~approved;
-    subject->run_grant = subject->grant & held;
+    subject->run_grant = subject->grant & held & ~approved;
+    subject->grant &= ~approved | (adds_credentials ? GB_GRANT_NETWORK : 0);
     return true;
 }
 
@@ -168,10 +170,15 @@ bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *con
     gb_approval_subject subject = {.call = call};
     unsigned held = consent->in_sandbox ? call->run.held_grant : 0;
     consent->grant |= held;
-    if (consent->grant && (!read_standing(call, consent, &s, err) ||
-                           !weigh(&s, consent->grant, &subject.grant, err) ||
-                           !apply_run_approvals(&s, held, &subject, err)))
+    if (consent->grant &&
+        (!read_standing(call, consent, &s, err) || !weigh(&s, consent->grant, &subject.grant, err)))
         return false;
+    bool adds = false;
+    if ((consent->in_sandbox && !gb_lending_read(call, arguments, consent->grant, s.lists,
+                                                 &consent->credentials, &adds, err)) ||
+        !apply_run_approvals(&s, held, adds, &subject, err))
+        return false;
+    subject.credentials = consent->credentials;
     if (!subject.grant)
         return true;
     digest_arguments(arguments, subject.arguments_sha256);
@@ -230,6 +237,7 @@ void gb_consent_refund(gb_run_call *call, gb_consent *consent, gb_status failure
 void gb_consent_release(gb_consent *consent)
 {
     gb_destination_list_release(&consent->approved);
+    json_decref(GB_TAKE(consent->credentials));
 }
 
 void gb_consent_suspend(const gb_leases *leases, const gb_run *run, gb_error *err)

@@ -22,6 +22,7 @@ typedef struct gb_consent {
     uint16_t port;
     char approval_id[GB_ID_SIZE]; /* empty if none was needed */
     gb_destination_list approved;
+    json_t *credentials; /* the names that the broker may add, as an array; or NULL */
     bool spent;
 } gb_consent;
 

@@ -16,6 +16,7 @@ typedef struct follower {
     const gb_followers *all;
     gb_handle sandbox;
     gb_process_link link;
+    gb_broker_listener *listener; /* or NULL; under the lock */
     gb_cancel *stop;
     pthread_t thread;
     unsigned count;
@@ -26,6 +27,7 @@ struct gb_followers {
     gb_db *db;
     const gb_instance *self;
     gb_roster *roster;
+    gb_broker *broker;
     gb_metrics *metrics;
     pthread_mutex_t lock;
     follower *first;
@@ -41,6 +43,7 @@ typedef struct batch {
 static void follower_free(follower *one)
 {
     if (one) {
+        gb_broker_listener_free(one->listener);
         gb_process_link_release(&one->link);
         gb_cancel_free(one->stop);
     }
@@ -50,10 +53,10 @@ static void follower_free(follower *one)
 GB_DEFINE_AUTO(follower)
 
 gb_followers *gb_followers_new(gb_db *db, const gb_instance *self, gb_roster *roster,
-                               gb_metrics *metrics)
+                               gb_broker *broker, gb_metrics *metrics)
 {
     gb_followers *made = gb_alloc(sizeof *made);
-    *made = (gb_followers){db, self, roster, metrics, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *made = (gb_followers){db, self, roster, broker, metrics, .lock = PTHREAD_MUTEX_INITIALIZER};
     return made;
 }
 
@@ -135,7 +138,7 @@ static bool is_followed_here(gb_followers *followers, const char *environment_id
     return false;
 }
 
-bool gb_followers_follow(gb_followers *followers, const gb_run *run, gb_error *err)
+static bool start_following(gb_followers *followers, const gb_run *run, gb_error *err)
 {
     if (is_followed_here(followers, run->sandbox.environment_id))
         return true;
@@ -160,13 +163,49 @@ bool gb_followers_follow(gb_followers *followers, const gb_run *run, gb_error *e
     return true;
 }
 
+/* Gives `*listener`, which may be NULL, to the sandbox's follower. False if that needs none. */
+static bool give_listener(gb_followers *followers, const char *environment_id,
+                          gb_broker_listener **listener)
+{
+    GB_LOCKED(&followers->lock);
+    for (follower *one = followers->first; one; one = one->next)
+        if (!one->over && !one->listener &&
+            strcmp(one->sandbox.environment_id, environment_id) == 0) {
+            one->listener = GB_TAKE(*listener);
+            return true;
+        }
+    return false;
+}
+
+static bool start_listening(gb_followers *followers, const gb_run *run, gb_error *err)
+{
+    const char *environment_id = run->sandbox.environment_id;
+    gb_broker_listener *listener = NULL;
+    gb_execution *port;
+    bool needed = false;
+    if (give_listener(followers, environment_id, &listener) &&
+        !gb_broker_grants_exist(followers->db, &run->sandbox, &needed, err))
+        return false;
+    if (needed && (!gb_roster_reach(followers->roster, run, &port, err) ||
+                   !gb_broker_listen(followers->broker, port, &run->sandbox, NULL, &listener, err)))
+        return false;
+    give_listener(followers, environment_id, &listener);
+    gb_broker_listener_free(listener);
+    return true;
+}
+
+bool gb_followers_follow(gb_followers *followers, const gb_run *run, gb_error *err)
+{
+    return start_following(followers, run, err) && start_listening(followers, run, err);
+}
+
 void gb_followers_take_over(gb_followers *followers, const gb_run *run)
 {
     GB_AUTO(gb_rows) *rows = NULL;
     gb_error err;
     if (!gb_db_run(followers->db, "SELECT 1 FROM followers WHERE environment_id = $1",
                    GB_VALUES(GB_SQL_TEXT(run->sandbox.environment_id)), &rows, &err) ||
-        (gb_rows_count(rows) && !gb_followers_follow(followers, run, &err)))
+        (gb_rows_count(rows) && !start_following(followers, run, &err)))
         log_failure(&run->sandbox, &err);
 }
 

@@ -6,6 +6,7 @@
 
 #include "wire/codec.h"
 #include "worker/common/metrics.h"
+#include "worker/egress/broker/broker.h"
 #include "worker/executors/roster.h"
 
 #define GB_PROCESS_START_TOOL "process.start"
@@ -13,13 +14,14 @@
 typedef struct gb_followers gb_followers;
 
 gb_followers *gb_followers_new(gb_db *db, const gb_instance *self, gb_roster *roster,
-                               gb_metrics *metrics);
+                               gb_broker *broker, gb_metrics *metrics);
 void gb_followers_free(gb_followers *followers);
 
 /* The call that started a process, which is the first word of its label. */
 void gb_process_call_id(const gb_process_info *process, char id[GB_ID_SIZE]);
 
-/* Makes this worker the follower of the run's sandbox. No process gets a grant before this. */
+/* Makes this worker the follower of the run's sandbox. No process gets a grant before this. It is
+ * also the broker for the processes whose grants have been stored. */
 bool gb_followers_follow(gb_followers *followers, const gb_run *run, gb_error *err);
 
 /* The same if the sandbox needs one at all, for just before it is destroyed. It logs a failure. */

@@ -75,6 +75,7 @@ const gb_field gb_run_settings_fields[] = {
      .optional = true},
     {"install_packages", GB_BOOLEAN, .about = "The same, for the package registries.",
      .optional = true},
+    GB_CREDENTIALS_FIELD,
     {"approval_hold_seconds", GB_INTEGER,
      .about = "A call waits this long for its approval, and only then suspends the run.",
      .optional = true, .maximum = APPROVAL_HOLD_SECONDS_MAX},
@@ -147,6 +148,7 @@ bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t
     unsigned approved;
     gb_idempotency once;
     return gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err) &&
+           gb_lending_check_run(worker->boundary, principal, settings, err) &&
            gb_consent_read_classes(principal, json_object_get(settings, "approve"), &approved,
                                    err) &&
            gb_idempotency_read(idempotency_key, run->tenant_id, settings, &once, err) &&

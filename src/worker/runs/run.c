@@ -35,6 +35,7 @@ enum {
     EXECUTOR,
     HAS_ENV,
     HELD_GRANTS,
+    CREDENTIALS,
     APPROVAL_HOLD_SECONDS,
     KEEP,
     SNAPSHOT_ID,
@@ -69,6 +70,8 @@ const gb_field gb_run_fields[] = {
     {"network", GB_BOOLEAN, .about = "Every command of the run asks for the network."},
     {"install_packages", GB_BOOLEAN, .about = "Likewise, for the package registries."},
     {"root", .type = GB_BOOLEAN},
+    {"credentials", GB_ARRAY, .about = "The names of those that it gets with the network.",
+     .element = &(const gb_field){.type = GB_STRING}},
     {"keep", GB_STRING, .choices = gb_keep_names},
     {"snapshot_id", GB_STRING, .about = "What its next sandbox would start from.",
      .nullable = true},
@@ -152,6 +155,8 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
     for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
         json_object_set_new(description, gb_grant_classes[i].argument,
                             json_boolean(run.held_grant & gb_grant_classes[i].bit));
+    json_object_set_new(description, "credentials",
+                        json_loads(gb_rows_text(rows, row, CREDENTIALS), 0, NULL));
     json_object_set_new(description, "save_problem",
                         problem ? gb_json_text(problem, strlen(problem)) : json_null());
     return description;
@@ -181,12 +186,17 @@ static bool store_egress_settings(gb_db *tx, gb_run *run, const json_t *settings
     const json_t *hold = json_object_get(settings, "approval_hold_seconds");
     run->held_grant = gb_grants_asked(settings);
     run->approval_hold_seconds = hold ? json_integer_value(hold) : -1;
-    return (!run->held_grant && !hold) ||
-           gb_db_run(
-               tx, "UPDATE runs SET held_grants = $2, approval_hold_seconds = $3 WHERE run_id = $1",
-               GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->held_grant),
-                         hold ? GB_SQL_NUMBER(run->approval_hold_seconds) : GB_SQL_NULL),
-               NULL, err);
+    GB_AUTO_BUFFER names = {0};
+    if (json_object_get(settings, "credentials"))
+        gb_json_append(&names, json_object_get(settings, "credentials"));
+    return (!run->held_grant && !hold && !names.length) ||
+           gb_db_run(tx,
+                     "UPDATE runs SET held_grants = $2, approval_hold_seconds = $3, "
+                     "credentials = $4 WHERE run_id = $1",
+                     GB_VALUES(GB_SQL_TEXT(run->id), GB_SQL_NUMBER(run->held_grant),
+                               hold ? GB_SQL_NUMBER(run->approval_hold_seconds) : GB_SQL_NULL,
+                               GB_SQL_TEXT(names.data)),
+                     NULL, err);
 }
 
 typedef struct creation {
@@ -445,6 +455,16 @@ bool gb_run_set_approved(gb_db *db, const char *run_id, unsigned grant, gb_error
 {
     return gb_db_run(db, "UPDATE runs SET approved_grants = $2 WHERE run_id = $1",
                      GB_VALUES(GB_SQL_TEXT(run_id), GB_SQL_NUMBER(grant)), NULL, err);
+}
+
+bool gb_run_read_credentials(gb_db *db, const char *run_id, json_t **names, gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(db, "SELECT credentials FROM runs WHERE run_id = $1 AND credentials IS NOT NULL",
+                   GB_VALUES(GB_SQL_TEXT(run_id)), &rows, err))
+        return false;
+    *names = gb_rows_count(rows) ? json_loads(gb_rows_text(rows, 0, 0), 0, NULL) : json_array();
+    return true;
 }
 
 bool gb_run_read_egress(gb_db *db, const char *run_id, gb_run_egress *egress, gb_error *err)

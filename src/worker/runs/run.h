@@ -17,6 +17,7 @@
     "deadline_at, lease_epoch, lease_seconds, lease_expires_at, worker_id, "                       \
     "COALESCE(environment_id, ''), sandbox_created_at, sandbox_expires_at, loss_unreported, "      \
     "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, held_grants, "                             \
+    "COALESCE(credentials, '[]'), "                                                                \
     "COALESCE(approval_hold_seconds, -1), keep, COALESCE(snapshot_id, ''), "                       \
     "saved_at, save_tried_at, closing, CASE WHEN restore_note IS NULL THEN 0 ELSE 1 END, "         \
     "save_problem, root, cpu_millicores, memory_bytes, pids_max, workspace_bytes, inodes_max, "    \
@@ -123,6 +124,9 @@ bool gb_runs_find_many(gb_db *db, const char *ids, gb_run_list *runs, gb_error *
  * shows only those of `tenant_id`, unless that is NULL. */
 bool gb_runs_list(gb_db *db, const char *tenant_id, const json_t *query, json_t **reply,
                   gb_error *err);
+
+/* The names of the credentials that all its commands get with the network, as a new array. */
+bool gb_run_read_credentials(gb_db *db, const char *run_id, json_t **names, gb_error *err);
 
 /* The gb_grant bits that are approved for the whole run. */
 bool gb_run_set_approved(gb_db *db, const char *run_id, unsigned grant, gb_error *err);

@@ -106,11 +106,16 @@ static bool attempt(start *s, const gb_command *command, gb_consent *consent, gb
              call->provisioned || call->run.loss_unreported ? FRESH : " ", s->once.request_sha256);
     gb_process_link_release(s->link);
     *s->link = GB_NO_PROCESS_LINK;
+    GB_AUTO_BROKER_GRANT brokered = {0};
+    gb_process_request request = s->request;
+    request.broker = &brokered.order;
     return gb_run_call_check(call, err) &&
            gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
+           gb_broker_grant_make(call, consent->grant, consent->credentials, &brokered, err) &&
+           gb_broker_grant_store(call->worker->db, &call->run.sandbox, &brokered, err) &&
            (!consent->grant || gb_followers_follow(call->worker->followers, &call->run, err)) &&
            gb_consent_spend(call, consent, err) &&
-           gb_process_start(port, &call->run.sandbox, s->request, command, consent->grant, s->link,
+           gb_process_start(port, &call->run.sandbox, request, command, consent->grant, s->link,
                             err);
 }
 
