@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "config/root_files.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -24,7 +25,8 @@ static void unify_line_endings(gb_buffer *text)
 bool gb_read_text_file(const char *key, const char *path, size_t limit, gb_buffer *text,
                        gb_error *err)
 {
-    if (!gb_read_file(AT_FDCWD, path, limit, text))
+    if (!gb_read_file(AT_FDCWD, path, limit, text) &&
+        !(errno == EACCES && gb_root_files_find(path, limit, text)))
         return errno == EFBIG
                    ? GB_FAIL(err, GB_CONFIGURATION, "%s %s may hold at most %zu KiB", key, path,
                              limit / 1024)

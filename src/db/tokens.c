@@ -15,8 +15,8 @@
 
 /* In the order of the bits. */
 static const char *const scope_names[] = {
-    "sandbox.execute", "workspace.read", "workspace.write", "artifact.read",
-    "artifact.write",  "http.fetch",     "approve",         "operator",
+    "sandbox.execute", "workspace.read", "workspace.write", "artifact.read", "artifact.write",
+    "http.fetch",      "approve",        "operator",        "mcp.configure",
 };
 
 char *gb_scopes_format(unsigned scopes, const char *separator)

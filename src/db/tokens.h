@@ -18,10 +18,11 @@ typedef enum gb_scope {
     GB_SCOPE_HTTP_FETCH = 1 << 5,
     GB_SCOPE_APPROVE = 1 << 6,
     GB_SCOPE_OPERATOR = 1 << 7,
+    GB_SCOPE_MCP_CONFIGURE = 1 << 8,
 } gb_scope;
 
 #define GB_SCOPES_DEFAULT (GB_SCOPE_APPROVE - 1U)
-#define GB_SCOPES_ALL (2U * GB_SCOPE_OPERATOR - 1)
+#define GB_SCOPES_ALL (2U * GB_SCOPE_MCP_CONFIGURE - 1)
 
 /* Names with commas between, and back; free() the text. Parsing adds to `scopes`. */
 bool gb_scopes_parse(const char *names, unsigned *scopes, gb_error *err);

@@ -28,13 +28,13 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/log.h"
-#include "config/daemon.h"
+#include "config/root_files.h"
 #include "worker/calls/list.h"
 #include "worker/cluster/peers.h"
-#include "worker/egress/boundary.h"
 #include "worker/executors/roster.h"
 #include "worker/fronts/http/server.h"
 #include "worker/fronts/ingress/server.h"
+#include "worker/reload.h"
 #include "worker/runs/keeping.h"
 #include "worker/startup.h"
 #include "worker/sweep.h"
@@ -53,21 +53,22 @@ static void stop_calls(gb_worker *worker, gb_http_server *server)
     gb_http_server_wait_idle(server, gb_now_ms() + REPLIES_MS);
 }
 
-static bool serve(gb_daemon *daemon, gb_worker *worker, const gb_listeners *listeners,
-                  int for_ingress, gb_error *err)
+static bool serve(gb_daemon *daemon, gb_worker *worker, gb_listeners *listeners, int for_ingress,
+                  gb_error *err)
 {
     GB_AUTO(gb_sweepers) *sweepers = NULL;
     GB_AUTO(gb_http_server) *server = NULL;
     GB_AUTO(gb_ingress_server) *ingress = NULL;
-    if (!gb_sweepers_start(worker, &sweepers, err) ||
+    GB_AUTO_CLOSE int from_root = -1;
+    if (!gb_root_files_listen(daemon->lock, &from_root, err) ||
+        !gb_sweepers_start(worker, &sweepers, err) ||
         (for_ingress >= 0 && !gb_ingress_server_start(worker, for_ingress, &ingress, err)) ||
         !gb_http_server_start(worker, listeners, &server, err))
         return false;
     GB_LOG(GB_INFO, "worker.started", GB_TEXT("version", GB_VERSION), GB_NUMBER("uid", getuid()));
     gb_daemon_ready(daemon);
     while (gb_daemon_next_signal(daemon) == SIGHUP)
-        gb_boundary_reload(worker->boundary, gb_daemon_take_config_file(daemon),
-                           gb_strings_vector(&daemon->overrides));
+        gb_worker_reload(daemon, from_root, worker->boundary, &listeners->certificates);
     stop_calls(worker, server);
     gb_keep_save_all(worker->snapshots, worker->calls);
     return true;

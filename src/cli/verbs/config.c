@@ -1,8 +1,9 @@
-/* glovebox config check */
+/* glovebox config: checking a configuration, and helping the worker to reload it. */
 #include "config/config.h"
 #include "cli/host/named_files.h"
 #include "cli/verb.h"
 #include "config/print.h"
+#include "config/root_files.h"
 
 #include <stdio.h>
 
@@ -36,6 +37,13 @@ static bool check(gb_invocation *invocation, gb_error *err)
     return true;
 }
 
+static bool send_files(gb_invocation *invocation, gb_error *err)
+{
+    GB_AUTO(gb_config) *config = NULL;
+    return gb_config_load(invocation->operands[0], NULL, &config, err) &&
+           gb_root_files_send(config, err);
+}
+
 static const gb_option options[] = {
     {"print", GB_OPTION_FLAG, offsetof(check_options, print),
      .help = "show the value in effect of every key"},
@@ -44,6 +52,8 @@ static const gb_option options[] = {
 static const gb_action actions[] = {
     {"check", "[FILE]", "Check a configuration and the files that it names", options,
      GB_COUNT(options), sizeof(check_options), .operands_max = 1, .run = check},
+    {"send-files", "[FILE]", "Give the worker its root-only secrets again, ahead of a SIGHUP",
+     .operands_max = 1, .run = send_files},
 };
 
 const gb_verb gb_verb_config = {actions, GB_COUNT(actions)};

@@ -6,6 +6,7 @@
 #include "base/signals.h"
 #include "cli/launcher.h"
 #include "cli/verb.h"
+#include "config/root_files.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -75,6 +76,18 @@ static void await_event(const gb_launcher *launcher, const restart *plans, int s
     poll(watched, GB_COUNT(watched), gb_poll_timeout(deadline));
 }
 
+/* A file that does not load is left for the daemons to report. */
+static void reload(gb_launcher *launcher)
+{
+    GB_AUTO(gb_config) *config = NULL;
+    gb_error err;
+    if (launcher->children[GB_ROLE_WORKER].pid > 0 &&
+        gb_config_load(launcher->config_file, NULL, &config, &err) &&
+        !gb_root_files_send(config, &err))
+        GB_LOG(GB_ERROR, "config.not_reloaded", GB_TEXT("message", err.message));
+    gb_launcher_reload(launcher);
+}
+
 static bool supervise(gb_launcher *launcher, int stop, int hangup, gb_error *err)
 {
     restart plans[GB_ROLES] = {0};
@@ -83,7 +96,7 @@ static bool supervise(gb_launcher *launcher, int stop, int hangup, gb_error *err
         for (gb_role role = 0; role < GB_ROLES; role++)
             tend(launcher, role, &plans[role]);
         if (gb_signals_next(hangup))
-            gb_launcher_reload(launcher);
+            reload(launcher);
     } while (!gb_signals_next(stop));
 
     if (!gb_launcher_stop(launcher, err))

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "db/usage.h"
 #include "worker/calls/failure.h"
+#include "worker/egress/mcp/servers.h"
 
 /* The most JSON that a row keeps. The first holds the longest command of ordinary text. */
 #define ADMITTED_BYTES (96 * 1024)
@@ -123,7 +124,9 @@ void gb_audit_end(const gb_run_call *call, gb_status outcome)
            GB_NUMBER("duration_ms", duration_ms),
            GB_TEXT("audit_failure", stored ? NULL : err.message));
     gb_metric_add(call->worker->metrics, &outcomes, code, 1);
-    gb_metric_add(call->worker->metrics, &durations, call->tool, (double)duration_ms / 1000);
+    /* Tenants choose those names, so they must not become series. */
+    const char *tool = gb_starts_with(call->tool, GB_MCP_TOOL_PREFIX) ? "mcp" : call->tool;
+    gb_metric_add(call->worker->metrics, &durations, tool, (double)duration_ms / 1000);
 }
 
 /* Refusals have no cap on how many are in flight, so they take turns at this. One that gets no turn

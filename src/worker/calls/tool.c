@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "worker/calls/admission.h"
 #include "worker/calls/audit.h"
+#include "worker/calls/remote_tool.h"
 #include "worker/calls/restore.h"
 #include "worker/calls/sandbox.h"
 #include "worker/egress/consent.h"
@@ -24,8 +25,36 @@ const gb_tool *const gb_tools[] = {
 
 const char *const gb_trust_names[] = {"EXTERNAL_UNTRUSTED", "INTERNAL_TOOL", NULL};
 
+static const gb_field remote_arguments[] = {GB_APPROVAL_ID_FIELD, {0}};
+
+static const gb_field remote_result[] = {
+    {"text", GB_STRING, .about = "All of the tool's text."},
+    {"json", GB_OBJECT, .about = "Its structured result.", .nullable = true},
+    {"attachments", GB_ARRAY, .about = "Its images, links and other blocks, as it sent them.",
+     .element = &(const gb_field){.type = GB_OBJECT}},
+    {"is_error", GB_BOOLEAN, .about = "The tool ran, and says that it failed."},
+    GB_TRUST_FIELD,
+    {0},
+};
+
+const gb_tool gb_remote_tool = {
+    .name = GB_MCP_TOOL_PREFIX "{name}.{tool}",
+    .description =
+        "Calls a tool of one of the tenant's MCP servers, with that tool's own arguments.",
+    .scope = GB_SCOPE_HTTP_FETCH,
+    .side_effect = "SANDBOX_NETWORK",
+    .risk = "HIGH",
+    .idempotency = "NON_IDEMPOTENT",
+    .arguments = remote_arguments,
+    .result = remote_result,
+    .run = gb_remote_tool_run,
+};
+
 static bool find_tool(const char *name, const gb_tool **tool, gb_error *err)
 {
+    *tool = &gb_remote_tool;
+    if (gb_is_remote_tool(name))
+        return true;
     for (size_t i = 0; gb_tools[i]; i++)
         if (strcmp(gb_tools[i]->name, name) == 0) {
             *tool = gb_tools[i];
@@ -71,6 +100,34 @@ static json_t *audited_arguments(const gb_tool *tool, const json_t *arguments)
     return kept;
 }
 
+/* The server checks the rest, which an approver needs to see. As text, it can be cut to fit. */
+static bool read_remote_arguments(const gb_config *config, const json_t *arguments,
+                                  json_t **audited, gb_error *err)
+{
+    json_auto_t *ours =
+        json_pack("{s:O*}", "approval_id", json_object_get(arguments, "approval_id"));
+    json_auto_t *theirs = json_copy((json_t *)arguments);
+    bool valid = gb_schema_validate(config, remote_arguments, ours, GB_TOOL_VALIDATION, err);
+    GB_AUTO_BUFFER text = {0};
+    json_object_del(theirs, "approval_id");
+    gb_json_append(&text, theirs);
+    *audited = audited_arguments(&gb_remote_tool, valid ? ours : NULL);
+    json_object_set_new(*audited, "input", json_string(text.data));
+    return valid;
+}
+
+static bool read_arguments(const gb_config *config, const gb_tool *tool, json_t *arguments,
+                           json_t **audited, gb_error *err)
+{
+    drop_empty_arguments(tool, arguments);
+    if (tool == &gb_remote_tool)
+        return read_remote_arguments(config, arguments, audited, err);
+    /* An invalid call is recorded too, but not its arguments, since nothing has bounded them. */
+    bool valid = gb_schema_validate(config, tool->arguments, arguments, GB_TOOL_VALIDATION, err);
+    *audited = audited_arguments(tool, valid ? arguments : NULL);
+    return valid;
+}
+
 /* What a file tool did to a workspace that is gone is gone too, so it is safe to do again. */
 static bool run_tool(const gb_tool *tool, gb_run_call *call, const json_t *arguments,
                      json_t **result, gb_error *err)
@@ -87,17 +144,14 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
     const gb_tool *tool = NULL;
     if (!find_tool(name, &tool, err))
         return false;
-    drop_empty_arguments(tool, arguments);
-    /* An invalid call is recorded too, but not its arguments, since nothing has bounded them. */
-    bool valid =
-        gb_schema_validate(worker->config, tool->arguments, arguments, GB_TOOL_VALIDATION, err);
-    json_auto_t *audited = audited_arguments(tool, valid ? arguments : NULL);
+    json_auto_t *audited = NULL;
+    bool valid = read_arguments(worker->config, tool, arguments, &audited, err);
     if (!gb_principal_require(caller->principal, tool->scope, err)) {
-        gb_audit_refusal(worker, caller, tool->name, audited, err->status);
+        gb_audit_refusal(worker, caller, name, audited, err->status);
         return false;
     }
     gb_run_call *call = NULL;
-    if (!gb_run_call_begin(worker, caller, tool->name, audited, &call, err))
+    if (!gb_run_call_begin(worker, caller, name, audited, &call, err))
         return false;
     bool done = valid && run_tool(tool, call, arguments, result, err);
     if (done && !caller->attachment)

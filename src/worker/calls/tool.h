@@ -29,6 +29,9 @@ typedef struct gb_tool {
 
 extern const gb_tool *const gb_tools[]; /* ends in NULL */
 
+/* What all the tools of tenants' MCP servers share. See remote_tool.h. */
+extern const gb_tool gb_remote_tool;
+
 /* Checks the scope, the run and the arguments, runs the tool, and records the call. A call that
  * has to ask for an approval suspends its run. An optional argument that is empty is removed. */
 bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, json_t *arguments,

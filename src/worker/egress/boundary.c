@@ -3,8 +3,8 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/lock.h"
-#include "base/log.h"
 #include "base/text.h"
+#include "config/root_files.h"
 #include "egress/policy.h"
 #include "ports/values.h"
 
@@ -49,6 +49,7 @@ bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error 
     if (!gb_vault_open(&config->egress.credentials, &made->vault, err) ||
         !gb_uplink_load(made->uplink, &config->uplink, err))
         return false;
+    gb_root_files_remember(config);
     *boundary = GB_TAKE(made);
     return true;
 }
@@ -92,24 +93,18 @@ static bool load(const gb_boundary *boundary, const char *const *overrides, gb_c
                    about_copy.message + strlen(link));
 }
 
-void gb_boundary_reload(gb_boundary *boundary, int file, const char *const *overrides)
+bool gb_boundary_reload(gb_boundary *boundary, int file, const char *const *overrides,
+                        const gb_config **reloaded, gb_error *err)
 {
     if (file >= 0)
         hold_file(boundary, boundary->path ? boundary->path : GB_DEFAULT_CONFIG, file);
-    GB_AUTO(gb_config) *config = NULL;
-    gb_error err;
-    if (!load(boundary, overrides, &config, &err) ||
-        !gb_uplink_load(boundary->uplink, &config->uplink, &err)) {
-        GB_LOG(GB_ERROR, "config.not_reloaded", GB_TEXT("message", err.message));
-        return;
-    }
-    {
-        GB_LOCKED(&boundary->lock);
-        gb_config_free(boundary->reloaded);
-        boundary->reloaded = GB_TAKE(config);
-    }
-    GB_LOG(GB_INFO, "config.reloaded",
-           GB_TEXT("message", "egress, policy and tenants are new; all other keys need a restart"));
+    gb_config *config = NULL;
+    if (!load(boundary, overrides, &config, err))
+        return false;
+    GB_LOCKED(&boundary->lock);
+    gb_config_free(boundary->reloaded);
+    *reloaded = boundary->reloaded = config;
+    return true;
 }
 
 static const gb_config *present(const gb_boundary *boundary)

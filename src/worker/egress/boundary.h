@@ -32,10 +32,11 @@ typedef struct gb_boundary {
 bool gb_boundary_open(const gb_config *config, gb_boundary **boundary, gb_error *err);
 void gb_boundary_free(gb_boundary *boundary);
 
-/* Reads the keys under `egress`, `policy` and `tenants` again, and logs how that went. A failure
- * changes nothing. It takes `file`, the configuration as root has just opened it, or -1. One thread
- * calls this. */
-void gb_boundary_reload(gb_boundary *boundary, int file, const char *const *overrides);
+/* Reads the keys under `egress`, `policy` and `tenants` again. A failure changes nothing. It takes
+ * `file`, the configuration as root has just opened it, or -1. One thread calls this, and may use
+ * `reloaded` until its next call. */
+bool gb_boundary_reload(gb_boundary *boundary, int file, const char *const *overrides,
+                        const gb_config **reloaded, gb_error *err);
 
 /* What applies to a tenant at present. The quotas alone cost no allocation. */
 gb_tenant_settings gb_boundary_tenant(gb_boundary *boundary, const char *tenant_id);

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "worker/egress/request_path.h"
 
 #include <string.h>
 
@@ -27,6 +28,24 @@ bool gb_guard_screen(const gb_guard *guard, const gb_url *url, gb_error *err)
     return reason == GB_REASON_ALLOWED || conclude(guard, reason, &decision, NULL, err);
 }
 
+bool gb_guard_check_credential(const gb_credential *credential, const gb_url *url,
+                               const char *method, gb_error *err)
+{
+    if (!url->https)
+        return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
+                       "a credential is sent only over HTTPS: use an https URL");
+    if (!gb_credential_is_for(credential, url->host))
+        return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
+                       "credential %s is not for %s: send the request without it", credential->name,
+                       url->host);
+    GB_AUTO_FREE char *path = gb_request_path(strchrnul(url->text + strlen("https://"), '/'));
+    return (path ? gb_credential_covers(credential, method, path)
+                 : !credential->paths.count && gb_credential_covers(credential, method, "/")) ||
+           GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
+                   "credential %s is not for this method or this path: send the request without it",
+                   credential->name);
+}
+
 static bool make_hop(const gb_guard *guard, const gb_outbound *hop, gb_outbound_reply *reply,
                      gb_error *err)
 {
@@ -34,9 +53,10 @@ static bool make_hop(const gb_guard *guard, const gb_outbound *hop, gb_outbound_
     GB_AUTO_CLOSE int socket = -1;
     gb_reason reason = gb_uplink_connect(guard->uplink, guard->rule, hop->url->host, hop->url->port,
                                          hop->cancel, &decision, &socket);
-    gb_journal_detail detail = {.traffic.connection = gb_traffic_new_connection(),
-                                .method = hop->method,
-                                .credential = hop->secret_prefix ? hop->secret_name : NULL};
+    gb_journal_detail detail = {
+        .traffic.connection = gb_traffic_new_connection(),
+        .method = hop->method,
+        .credential = hop->credential && !hop->withholds ? hop->credential->name : NULL};
     if (!conclude(guard, reason, &decision, &detail, err))
         return false;
     bool sent = gb_outbound_send(hop, guard->uplink, gb_take_fd(&socket), reply, err);
@@ -65,7 +85,7 @@ static bool redirect(gb_outbound *hop, const gb_outbound_reply *reply, gb_url *u
         return GB_WRAP(err, "%s redirected", url->host);
     }
     if (!gb_url_same_origin(url, &next)) {
-        hop->secret_prefix = NULL;
+        hop->withholds = true;
         drop_header(&hop->headers, "Authorization");
         drop_header(&hop->headers, "Cookie");
     }
@@ -98,6 +118,8 @@ bool gb_guard_fetch(const gb_guard *guard, const gb_outbound *request, gb_url *l
         gb_strings_add(&hop.headers, request->headers.items[i]);
     for (int redirects = 0; redirects <= REDIRECTS_MAX; redirects++) {
         gb_outbound_reply_release(reply);
+        hop.withholds |= hop.credential && !gb_guard_check_credential(hop.credential, last,
+                                                                      hop.method, &(gb_error){0});
         if (!make_hop(guard, &hop, reply, err))
             return redirects > 0 && GB_WRAP(err, "after a redirect");
         if (!gb_outbound_redirect(reply))

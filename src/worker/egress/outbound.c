@@ -51,6 +51,11 @@ static int watch_caller(void *context, curl_off_t a, curl_off_t b, curl_off_t c,
     return gb_cancel_fired(((transfer *)context)->request->cancel);
 }
 
+static const gb_secret_value *secret_of(const gb_outbound *request)
+{
+    return request->credential ? request->credential->secret : NULL;
+}
+
 static void keep_header(json_t *headers, char *line)
 {
     char *value = strchr(line, ':');
@@ -79,7 +84,7 @@ static size_t take_header(const char *data, size_t one, size_t size, void *conte
     GB_AUTO_BUFFER raw = {0};
     GB_AUTO_BUFFER line = {0};
     gb_buffer_append(&raw, data, size);
-    gb_redact(t->request->secret, &raw, true, &line);
+    gb_redact(secret_of(t->request), &raw, true, &line);
     if (t->reply->status < 200 && strncmp(raw.block, "HTTP/", strlen("HTTP/")) == 0)
         json_object_clear(t->reply->headers);
     else
@@ -97,7 +102,7 @@ static bool pass_body(transfer *t, bool last)
                        ": ask for a part with a Range header",
                        request->reply_bytes_max);
     GB_AUTO_BUFFER clean = {0};
-    gb_redact(request->secret, &t->held, last, &clean);
+    gb_redact(secret_of(request), &t->held, last, &clean);
     return request->on_body(request->context, t->reply, clean.data, clean.length, t->err);
 }
 
@@ -139,9 +144,9 @@ static void list_headers(transfer *t)
     for (size_t i = 0; i < request->headers.count; i++)
         add_line(&t->headers, request->headers.items[i]);
     add_line(&t->headers, "Expect:");
-    if (request->secret && request->secret_prefix) {
-        GB_AUTO_FREE char *line =
-            gb_format("%s%s", request->secret_prefix, gb_secret_value_reveal(request->secret));
+    if (request->credential && !request->withholds) {
+        GB_AUTO_FREE char *line = gb_format("%s%s", request->credential->prefix,
+                                            gb_secret_value_reveal(secret_of(request)));
         add_line(&t->headers, line);
         explicit_bzero(line, strlen(line));
     }

@@ -8,9 +8,9 @@
 #include "base/strings.h"
 #include "worker/egress/uplink.h"
 #include "worker/egress/url.h"
+#include "worker/egress/vault.h"
 
 #include <glovebox/cancel.h>
-#include <glovebox/credentials.h>
 
 typedef struct gb_outbound_reply {
     long status;
@@ -25,9 +25,8 @@ typedef struct gb_outbound {
     const char *body;   /* or NULL */
     size_t body_size;
 
-    const gb_secret_value *secret; /* or NULL */
-    const char *secret_prefix;     /* such as "Authorization: Bearer "; NULL not to send it */
-    const char *secret_name;       /* for the record */
+    const gb_credential *credential; /* or NULL */
+    bool withholds; /* the credential is only taken out of the reply, and not sent */
 
     int64_t deadline;
     uint64_t reply_bytes_max; /* after decompression */

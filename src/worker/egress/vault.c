@@ -18,7 +18,6 @@ typedef struct entries {
 struct gb_vault {
     pthread_mutex_t lock;
     entries entries;
-    gb_credential_resolver resolver;
 };
 GB_DEFINE_AUTO(gb_vault)
 
@@ -56,14 +55,26 @@ static const gb_credential *find(const gb_vault *vault, const char *name)
     return NULL;
 }
 
+static bool belongs_to(const gb_credential *held, const char *tenant_id)
+{
+    return gb_strings_contain(&held->tenants, tenant_id) || gb_strings_contain(&held->tenants, "*");
+}
+
+void gb_vault_names(gb_vault *vault, const char *tenant_id, gb_strings *names)
+{
+    GB_LOCKED(&vault->lock);
+    for (size_t i = 0; i < vault->entries.count; i++)
+        if (belongs_to(&vault->entries.items[i], tenant_id))
+            gb_strings_add(names, vault->entries.items[i].name);
+}
+
 bool gb_vault_find(gb_vault *vault, const char *tenant_id, const char *name,
                    gb_credential *credential, gb_error *err)
 {
     GB_LOCKED(&vault->lock);
     const gb_credential *held = find(vault, name);
     /* Another tenant's credential looks like none at all. */
-    if (!held ||
-        !(gb_strings_contain(&held->tenants, tenant_id) || gb_strings_contain(&held->tenants, "*")))
+    if (!held || !belongs_to(held, tenant_id))
         return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
                        "tenant %s has no credential named \"%.80s\": the operator lists them "
                        "under credentials",
@@ -98,20 +109,6 @@ bool gb_credential_covers(const gb_credential *credential, const char *method, c
             return true;
     }
     return !credential->paths.count;
-}
-
-static bool resolve(void *context, const gb_credential_ref *reference, gb_secret_value **secret,
-                    gb_error *err)
-{
-    GB_AUTO_CREDENTIAL found = {0};
-    if (!gb_vault_find(context, reference->tenant_id, reference->name, &found, err))
-        return false;
-    if (!gb_credential_is_for(&found, reference->host))
-        return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
-                       "credential %s is not for %s: send the request without it", found.name,
-                       reference->host);
-    *secret = GB_TAKE(found.secret);
-    return true;
 }
 
 static bool read_secret(const gb_credential_binding *binding, gb_secret_value **secret,
@@ -159,9 +156,7 @@ bool gb_vault_reload(gb_vault *vault, const gb_credential_bindings *bindings, gb
 bool gb_vault_open(const gb_credential_bindings *bindings, gb_vault **vault, gb_error *err)
 {
     GB_AUTO(gb_vault) *made = gb_alloc(sizeof *made);
-    *made = (gb_vault){PTHREAD_MUTEX_INITIALIZER,
-                       .resolver =
-                           GB_INIT(gb_credential_resolver, .context = made, .resolve = resolve)};
+    *made = (gb_vault){.lock = PTHREAD_MUTEX_INITIALIZER};
     if (!gb_vault_reload(made, bindings, err))
         return false;
     *vault = GB_TAKE(made);
@@ -173,16 +168,4 @@ void gb_vault_free(gb_vault *vault)
     if (vault)
         entries_release(&vault->entries);
     free(vault);
-}
-
-const gb_credential_resolver *gb_vault_resolver_for(const gb_vault *vault, const char *tool)
-{
-    return strcmp(tool, "http.fetch") == 0 ? &vault->resolver : gb_sandbox_credential_resolver();
-}
-
-char *gb_vault_prefix(const gb_vault *vault, const char *name)
-{
-    GB_LOCKED(&((gb_vault *)vault)->lock);
-    const gb_credential *held = find(vault, name);
-    return gb_copy_string(held ? held->prefix : "Authorization: ");
 }

@@ -26,6 +26,9 @@ typedef struct gb_credential {
 
 #define GB_AUTO_CREDENTIAL GB_CLEANUP(gb_credential_release) gb_credential
 
+/* Appends the names of the tenant's. */
+void gb_vault_names(gb_vault *vault, const char *tenant_id, gb_strings *names);
+
 /* GB_CREDENTIAL_UNAVAILABLE unless it is the tenant's. */
 bool gb_vault_find(gb_vault *vault, const char *tenant_id, const char *name,
                    gb_credential *credential, gb_error *err);
@@ -35,12 +38,5 @@ bool gb_credential_is_for(const gb_credential *credential, const char *host);
 
 /* Whether a request is within its methods and paths. `path` is from gb_request_path. */
 bool gb_credential_covers(const gb_credential *credential, const char *method, const char *path);
-
-/* What a tool is handed. Only http.fetch gets the vault's resolver, which gives a secret to its own
- * tenants, for its own hosts. Every other tool gets the one that refuses. */
-const gb_credential_resolver *gb_vault_resolver_for(const gb_vault *vault, const char *tool);
-
-/* The `prefix` of a credential that has just been resolved. For free(). */
-char *gb_vault_prefix(const gb_vault *vault, const char *name);
 
 #endif

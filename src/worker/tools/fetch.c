@@ -79,33 +79,22 @@ static const gb_field result_fields[] = {
 typedef struct draft {
     gb_outbound request;
     gb_url url;
-    gb_secret_value *secret;
-    char *secret_prefix;
+    gb_credential credential;
 } draft;
 
 static void draft_release(draft *d)
 {
     gb_strings_release(&d->request.headers);
     gb_url_release(&d->url);
-    gb_secret_value_free(d->secret);
-    free(d->secret_prefix);
+    gb_credential_release(&d->credential);
 }
 
 static bool attach_credential(const gb_run_call *call, const char *name, draft *d, gb_error *err)
 {
-    const gb_vault *vault = call->worker->boundary->vault;
-    gb_credential_ref reference = GB_INIT(gb_credential_ref, .name = name,
-                                          .tenant_id = call->run.tenant_id, .host = d->url.host);
-    if (!d->url.https)
-        return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
-                       "a credential is sent only over HTTPS: use an https URL");
-    if (!gb_credential_resolve(gb_vault_resolver_for(vault, call->tool), &reference, &d->secret,
-                               err))
-        return false;
-    d->request.secret = d->secret;
-    d->request.secret_name = name;
-    d->request.secret_prefix = d->secret_prefix = gb_vault_prefix(vault, name);
-    return true;
+    d->request.credential = &d->credential;
+    return gb_vault_find(call->worker->boundary->vault, call->run.tenant_id, name, &d->credential,
+                         err) &&
+           gb_guard_check_credential(&d->credential, &d->url, d->request.method, err);
 }
 
 static bool add_headers(json_t *headers, draft *d, gb_error *err)
@@ -119,8 +108,8 @@ static bool add_headers(json_t *headers, draft *d, gb_error *err)
         /* libcurl reads "Name:" as an order to leave the header out, and "Name;" as an empty one.
          */
         gb_strings_adopt(&d->request.headers, gb_format("%s%s%s", name, *text ? ": " : ";", text));
-        if (d->secret && strncasecmp(d->secret_prefix, name, strlen(name)) == 0 &&
-            d->secret_prefix[strlen(name)] == ':')
+        if (d->credential.prefix && strncasecmp(d->credential.prefix, name, strlen(name)) == 0 &&
+            d->credential.prefix[strlen(name)] == ':')
             return GB_FAIL(err, GB_TOOL_VALIDATION,
                            "the credential goes in header %s: leave that out", name);
     }

@@ -10,6 +10,7 @@
 #include "worker/calls/command.h"
 #include "worker/calls/failure.h"
 #include "worker/calls/launch.h"
+#include "worker/calls/remote_tool.h"
 #include "worker/egress/boundary.h"
 #include "worker/egress/destinations.h"
 #include "worker/fronts/bridge/call.h"
@@ -33,12 +34,14 @@ typedef struct session {
     json_t *unapproved; /* the details of the call that was left waiting, with `approval_error` its
                            error */
     gb_error approval_error;
+    gb_tool remote; /* the latest call's, if it is of an MCP server */
+    char *remote_name;
     bool saved_before; /* the run's files are stored as the script found them */
 } session;
 
 static const gb_field request_fields[] = {
     {"token", .type = GB_STRING},
-    {"call", GB_STRING, .example = "\"http.fetch\"", .maximum = 100},
+    {"call", GB_STRING, .example = "\"http.fetch\"", .maximum = 200},
     {"arguments", GB_OBJECT, .optional = true},
     {0},
 };
@@ -50,6 +53,7 @@ static void session_release(session *s)
     gb_replay_release(&s->replay);
     json_decref(s->writes);
     json_decref(s->unapproved);
+    free(s->remote_name);
 }
 
 /* A script starts programs itself, and must not be able to get one an egress grant. */
@@ -80,6 +84,20 @@ static bool find_tool(const char *name, const gb_tool **tool, gb_error *err)
     return GB_FAIL(err, GB_NOT_FOUND, "there is no tool \"%s\": choose from %s", name, known.data);
 }
 
+static bool find_remote_tool(session *s, const char *name, const gb_tool **tool, gb_error *err)
+{
+    free(GB_TAKE(s->remote_name));
+    if (gb_is_remote_tool(name))
+        s->remote_name = gb_copy_string(name);
+    else if (!gb_mcp_tool_unflatten(s->call->worker->db, s->call->run.tenant_id, name,
+                                    &s->remote_name, err))
+        return false;
+    s->remote = gb_remote_tool;
+    s->remote.name = s->remote_name;
+    *tool = &s->remote;
+    return true;
+}
+
 /* Only a request with the token counts, so a process left by an earlier script uses nothing up. */
 static bool admit(session *s, json_t *request, gb_script_call *call, gb_error *err)
 {
@@ -100,7 +118,10 @@ static bool admit(session *s, json_t *request, gb_script_call *call, gb_error *e
     if (!json_object_get(request, "arguments"))
         json_object_set_new(request, "arguments", json_object());
     call->arguments = json_object_get(request, "arguments");
-    return find_tool(gb_member_text(request, "call"), &call->tool, err);
+    const char *name = gb_member_text(request, "call");
+    return gb_is_remote_tool(name) || gb_starts_with(name, GB_MCP_FLAT_PREFIX)
+               ? find_remote_tool(s, name, &call->tool, err)
+               : find_tool(name, &call->tool, err);
 }
 
 /* What only reads, or only changes a sandbox that will be gone, is simply done again. */

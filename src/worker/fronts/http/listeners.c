@@ -4,7 +4,6 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "base/unix.h"
-#include "config/text_file.h"
 
 #include <grp.h>
 #include <libgen.h>
@@ -13,7 +12,6 @@
 #include <unistd.h>
 
 #define SOCKET_GROUP "glovebox"
-#define PEM_BYTES_MAX (1024 * 1024)
 
 static int listen_unix(const char *path, const struct passwd *owner)
 {
@@ -45,16 +43,6 @@ static int listen_tcp(const gb_listen_address *address)
     return gb_take_fd(&fd);
 }
 
-static bool read_pem(const char *key, const char *file, gb_buffer *pem, gb_error *err)
-{
-    if (!file)
-        return true;
-    if (!gb_read_text_file(key, file, PEM_BYTES_MAX, pem, err))
-        return false;
-    return strstr(pem->data, "-----BEGIN ") ||
-           GB_FAIL(err, GB_CONFIGURATION, "%s %s is not in PEM form", key, file);
-}
-
 static bool open_listener(const gb_worker_config *config, const char *name, gb_listener *listener,
                           gb_error *err)
 {
@@ -83,8 +71,7 @@ bool gb_listeners_open(const gb_config *config, gb_listeners **listeners, gb_err
     const gb_worker_config *worker = &config->worker;
     GB_AUTO(gb_listeners) *made = gb_alloc(sizeof *made);
     made->items = gb_resize(NULL, worker->listen.count, sizeof *made->items);
-    if (!read_pem("tls.certificate_file", worker->certificate_file, &made->certificate, err) ||
-        !read_pem("tls.key_file", worker->key_file, &made->key, err))
+    if (worker->key_file && !gb_certificates_load(&made->certificates, worker, err))
         return false;
     for (size_t i = 0; i < worker->listen.count; i++)
         if (!open_listener(worker, worker->listen.items[i], &made->items[made->count++], err))
@@ -100,7 +87,6 @@ void gb_listeners_free(gb_listeners *listeners)
     for (size_t i = 0; i < listeners->count; i++)
         gb_close(&listeners->items[i].fd);
     free(listeners->items);
-    gb_buffer_release(&listeners->certificate);
-    gb_buffer_release(&listeners->key);
+    gb_certificates_release(&listeners->certificates);
     free(listeners);
 }

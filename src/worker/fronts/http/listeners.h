@@ -2,8 +2,7 @@
 #ifndef GB_WORKER_FRONTS_HTTP_LISTENERS_H
 #define GB_WORKER_FRONTS_HTTP_LISTENERS_H
 
-#include "base/buffer.h"
-#include "config/config.h"
+#include "worker/fronts/http/certificate.h"
 
 typedef struct gb_listener {
     const char *name; /* as `listen` spells it */
@@ -15,7 +14,7 @@ typedef struct gb_listener {
 typedef struct gb_listeners {
     gb_listener *items;
     size_t count;
-    gb_buffer certificate, key; /* PEM */
+    gb_certificates certificates;
 } gb_listeners;
 
 bool gb_listeners_open(const gb_config *config, gb_listeners **listeners, gb_error *err);

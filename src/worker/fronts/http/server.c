@@ -23,6 +23,7 @@ typedef struct endpoint {
 
 struct gb_http_server {
     gb_worker *worker;
+    const gb_certificates *certificates;
     endpoint *endpoints;
     size_t count;
     gb_http_peers peers;
@@ -59,6 +60,10 @@ static void on_connection(void *context, struct MHD_Connection *handle, void **s
     peer->socket = MHD_get_connection_info(handle, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     peer->deadline = after(at->server->worker->config->worker.header_seconds);
     gb_http_peer_add(peer);
+    if (at->listener->tls)
+        gb_certificates_apply(
+            at->server->certificates,
+            MHD_get_connection_info(handle, MHD_CONNECTION_INFO_GNUTLS_SESSION)->tls_session);
 }
 
 static void *on_request_line(void *context, const char *target, struct MHD_Connection *handle)
@@ -113,13 +118,13 @@ static void on_completed(void *context, struct MHD_Connection *handle, void **sl
     count_request(server, false);
 }
 
-static bool start_endpoint(endpoint *at, const gb_listeners *listeners, gb_error *err)
+static bool start_endpoint(endpoint *at, gb_error *err)
 {
     const gb_listener *listener = at->listener;
     gb_http_server *server = at->server;
     struct MHD_OptionItem tls[] = {
-        {MHD_OPTION_HTTPS_MEM_CERT, 0, listeners->certificate.data},
-        {MHD_OPTION_HTTPS_MEM_KEY, 0, listeners->key.data},
+        {MHD_OPTION_HTTPS_MEM_CERT, 0, gb_certificates_chain(server->certificates)},
+        {MHD_OPTION_HTTPS_MEM_KEY, 0, gb_certificates_key(server->certificates)},
         {MHD_OPTION_HTTPS_PRIORITIES, 0, (char[]){TLS_PRIORITIES}},
         {MHD_OPTION_END, 0, NULL},
     };
@@ -140,10 +145,7 @@ static bool start_endpoint(endpoint *at, const gb_listeners *listeners, gb_error
         MHD_OPTION_END);
     // clang-format on
     if (!at->daemon)
-        return GB_FAIL(err, GB_CONFIGURATION, "cannot serve on %s%s", listener->name,
-                       listener->tls ? ": check that tls.key_file has no passphrase, and is the "
-                                       "key of tls.certificate_file"
-                                     : "");
+        return GB_FAIL(err, GB_CONFIGURATION, "cannot serve on %s", listener->name);
     GB_LOG(GB_INFO, "listener.opened", GB_TEXT("address", listener->name),
            GB_TEXT("protocol", listener->tls ? "https" : "http"));
     return true;
@@ -154,6 +156,7 @@ bool gb_http_server_start(gb_worker *worker, const gb_listeners *listeners, gb_h
 {
     GB_AUTO(gb_http_server) *made = gb_alloc(sizeof *made);
     made->worker = worker;
+    made->certificates = &listeners->certificates;
     made->endpoints = gb_resize(NULL, listeners->count, sizeof *made->endpoints);
     made->peers.config = worker->config;
     made->peers.quotas = worker->quotas;
@@ -166,7 +169,7 @@ bool gb_http_server_start(gb_worker *worker, const gb_listeners *listeners, gb_h
     for (; made->count < listeners->count; made->count++) {
         endpoint *at = &made->endpoints[made->count];
         *at = (endpoint){made, &listeners->items[made->count], NULL};
-        if (!start_endpoint(at, listeners, err))
+        if (!start_endpoint(at, err))
             return false;
     }
     *server = GB_TAKE(made);

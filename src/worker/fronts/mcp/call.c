@@ -6,9 +6,11 @@
 #include "mcp/brief.h"
 #include "worker/calls/failure.h"
 #include "worker/common/ticker.h"
+#include "worker/egress/mcp/servers.h"
 #include "worker/fronts/mcp/catalogue.h"
 #include "worker/fronts/mcp/displays.h"
 #include "worker/fronts/mcp/fit.h"
+#include "worker/fronts/mcp/remote.h"
 #include "worker/fronts/mcp/resources.h"
 #include "worker/operations/runs.h"
 #include "worker/runs/leases.h"
@@ -29,6 +31,7 @@ typedef struct call {
     gb_run run; /* as it was before the tool ran; its id is empty until there is one */
     bool started, resumed;
     int64_t ticks;
+    const char *name; /* of the tool, with dots */
 } call;
 
 static void release(call *c)
@@ -152,7 +155,7 @@ static bool carry_out(call *c, json_t **value, gb_error *err)
     caller.run_id = c->run.id;
     caller.details = c->details;
     caller.pictures = c->pictures;
-    bool done = gb_tool_call(request->worker, &caller, c->tool->name, c->arguments, value, err);
+    bool done = gb_tool_call(request->worker, &caller, c->name, c->arguments, value, err);
     gb_ticker_free(progress);
     return done;
 }
@@ -185,7 +188,7 @@ static const char *own_run(const call *c)
 static json_t *describe_failure(const call *c, gb_error *err)
 {
     gb_mcp_rename_tools(err->message);
-    if (err->status == GB_TOOL_VALIDATION)
+    if (err->status == GB_TOOL_VALIDATION && c->tool != &gb_remote_tool)
         json_object_set_new(c->details, "expected", gb_mcp_signature(c->tool));
     json_t *value = gb_failure_json(err, c->details);
     gb_mcp_fit_error(json_object_get(value, "error"));
@@ -229,12 +232,15 @@ static void withhold_binary(json_t *value)
 static json_t *describe_success(const call *c, json_t *value)
 {
     const gb_mcp_request *request = c->request;
-    const char *encoding = gb_member_text(c->arguments, "output_encoding");
+    const char *encoding = gb_json_string(json_object_get(c->arguments, "output_encoding"));
     name_run(c, value);
     withhold_binary(value);
+    if (c->tool == &gb_remote_tool)
+        gb_mcp_reduce_remote_result(request->worker, &c->run, value, c->pictures);
     gb_mcp_reduce_displays(value, c->pictures);
     gb_mcp_fit_result(request->worker, &c->run, encoding && strcmp(encoding, "base64") == 0, value);
     json_t *result = gb_mcp_tool_result(value, false);
+    json_object_set_new(result, "isError", json_boolean(gb_member_flag(value, "is_error")));
     if (request->options.brief)
         gb_mcp_make_brief(result, own_run(c));
     attach_artifacts(c, value, result);
@@ -255,14 +261,25 @@ json_t *gb_mcp_call_tool(const gb_mcp_request *request)
     const gb_rpc_message *message = &request->message;
     const char *name = gb_mcp_subject(message);
     const gb_tool *tool = name ? gb_mcp_find_tool(name) : NULL;
+    GB_AUTO_FREE char *remote = NULL;
+    gb_error err = {GB_NOT_FOUND, ""};
+    if (!tool && name &&
+        gb_mcp_tool_unflatten(request->worker->db, request->caller.principal->tenant_id, name,
+                              &remote, &err))
+        tool = &gb_remote_tool;
+    if (!tool && err.status != GB_NOT_FOUND)
+        return gb_rpc_error(message->id, GB_RPC_INTERNAL_ERROR, "%s", err.message);
     if (!tool)
         return gb_rpc_error(message->id, GB_RPC_INVALID_PARAMS,
                             "there is no tool \"%.100s\": tools/list names them", name ? name : "");
     GB_CLEANUP(release)
-    call c = {request, tool, copy_arguments(message->params), .details = json_object(),
-              .pictures = json_array()};
+    call c = {request,
+              tool,
+              copy_arguments(message->params),
+              .details = json_object(),
+              .pictures = json_array(),
+              .name = remote ? remote : tool->name};
     json_t *value = NULL;
-    gb_error err;
     json_t *result =
         carry_out(&c, &value, &err) ? describe_success(&c, value) : describe_failure(&c, &err);
     if (c.resumed)

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "mcp/fold.h"
-#include "worker/fronts/mcp/profile.h"
+#include "worker/fronts/mcp/remote.h"
 #include "worker/tools/wording.h"
 
 #include <ctype.h>
@@ -214,11 +214,14 @@ static bool is_allowed(const gb_tool *tool, const gb_mcp_profile *profile)
 
 json_t *gb_mcp_list_tools(const gb_mcp_request *request)
 {
-    json_t *tools = json_array();
+    json_auto_t *tools = json_array();
     GB_AUTO_PROFILE profile = gb_mcp_profile_of(request);
     for (size_t i = 0; gb_tools[i]; i++)
         if (is_allowed(gb_tools[i], &profile))
             json_array_append_new(tools, describe_tool(gb_tools[i], &profile));
-    return gb_rpc_result(request->message.id, json_pack("{s:o, s:{s:s}}", "tools", tools, "_meta",
+    gb_error err;
+    if (!gb_mcp_list_remote_tools(&profile, tools, &err))
+        return gb_rpc_error(request->message.id, GB_RPC_INTERNAL_ERROR, "%s", err.message);
+    return gb_rpc_result(request->message.id, json_pack("{s:O, s:{s:s}}", "tools", tools, "_meta",
                                                         GB_MCP_IMAGE_KEY, profile.image));
 }

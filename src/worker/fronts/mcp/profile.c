@@ -118,16 +118,19 @@ bool gb_mcp_tell_hosts(const gb_mcp_profile *profile, unsigned grant, gb_buffer 
 
 bool gb_mcp_tell_credentials(const gb_mcp_profile *profile, gb_buffer *text)
 {
-    const gb_credential_bindings *all = &profile->request->worker->config->egress.credentials;
+    gb_vault *vault = profile->request->worker->boundary->vault;
     const char *tenant_id = profile->request->caller.principal->tenant_id;
+    GB_AUTO_STRINGS all = {0};
     GB_AUTO_STRINGS names = {0};
-    for (const gb_credential_binding *c = all->items; c < all->items + all->count; c++) {
-        if (!gb_strings_contain(&c->tenants, tenant_id) && !gb_strings_contain(&c->tenants, "*"))
+    gb_vault_names(vault, tenant_id, &all);
+    for (const char *const *each = gb_strings_vector(&all); *each; each++) {
+        GB_AUTO_CREDENTIAL c = {0};
+        if (!gb_vault_find(vault, tenant_id, *each, &c, &(gb_error){0}))
             continue;
         GB_AUTO_BUFFER name = {0};
-        gb_buffer_printf(&name, "%s (for", c->name);
-        for (size_t i = 0; i < c->hosts.count && name.length < LIST_BYTES; i++)
-            gb_buffer_printf(&name, " %s", c->hosts.items[i]);
+        gb_buffer_printf(&name, "%s (for", c.name);
+        for (size_t i = 0; i < c.hosts.count && name.length < LIST_BYTES; i++)
+            gb_buffer_printf(&name, " %s", c.hosts.items[i]);
         gb_strings_adopt(&names, gb_format("%s)", name.data));
     }
     if (!names.count)

@@ -107,6 +107,10 @@ static void add_tools(json_t *paths, const gb_route *route)
                                .body = tool->arguments, .reply = tool->result});
         json_object_update_new(reply, content(GB_EVENT_STREAM, NULL));
     }
+    const gb_tool *remote = &gb_remote_tool;
+    GB_AUTO_FREE char *path = gb_format("%.*s%s", prefix, route->path, remote->name);
+    add_operation(paths, &(gb_route){route->method, path, "callMcpTool", remote->description,
+                                     remote->scope, .any_body = true, .reply = remote->result});
 }
 
 static json_t *describe_components(void)

@@ -1,5 +1,6 @@
 /* The tools over HTTP. */
 #include "base/text.h"
+#include "worker/calls/remote_tool.h"
 #include "worker/calls/tool.h"
 #include "worker/fronts/http/events.h"
 
@@ -68,20 +69,32 @@ static const gb_field list_fields[] = {
     {0},
 };
 
+/* Takes the schema. */
+static json_t *describe(const gb_tool *tool, const char *name, const char *description,
+                        json_t *input_schema)
+{
+    GB_AUTO_FREE char *scope = gb_scopes_format(tool->scope, ",");
+    return json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:o, s:o}", "name", name, "description",
+                     description, "scope", scope, "side_effect", tool->side_effect, "risk",
+                     tool->risk, "idempotency", tool->idempotency, "input_schema", input_schema,
+                     "output_schema", gb_schema_of_object(tool->result, false));
+}
+
 static bool list(gb_http_request *request, gb_error *err)
 {
-    (void)err;
+    json_auto_t *remote = NULL;
+    if (!gb_remote_tools_list(request->worker->db, request->principal.tenant_id, false, &remote,
+                              err))
+        return false;
     json_t *tools = json_array();
-    for (size_t i = 0; gb_tools[i]; i++) {
-        const gb_tool *tool = gb_tools[i];
-        GB_AUTO_FREE char *scope = gb_scopes_format(tool->scope, ",");
-        json_array_append_new(tools,
-                              json_pack("{s:s, s:s, s:s, s:s, s:s, s:s, s:o, s:o}", "name",
-                                        tool->name, "description", tool->description, "scope",
-                                        scope, "side_effect", tool->side_effect, "risk", tool->risk,
-                                        "idempotency", tool->idempotency, "input_schema",
-                                        gb_schema_of_object(tool->arguments, true), "output_schema",
-                                        gb_schema_of_object(tool->result, false)));
+    for (const gb_tool *const *tool = gb_tools; *tool; tool++)
+        json_array_append_new(tools, describe(*tool, (*tool)->name, (*tool)->description,
+                                              gb_schema_of_object((*tool)->arguments, true)));
+    for (size_t i = 0; i < json_array_size(remote); i++) {
+        const json_t *tool = json_array_get(remote, i);
+        json_array_append_new(tools, describe(&gb_remote_tool, gb_member_text(tool, "name"),
+                                              gb_member_text(tool, "description"),
+                                              json_incref(json_object_get(tool, "input_schema"))));
     }
     return gb_reply_json(request, json_pack("{s:o}", "tools", tools));
 }
