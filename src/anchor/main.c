@@ -1,12 +1,13 @@
 /* glovebox-anchor: process 1 of the host namespaces that hold one sandbox's runtime.
  *
  *   glovebox-anchor -u ID [-m FD:PATH]... [-b FROM:PATH]... [-p PATH]... [-c FD]... [-k FD]
- *                   [-j ID_MAP:PATH] [-s] -- ARGV
+ *                   [-j ID_MAP:PATH] [-s] [-n] -- ARGV
  *
  * As root it attaches mounts (-m), binds files (-b) and mounts proc (-p), in the order given, and
  * starts the runtime in the cgroups whose files -c names, with the standard descriptors and -k.
  * With -j, the runtime is a virtual machine's, and starts as jail.h describes.
  * With -s, it is gVisor, and is spared a wait as barrier.h describes.
+ * With -n, it first sends its namespaces to descriptor 3, for the tools of join.h.
  * Then it becomes ID and only reaps. It sends 0 if the runtime's command succeeds, else 1, to the
  * socket on descriptor 3, and exits when that closes.
  *
@@ -15,9 +16,11 @@
  */
 #include "anchor/barrier.h"
 #include "anchor/jail.h"
+#include "anchor/join.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "confine/identity.h"
+#include "wire/anchor.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -83,10 +86,11 @@ static bool prepare(plan *self, int argc, char **argv, gb_error *err)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot set oom_score_adj");
     if (mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL) != 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot keep mounts from the host");
-    for (int option; (option = getopt(argc, argv, "+u:m:b:p:c:k:j:s")) != -1;)
+    for (int option; (option = getopt(argc, argv, "+u:m:b:p:c:k:j:sn")) != -1;)
         if (option == 's')
             self->skips_barrier = true;
-        else if (option == '?' || !apply_option(self, option, optarg))
+        else if (option == 'n' ? !gb_send_namespaces(LIFELINE)
+                               : option == '?' || !apply_option(self, option, optarg))
             return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot apply %s", argv[optind - 2]);
     return (self->id && optind < argc) || GB_FAIL(err, GB_INTERNAL, "an argument is missing");
 }
@@ -136,6 +140,8 @@ static void reap_until_cut_off(pid_t runtime)
 
 int main(int argc, char **argv)
 {
+    if (argc > 5 && strcmp(argv[1], GB_JOIN_OPTION) == 0)
+        return gb_join(argv + 2);
     plan self = {0};
     gb_error err = {.message = "cannot fork"};
     pid_t runtime = prepare(&self, argc, argv, &err) ? fork() : -1;

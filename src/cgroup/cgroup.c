@@ -37,6 +37,22 @@ bool gb_cgroup_freeze(const gb_cgroup *cgroup, bool frozen, gb_error *err)
                            frozen ? version->frozen : version->thawed);
 }
 
+bool gb_cgroup_await_frozen(const gb_cgroup *cgroup, int64_t deadline)
+{
+    const gb_cgroup_version *version = cgroup->version;
+    GB_AUTO_FREE char *path = gb_format(
+        "%s/%s", cgroup->directories.items[version->freezer.hierarchy], version->freezer_report);
+    for (; gb_now_ms() < deadline; usleep(1000)) {
+        GB_AUTO_BUFFER report = {0};
+        if (gb_read_file(AT_FDCWD, path, GB_CGROUP_FILE_MAX, &report) && report.length &&
+            strstr(report.data, version->fully_frozen))
+            return true;
+        /* Version 1 misses a process that was about to sleep, until it is told again. */
+        gb_cgroup_freeze(cgroup, true, &(gb_error){0});
+    }
+    return false;
+}
+
 bool gb_cgroup_yield(const gb_cgroup *cgroup, bool yielding, gb_error *err)
 {
     const gb_cgroup_version *version = cgroup->version;

@@ -25,6 +25,9 @@ int gb_cgroup_open_entrance(const gb_cgroup *cgroup, size_t hierarchy);
 
 bool gb_cgroup_freeze(const gb_cgroup *cgroup, bool frozen, gb_error *err);
 
+/* Freezing only begins there. False if some process still runs at the deadline. */
+bool gb_cgroup_await_frozen(const gb_cgroup *cgroup, int64_t deadline);
+
 /* Opens a file for gb_counter_read. Sets errno. */
 int gb_cgroup_open_counter(const gb_cgroup *cgroup, gb_counter counter, gb_counter_format *format);
 

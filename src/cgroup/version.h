@@ -30,6 +30,7 @@ typedef struct gb_cgroup_version {
     const char *entrance, *threads;
     gb_cgroup_file freezer;
     const char *frozen, *thawed;
+    const char *freezer_report, *fully_frozen; /* a file beside it, and what that then says */
     gb_cgroup_file weight;
     int usual_weight;
     gb_cgroup_counter counters[GB_COUNTERS];

@@ -1,3 +1,3 @@
 gb_module(execd USES cgroup config egress images process runtimes wire workspace)
 gb_program(glovebox-execd execd)
-add_dependencies(glovebox-execd glovebox-anchor glovebox-guest glovebox-keeper)
+add_dependencies(glovebox-execd glovebox-anchor glovebox-guest glovebox-keeper glovebox-packer)

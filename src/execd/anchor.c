@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/unix.h"
 
 #include <fcntl.h>
 #include <poll.h>
@@ -92,6 +93,10 @@ bool gb_anchor_start(const gb_host *host, gb_anchor_plan *plan, uid_t id, const 
 bool gb_anchor_await_runtime(gb_anchor *anchor, int64_t deadline)
 {
     char failed = 1;
+    for (size_t i = 0; i < GB_ANCHOR_NAMESPACES; i++)
+        if (anchor->namespaces[i] >= 0 || !gb_wait_fd(anchor->lifeline, POLLIN, deadline) ||
+            gb_receive_message(anchor->lifeline, &(char){0}, 1, &anchor->namespaces[i]) != 1)
+            return false;
     if (anchor->log < 0 || !gb_wait_fd(anchor->lifeline, POLLIN, deadline) ||
         read(anchor->lifeline, &failed, 1) != 1 || failed)
         return false;
@@ -110,6 +115,8 @@ bool gb_anchor_kill(gb_anchor *anchor, const gb_cgroup *cgroup, gb_error *err)
 {
     gb_close(&anchor->lifeline);
     gb_close(&anchor->log);
+    for (size_t i = 0; i < GB_ANCHOR_NAMESPACES; i++)
+        gb_close(&anchor->namespaces[i]);
     if (!anchor->process.pid)
         return true;
     gb_child_signal(&anchor->process, SIGKILL);

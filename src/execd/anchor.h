@@ -5,14 +5,16 @@
 
 #include "execd/host.h"
 #include "process/spawn.h"
+#include "wire/anchor.h"
 
 typedef struct gb_anchor {
     gb_child process;
     int lifeline;
-    int log; /* the runtime's own output, until it has booted */
+    int log;                              /* the runtime's own output, until it has booted */
+    int namespaces[GB_ANCHOR_NAMESPACES]; /* of one that has the option -n, from then on */
 } gb_anchor;
 
-#define GB_NO_ANCHOR ((gb_anchor){.lifeline = -1, .log = -1})
+#define GB_NO_ANCHOR ((gb_anchor){.lifeline = -1, .log = -1, .namespaces = {-1, -1, -1}})
 
 typedef struct gb_anchor_plan {
     gb_strings options, command;
@@ -31,7 +33,7 @@ void gb_anchor_plan_release(gb_anchor_plan *plan);
 bool gb_anchor_start(const gb_host *host, gb_anchor_plan *plan, uid_t id, const gb_cgroup *cgroup,
                      int channel, gb_anchor *anchor, gb_error *err);
 
-/* Waits for the runtime's command to succeed, and stops listening to its output. */
+/* With -n: waits for the runtime's command to succeed, and stops listening to its output. */
 bool gb_anchor_await_runtime(gb_anchor *anchor, int64_t deadline);
 
 /* What a runtime that failed to boot said, for free(). No user's code has run in it. */

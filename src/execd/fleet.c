@@ -105,11 +105,9 @@ static bool check_owner(gb_environment *environment, const gb_handle *handle, gb
            GB_FAIL(err, GB_LEASE_LOST, "the handle's lease epoch is not the sandbox's");
 }
 
-bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kind, int connection,
-                   gb_error *err)
+static bool check_ready(gb_fleet *fleet, gb_environment *environment, const gb_handle *handle,
+                        gb_error *err)
 {
-    GB_LOCKED(&fleet->mutex);
-    gb_environment *environment = find(fleet, handle->environment_id);
     if (!gb_fleet_check_open(fleet, err) ||
         (environment && !check_owner(environment, handle, err)) ||
         !gb_fleet_check_epoch(fleet, handle->tenant_id, handle->run_id, handle->lease_epoch, err))
@@ -120,6 +118,24 @@ bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kin
         return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox has ended, and its workspace with it");
     if (!gb_disk_is_intact(&environment->sandbox.disk))
         return gb_environment_suspect(environment, "the workspace's device or inode changed", err);
+    return true;
+}
+
+gb_environment *gb_fleet_find_ready(gb_fleet *fleet, const gb_handle *handle, gb_error *err)
+{
+    gb_environment *environment = find(fleet, handle->environment_id);
+    return check_ready(fleet, environment, handle, err) ? environment : NULL;
+}
+
+bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kind, int connection,
+                   gb_error *err)
+{
+    GB_LOCKED(&fleet->mutex);
+    gb_environment *environment = gb_fleet_find_ready(fleet, handle, err);
+    if (!environment)
+        return false;
+    if (environment->abandoned)
+        gb_environment_put_off_reaping(environment);
     return gb_sandbox_notify(&environment->sandbox, (gb_monitor_message){.kind = kind},
                              connection) ||
            GB_FAIL_ERRNO(err, errno == EPIPE ? GB_WORKSPACE_LOST : GB_EXECUTION_UNAVAILABLE,
@@ -174,7 +190,8 @@ bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
         queued += environment->stage == GB_QUEUED;
         if (environment->handle.created_at_ms) {
             json_t *row = gb_handle_encode(&environment->handle);
-            json_object_set_new(row, "frozen", json_boolean(environment->sandbox.frozen));
+            json_object_set_new(
+                row, "frozen", json_boolean(environment->sandbox.frozen || environment->abandoned));
             json_array_append_new(sandboxes, row);
         }
     }

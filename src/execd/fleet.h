@@ -15,6 +15,9 @@ void gb_fleet_set_egress(gb_fleet *fleet, const gb_egress_policy *egress);
 /* Whether a spec may ask for root. At first none may. */
 void gb_fleet_allow_root(gb_fleet *fleet, bool allowed);
 
+/* The sandbox of a handle, if it is ready for a call. It needs the fleet's mutex. */
+struct gb_environment *gb_fleet_find_ready(gb_fleet *fleet, const gb_handle *handle, gb_error *err);
+
 /* Refuses new work, and ends every sandbox. False if one could not be destroyed. */
 bool gb_fleet_stop(gb_fleet *fleet);
 

@@ -15,6 +15,7 @@ typedef enum gb_program {
     GB_PROGRAM_ANCHOR,
     GB_PROGRAM_GUEST,
     GB_PROGRAM_KEEPER,
+    GB_PROGRAM_PACKER,
     GB_PROGRAM_PROXY,
     GB_PROGRAM_COUNT,
 } gb_program;

@@ -6,6 +6,8 @@
 #include "base/lock.h"
 #include "base/log.h"
 #include "execd/boots.h"
+#include "execd/pause.h"
+#include "execd/snapshot.h"
 
 #include <poll.h>
 #include <sys/eventfd.h>
@@ -26,6 +28,15 @@ static void fail(gb_environment *environment, const gb_error *err)
     gb_environment_end(environment, GB_KILL_CANCELLED, "failed");
 }
 
+static void begin_grace(gb_environment *environment)
+{
+    uint64_t seconds = environment->fleet->host->config->keep_grace_seconds;
+    environment->abandoned = true;
+    environment->reap_at += (int64_t)seconds * 1000;
+    GB_LOG(GB_WARNING, "sandbox.abandoned", GB_ABOUT(environment),
+           GB_NUMBER("grace_seconds", seconds));
+}
+
 /* Applies the environment's deadlines, and gives the next one. False once it is to end. */
 static bool review(gb_environment *environment, int64_t *next)
 {
@@ -43,6 +54,8 @@ static bool review(gb_environment *environment, int64_t *next)
         environment->fleet->expired += environment->stage < GB_ENDING;
         gb_environment_end(environment, GB_KILL_EXPIRED, "expired");
     }
+    if (now >= environment->reap_at && environment->keep && !environment->abandoned)
+        begin_grace(environment);
     if (now >= environment->reap_at)
         gb_environment_reap(environment, "not_vouched_for");
     *next = GB_MIN(environment->boot_by, GB_MIN(environment->expire_at, environment->reap_at));
@@ -78,14 +91,68 @@ static bool await_boot_slot(gb_environment *environment)
     return review(environment, &next);
 }
 
+static bool may_go_on(void *environment)
+{
+    return review(environment, &(int64_t){0});
+}
+
+static gb_capture_job *begin_capture(gb_environment *environment)
+{
+    GB_LOCKED(&environment->fleet->mutex);
+    gb_capture_job *job = environment->capture;
+    if (!job || job->begun)
+        return NULL;
+    job->begun = true;
+    return job;
+}
+
+static void capture(gb_environment *environment, gb_capture_job *job)
+{
+    gb_error err;
+    gb_sandbox_go_on(&environment->sandbox);
+    if (!gb_snapshot_take(&environment->sandbox, &job->options, job->stream, &job->info, &err))
+        job->failure = err;
+    GB_LOCKED(&environment->fleet->mutex);
+    job->done = true;
+    pthread_cond_broadcast(&environment->fleet->changed);
+}
+
+static bool is_abandoned(gb_environment *environment)
+{
+    GB_LOCKED(&environment->fleet->mutex);
+    return environment->abandoned;
+}
+
+/* Does what other threads have asked for. Returns whether that may have taken a while. */
+static bool attend(gb_environment *environment)
+{
+    gb_sandbox *sandbox = &environment->sandbox;
+    gb_error err; /* A sandbox that cannot be frozen is still reaped in time. */
+    gb_capture_job *job = begin_capture(environment);
+    if (job) {
+        capture(environment, job);
+        return true;
+    }
+    if (sandbox->booted && sandbox->scratch.mount >= 0)
+        gb_disk_erase(&sandbox->scratch, &err);
+    if (!is_abandoned(environment))
+        gb_sandbox_go_on(sandbox);
+    else if (!sandbox->paused && gb_sandbox_pause(sandbox, -1, &err))
+        return gb_sandbox_stop(sandbox, &err);
+    return false;
+}
+
 static bool serve(gb_environment *environment, gb_error *err)
 {
     gb_sandbox *sandbox = &environment->sandbox;
     for (int64_t next; review(environment, &next);) {
-        struct pollfd watches[] = {{.fd = sandbox->requests, .events = POLLIN},
-                                   {.fd = environment->wake, .events = POLLIN},
-                                   {.fd = sandbox->keeper_output.fd, .events = POLLIN},
-                                   {.fd = sandbox->proxy_output.fd, .events = POLLIN}};
+        if (attend(environment))
+            continue;
+        struct pollfd watches[] = {
+            {.fd = sandbox->paused ? -1 : sandbox->requests, .events = POLLIN},
+            {.fd = environment->wake, .events = POLLIN},
+            {.fd = sandbox->keeper_output.fd, .events = POLLIN},
+            {.fd = sandbox->proxy_output.fd, .events = POLLIN}};
         poll(watches, GB_COUNT(watches), gb_poll_timeout(next));
         if (watches[1].revents)
             eventfd_read(environment->wake, &(eventfd_t){0});
@@ -104,6 +171,7 @@ static void stop_keeper(gb_environment *environment)
     gb_error over;
     gb_monitor_message end = {
         .kind = GB_MESSAGE_END, .reason = environment->end_reason, .evicted = environment->evicted};
+    gb_sandbox_go_on(sandbox);
     if (sandbox->booted && gb_sandbox_notify(sandbox, end, -1))
         while (gb_now_ms() < deadline && gb_wait_fd(sandbox->requests, POLLIN, deadline) &&
                gb_sandbox_answer(sandbox, &over))
@@ -182,6 +250,9 @@ gb_environment *gb_environment_start(gb_fleet *fleet, const char *digest, int im
     environment->references = 1;
     environment->wake = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     environment->digest = gb_copy_string(digest);
+    environment->sandbox.digest = environment->digest;
+    environment->sandbox.may_go_on = may_go_on;
+    environment->sandbox.owner = environment;
     environment->boot_by = gb_now_ms() + (int64_t)fleet->host->config->start_budget_seconds * 1000;
     environment->expire_at = environment->reap_at = GB_NEVER;
     pthread_t thread;

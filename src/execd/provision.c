@@ -18,6 +18,9 @@
 /* The refill waits this long, so that it does not compete with a new run's first command. */
 #define REFILL_DELAY_MS 50
 
+/* What a sandbox may take beyond the start budget, to unpack a snapshot. */
+#define RESTORE_BUDGET_MS (10 * 60 * 1000)
+
 /* The shares come first, since they make no system call for each sandbox. */
 static bool check_room(const gb_fleet *fleet, const char *tenant, const gb_limits *limits,
                        gb_error *err)
@@ -61,7 +64,8 @@ static bool check_root(const gb_fleet *fleet, const gb_spec *spec, gb_error *err
 }
 
 /* Finds or starts an environment for the spec. `image` is taken only to start one. */
-static gb_environment *admit(gb_fleet *fleet, const gb_spec *spec, int *image, gb_error *err)
+static gb_environment *admit(gb_fleet *fleet, const gb_spec *spec, bool restores, int *image,
+                             gb_error *err)
 {
     if (!gb_fleet_check_open(fleet, err) ||
         !gb_fleet_check_epoch(fleet, spec->tenant_id, spec->run_id, spec->lease_epoch, err))
@@ -76,7 +80,7 @@ static gb_environment *admit(gb_fleet *fleet, const gb_spec *spec, int *image, g
         return NULL;
     }
     gb_shares_served(fleet, spec->tenant_id);
-    gb_environment *pooled = gb_pool_find(fleet, spec);
+    gb_environment *pooled = restores ? NULL : gb_pool_find(fleet, spec);
     if (pooled)
         return pooled;
     gb_pool_drop_outdated(fleet);
@@ -125,7 +129,8 @@ static bool await_boot(gb_environment *environment, gb_error *err)
                    fleet->host->config->start_budget_seconds);
 }
 
-bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle, gb_error *err)
+bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_restore *restore,
+                        gb_handle *handle, gb_error *err)
 {
     int64_t started = gb_now_ms();
     GB_AUTO_CLOSE int image = -1;
@@ -136,7 +141,7 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle,
         !check_egress(fleet, spec, err))
         return false;
     GB_LOCKED(&fleet->mutex);
-    gb_environment *environment = admit(fleet, spec, &image, err);
+    gb_environment *environment = admit(fleet, spec, restore, &image, err);
     if (!environment)
         return false;
     environment->claimed = true;
@@ -145,14 +150,24 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle,
     GB_SET_STRING(environment->handle.tenant_id, spec->tenant_id);
     GB_SET_STRING(environment->handle.run_id, spec->run_id);
     environment->handle.lease_epoch = spec->lease_epoch;
+    environment->keep = spec->keep;
+    if (restore) {
+        environment->sandbox.restore = *restore;
+        restore->stream = -1;
+        environment->boot_by += RESTORE_BUDGET_MS;
+    }
 
     bool ready = await_boot(environment, err) && hand_out(environment, spec, err);
     if (ready) {
         *handle = environment->handle;
+        if (restore)
+            restore->info = environment->sandbox.restore.info;
         GB_LOG(GB_INFO, "sandbox.provisioned", GB_TEXT("environment", handle->environment_id),
                GB_TEXT("tenant", spec->tenant_id), GB_TEXT("run", spec->run_id),
                GB_NUMBER("lease_epoch", spec->lease_epoch),
-               GB_TEXT("from", image >= 0 ? "pool" : "boot"),
+               GB_TEXT("from", restore      ? "snapshot"
+                               : image >= 0 ? "pool"
+                                            : "boot"),
                GB_NUMBER("took_ms", gb_now_ms() - started));
     }
     fleet->refill_at = GB_MAX(fleet->refill_at, gb_now_ms() + REFILL_DELAY_MS);

@@ -4,8 +4,9 @@
 
 #include "execd/table.h"
 
-/* It takes the fleet's mutex itself. */
-bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_handle *handle, gb_error *err);
+/* It takes the fleet's mutex itself. `restore` may be NULL; else its stream may be taken. */
+bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_restore *restore,
+                        gb_handle *handle, gb_error *err);
 
 /* Whether some tenant could now have a sandbox of the default limits. Needs the mutex. */
 bool gb_fleet_has_room(const gb_fleet *fleet);

@@ -2,9 +2,11 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "base/json.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "execd/captures.h"
 #include "execd/provision.h"
 #include "images/catalog.h"
 #include "wire/codec.h"
@@ -34,19 +36,42 @@ static bool read_handle(const request *self, gb_handle *handle, gb_error *err)
     return gb_handle_decode(json_object_get(self->message, "handle"), handle, err);
 }
 
-static bool provision(request *self, gb_error *err)
+static bool provision_from(request *self, gb_restore *restore, gb_error *err)
 {
     gb_fleet *fleet = self->server->fleet;
     GB_CLEANUP(gb_owned_spec_release) gb_owned_spec owned = {0};
     gb_handle handle;
     if (!gb_spec_decode(json_object_get(self->message, "spec"), &owned, err) ||
-        !gb_fleet_provision(fleet, &owned.spec, &handle, err))
+        (restore &&
+         !gb_take_restore(fleet, &owned.spec, self->message, &self->link, restore, err)) ||
+        !gb_fleet_provision(fleet, &owned.spec, restore, &handle, err))
         return false;
-    reply(self, json_pack("{s:o, s:I, s:o}", "handle", gb_handle_encode(&handle), "vouch_ms",
-                          (json_int_t)self->server->vouch_ms, "features", gb_wire_features()));
+    reply(self, json_pack("{s:o, s:I, s:o, s:o*}", "handle", gb_handle_encode(&handle), "vouch_ms",
+                          (json_int_t)self->server->vouch_ms, "features", gb_wire_features(),
+                          "info", restore ? gb_restore_info_encode(&restore->info) : NULL));
     if (!gb_link_drain(&self->link, gb_now_ms() + CLIENT_TIMEOUT_MS))
         gb_fleet_vouch(fleet, handle.environment_id, false);
     return true;
+}
+
+static bool provision(request *self, gb_error *err)
+{
+    return provision_from(self, NULL, err);
+}
+
+static bool restore(request *self, gb_error *err)
+{
+    gb_restore from = {.stream = -1};
+    bool restored = provision_from(self, &from, err);
+    gb_close(&from.stream);
+    return restored;
+}
+
+static bool capture(request *self, gb_error *err)
+{
+    gb_handle handle;
+    return read_handle(self, &handle, err) &&
+           gb_serve_capture(self->server->fleet, &handle, self->message, &self->link, err);
 }
 
 static bool destroy(request *self, gb_error *err)
@@ -117,6 +142,7 @@ static const struct {
 } operations[] = {
     {"provision", provision}, {"execute", execute}, {"files", files}, {"destroy", destroy},
     {"vouch", vouch},         {"status", status},   {"image", image}, {"processes", processes},
+    {"capture", capture},     {"restore", restore},
 };
 
 static bool dispatch(request *self, gb_error *err)

@@ -9,6 +9,7 @@
 #include "base/unix.h"
 #include "egress/control.h"
 #include "execd/root.h"
+#include "execd/snapshot.h"
 #include "wire/codec.h"
 #include "wire/relay.h"
 
@@ -37,6 +38,8 @@ void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_lim
         .first_channel = -1,
         .requests = -1,
         .messages = -1,
+        .restore.stream = -1,
+        .scratch = GB_NO_DISK,
     };
     gb_new_id(sandbox->id);
 }
@@ -85,7 +88,7 @@ static int open_counter(const gb_sandbox *sandbox, gb_counter counter, gb_monito
     return gb_cgroup_open_counter(&sandbox->cgroup, counter, &setup->counters[counter]);
 }
 
-static bool start_keeper(gb_sandbox *sandbox, gb_error *err)
+static bool start_keeper(gb_sandbox *sandbox, bool restored, gb_error *err)
 {
     const gb_host *host = sandbox->host;
     GB_AUTO_CLOSE int requests = -1;
@@ -98,6 +101,7 @@ static bool start_keeper(gb_sandbox *sandbox, gb_error *err)
         return false;
     gb_monitor_message setup = {.kind = GB_MESSAGE_SETUP,
                                 .limits = sandbox->limits,
+                                .restored = restored,
                                 .root = sandbox->root,
                                 .files_changed_max = host->config->files_changed_max,
                                 .start_budget_seconds = host->config->start_budget_seconds};
@@ -159,17 +163,34 @@ static bool boot(gb_sandbox *sandbox, int *given, gb_error *err)
            make_channel(given, &guest, err) && sandbox->host->mechanism->boot(sandbox, guest, err);
 }
 
+static bool finish_restore(gb_sandbox *sandbox, gb_error *err)
+{
+    const gb_restore_info *info = &sandbox->restore.info;
+    bool had_memory = info->memory;
+    if (had_memory && !gb_snapshot_load_memory(sandbox, err))
+        return false;
+    if (had_memory && !info->memory) {
+        gb_close(&sandbox->first_channel);
+        if (!boot(sandbox, &sandbox->first_channel, err))
+            return false;
+    }
+    return gb_snapshot_tell_keeper(sandbox, err);
+}
+
 /* The keeper starts while the runtime boots. */
 bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err)
 {
     const gb_host *host = sandbox->host;
+    bool restored = sandbox->restore.stream >= 0;
     return gb_identity_claim(host->config, sandbox->root, &sandbox->identity, err) &&
            gb_cgroup_create(&host->cgroup, sandbox->id, &sandbox->limits, &sandbox->cgroup, err) &&
            (!sandbox->boot_yields || gb_cgroup_yield(&sandbox->cgroup, true, err)) &&
            gb_disk_create(host->state, sandbox->id, &sandbox->limits, &host->volume,
                           &sandbox->identity, &sandbox->disk, err) &&
            (!sandbox->root || gb_root_create(sandbox, err)) &&
-           boot(sandbox, &sandbox->first_channel, err) && start_keeper(sandbox, err);
+           (!restored || gb_snapshot_unpack(sandbox, err)) &&
+           boot(sandbox, &sandbox->first_channel, err) && start_keeper(sandbox, restored, err) &&
+           (!restored || finish_restore(sandbox, err));
 }
 
 static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)
@@ -228,6 +249,10 @@ static bool grant(gb_sandbox *sandbox, gb_monitor_request request, int *given, g
         return gb_cgroup_yield(&sandbox->cgroup, request == GB_MONITOR_YIELD, err);
     case GB_MONITOR_PROXY:
         return start_proxy(sandbox, given, err);
+    case GB_MONITOR_PAUSED: /* Nobody waits for it any more. */
+    case GB_MONITOR_PAUSED_AND_SAVED:
+    case GB_MONITOR_PAUSED_UNCHANGED:
+        return true;
     case GB_MONITOR_UNFIT:
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "the files that the image copies into the workspace do not fit: raise the "
@@ -248,6 +273,11 @@ bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err)
                              "the runtime did not boot, and the executor's log has its last "
                              "words; %s",
                              sandbox->host->mechanism->advice);
+    if (request >= GB_MONITOR_PAUSED && request <= GB_MONITOR_PAUSED_UNCHANGED &&
+        sandbox->pausing) {
+        sandbox->paused = request;
+        return true;
+    }
     return grant(sandbox, request, &given, err) &&
            (gb_send_message(sandbox->requests, &request, sizeof request, given, MSG_DONTWAIT) ||
             GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot answer the keeper"));
@@ -256,6 +286,7 @@ bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err)
 bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
 {
     gb_close(&sandbox->first_channel);
+    gb_close(&sandbox->restore.stream);
     gb_close(&sandbox->requests);
     gb_close(&sandbox->messages);
     gb_child_signal(&sandbox->keeper, SIGKILL);
@@ -272,7 +303,8 @@ bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
     gb_close(&sandbox->root_mount);
     gb_close(&sandbox->root_holder);
     *survivors = gb_cgroup_each_thread(&sandbox->cgroup, NULL, NULL) > 0;
-    if (!gb_cgroup_remove(&sandbox->cgroup, err) || !gb_disk_erase(&sandbox->disk, err))
+    if (!gb_cgroup_remove(&sandbox->cgroup, err) || !gb_disk_erase(&sandbox->disk, err) ||
+        !gb_disk_erase(&sandbox->scratch, err))
         return false;
     gb_close(&sandbox->identity.claim);
     gb_close(&sandbox->image);

@@ -6,8 +6,21 @@
 #include "execd/anchor.h"
 #include "execd/child_output.h"
 #include "execd/disk.h"
+#include "wire/packer.h"
+#include "wire/snapshots.h"
 
 #include <stdatomic.h>
+
+/* The snapshot that a sandbox is built from. */
+typedef struct gb_restore {
+    int stream; /* a file, until it is unpacked; else -1 */
+    gb_memory_wish wish;
+    bool is_copy; /* of a capture on this host */
+    gb_restore_info info;
+} gb_restore;
+
+/* Where a scratch volume has the files of a snapshot's memory. */
+#define GB_SCRATCH_DIRECTORY GB_VOLUME_WORKSPACE
 
 typedef struct gb_sandbox {
     gb_host *host;
@@ -27,8 +40,28 @@ typedef struct gb_sandbox {
     int requests, messages; /* to the keeper */
     bool boot_yields;       /* its first boot has a low weight */
     bool booted;            /* at least once */
-    atomic_bool frozen;
+    atomic_bool frozen;     /* at its keeper's asking */
+
+    /* The rest is for snapshots, and whoever builds the sandbox sets the first four. */
+    const char *digest;             /* of its image */
+    bool (*may_go_on)(void *owner); /* false once it is to end; asked during each long wait */
+    void *owner;
+    gb_restore restore;
+    gb_disk scratch;
+    bool pausing;              /* its keeper has been told to */
+    gb_monitor_request paused; /* the request that waits for its answer, or 0 */
+    bool stopped, runtime_paused;
+    uint64_t memory_generation; /* rises unless nothing has run since the last snapshot */
 } gb_sandbox;
+
+/* How a mechanism saves a sandbox's memory to its scratch volume, and loads it from there. */
+typedef struct gb_memory_methods {
+    bool (*identify)(gb_snapshot_origin *origin, gb_error *err); /* its runtime and processor */
+    /* Even after a failure, the processes stay still until `go_on`. */
+    bool (*save)(gb_sandbox *sandbox, gb_error *err);
+    void (*go_on)(gb_sandbox *sandbox);
+    bool (*load)(gb_sandbox *sandbox, gb_error *err); /* after a first boot with `restore` */
+} gb_memory_methods;
 
 /* What boots a sandbox's guest. mechanisms/ holds the implementations. */
 typedef struct gb_mechanism {
@@ -45,6 +78,7 @@ typedef struct gb_mechanism {
     bool (*prepare)(gb_host *host, gb_error *err);
     /* Once an anchor has died, for what a runtime keeps beyond its processes. */
     void (*forget)(const gb_sandbox *sandbox);
+    const gb_memory_methods *memory;
 } gb_mechanism;
 
 /* Takes over `image`. */

@@ -17,10 +17,7 @@
 #endif
 
 static const char *const program_names[GB_PROGRAM_COUNT] = {
-    "glovebox-anchor",
-    "glovebox-guest",
-    "glovebox-keeper",
-    "glovebox-proxy",
+    "glovebox-anchor", "glovebox-guest", "glovebox-keeper", "glovebox-packer", "glovebox-proxy",
 };
 
 static bool load_program(const char *name, int *copy, gb_error *err)

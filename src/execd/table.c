@@ -66,6 +66,9 @@ void gb_environment_put_off_reaping(gb_environment *environment)
     environment->reap_at =
         environment->vouched_at +
         (int64_t)environment->fleet->host->config->reaper_interval_seconds * 1500;
+    if (environment->abandoned)
+        eventfd_write(environment->wake, 1);
+    environment->abandoned = false;
 }
 
 void gb_environment_end(gb_environment *environment, gb_kill_reason reason, const char *cause)

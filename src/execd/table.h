@@ -28,6 +28,15 @@ typedef enum gb_stage {
 
 typedef struct gb_fleet gb_fleet;
 
+/* A snapshot that a request's thread wants, and the environment's thread takes. */
+typedef struct gb_capture_job {
+    gb_capture_options options;
+    int stream;
+    bool begun, done;
+    gb_capture_info info;
+    gb_error failure;
+} gb_capture_job;
+
 typedef struct gb_environment {
     struct gb_environment *next;
     gb_fleet *fleet;
@@ -41,6 +50,9 @@ typedef struct gb_environment {
     bool claimed;     /* it is a run's, and never returns to the pool */
     gb_handle handle; /* its times are set once it is handed out */
     int64_t boot_by, expire_at, vouched_at, reap_at;
+    bool keep;      /* as its spec asked */
+    bool abandoned; /* and nobody vouches for it: it is frozen until reap_at */
+    gb_capture_job *capture;
 
     gb_kill_reason end_reason;
     bool evicted;          /* for want of the host's memory or disk */
@@ -66,6 +78,7 @@ struct gb_fleet {
     gb_environment *environments;      /* the newest first */
     gb_waiter waiters[GB_WAITERS_MAX]; /* in the order of their turns */
     size_t waiter_count;
+    struct gb_held_capture *captures;
     uint64_t boot_slots;
     bool stopping;
     pthread_t pool_keeper, pressure_watcher;

@@ -109,12 +109,17 @@ static int copy_tree(const gb_jobs *jobs)
 }
 
 /* An image whose USER or WORKDIR is unusable still boots, and each command says what is wrong. */
-static bool prepare_for_root(const gb_jobs *jobs)
+void gb_image_prepare_root(const gb_jobs *jobs)
 {
-    GB_AUTO_ACCOUNT account = {0};
     gb_sudo_link();
     if (jobs->manifest.workdir)
         gb_make_directories(jobs->manifest.workdir, 0755);
+}
+
+static bool prepare_for_root(const gb_jobs *jobs)
+{
+    GB_AUTO_ACCOUNT account = {0};
+    gb_image_prepare_root(jobs);
     return !jobs->user || !gb_jobs_find_account(jobs, "", &account) ||
            chown(".", account.user, account.group) == 0;
 }

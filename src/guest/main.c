@@ -12,6 +12,7 @@
 #include "guest/lockdown.h"
 #include "guest/membership.h"
 #include "guest/ports.h"
+#include "guest/relocate.h"
 #include "guest/sudo.h"
 #include "guest/writes.h"
 #include "images/catalog.h"
@@ -44,6 +45,7 @@ typedef struct guest {
     bool idle;         /* and the keeper knows */
     bool making_room;  /* after pids_max was passed, until a new job would fit */
     bool out_of_memory;
+    bool paused; /* for a snapshot */
     int64_t next_review;
 } guest;
 
@@ -76,6 +78,18 @@ static bool open_stream(guest *self, const gb_frame *frame)
     }
 }
 
+/* What led out of the sandbox led to the original's keeper, and no grant or bridge is a copy's. */
+static void become_copy(guest *self)
+{
+    for (gb_job *job = self->jobs.newest; job; job = job->next)
+        gb_services_close(&job->services);
+    gb_relay_close_sockets(&self->jobs.streams.relay);
+    self->requests = 0;
+    self->idle = self->paused = false;
+    self->next_review = 0;
+    gb_link_put(&self->channel, GB_CHANNEL_READY, 0, NULL, 0);
+}
+
 static bool obey(guest *self, const gb_frame *frame)
 {
     gb_jobs *jobs = &self->jobs;
@@ -90,9 +104,12 @@ static bool obey(guest *self, const gb_frame *frame)
     }
     switch (frame->kind) {
     case GB_CHANNEL_FILL:
+        if (number && jobs->root)
+            gb_image_prepare_root(jobs);
         gb_link_put_number(&self->channel, GB_CHANNEL_FILLED, 0,
-                           self->manifest_is_sound ? (uint32_t)gb_image_fill_workspace(jobs)
-                                                   : EPROTO);
+                           number                    ? 0
+                           : self->manifest_is_sound ? (uint32_t)gb_image_fill_workspace(jobs)
+                                                     : EPROTO);
         return true;
     case GB_CHANNEL_CELL:
         return gb_contexts_take_cell(&jobs->contexts, frame);
@@ -111,6 +128,17 @@ static bool obey(guest *self, const gb_frame *frame)
         return true;
     case GB_CHANNEL_MEASURE:
         gb_jobs_measure(jobs);
+        return true;
+    case GB_CHANNEL_PAUSE:
+        gb_writes_forget(&self->writes); /* A deleted file that is open cannot be saved. */
+        gb_link_put(&self->channel, GB_CHANNEL_PAUSED, 0, NULL, 0);
+        self->paused = true;
+        return true;
+    case GB_CHANNEL_RESUME:
+        self->paused = false;
+        return true;
+    case GB_CHANNEL_RESTORED:
+        become_copy(self);
         return true;
     case GB_CHANNEL_OPEN:
         return open_stream(self, frame);
@@ -191,7 +219,8 @@ static bool step(guest *self, gb_watches *watches)
     }
     if (gb_watched(watches, channel) & ~POLLOUT)
         gb_link_fill(&self->channel);
-    for (gb_frame frame; gb_link_next(&self->channel, &frame);)
+    for (gb_frame frame; self->paused ? gb_link_await(&self->channel, &frame, GB_NEVER)
+                                      : gb_link_next(&self->channel, &frame);)
         if (!obey(self, &frame))
             return false;
     if (gb_now_ms() >= self->next_review)
@@ -244,7 +273,7 @@ int main(int argc, char **argv)
     bool in_container = argc == 2 && strcmp(argv[1], GB_HANDOVER_OPTION) == 0;
     bool in_machine = strcmp(argv[argc - 1], GB_MACHINE_ARGUMENT) == 0;
     gb_error err = {.message = "this program runs only as process 1 of a sandbox"};
-    if (getpid() != 1 ||
+    if (getpid() != 1 || (!in_container && !in_machine && !gb_guest_relocate(argv, &err)) ||
         (in_container && !gb_guest_await_handover(&self.jobs.user, &self.task_counter, &err)) ||
         (in_machine && !gb_guest_boot(&self.jobs.machine, &err)) || !prepare(&self, &err)) {
         fprintf(stderr, "glovebox-guest: %s\n", err.message);

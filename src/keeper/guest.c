@@ -26,7 +26,8 @@ void gb_guest_halt(gb_guest *guest)
     guest->failed_boots += guest->state < GB_GUEST_RUNNING;
     guest->state = GB_GUEST_HALTED;
     guest->idle = true;
-    guest->requests = 0;
+    guest->requests = guest->pauses_owed = 0;
+    guest->unchanged = false;
 }
 
 void gb_guest_hurry(gb_guest *guest)
@@ -57,7 +58,7 @@ void gb_guest_request(gb_guest *guest, uint8_t kind, uint32_t id, const void *da
 {
     gb_link_put(&guest->channel, kind, id, data, size);
     guest->requests++;
-    guest->idle = false;
+    guest->idle = guest->unchanged = false;
 }
 
 /* The copy's changes are counted and thrown away, so that they are no command's. */
@@ -79,6 +80,10 @@ bool gb_guest_take(gb_guest *guest, const gb_frame *frame)
 {
     uint32_t number;
     bool is_number = gb_frame_number(frame, &number);
+    if (frame->kind == GB_CHANNEL_PAUSED && guest->pauses_owed) {
+        guest->pauses_owed--;
+        return true;
+    }
     if (guest->state == GB_GUEST_RUNNING) {
         bool sound = frame->kind == GB_CHANNEL_IDLE && is_number && !guest->idle;
         guest->idle |= sound && number == guest->requests;
@@ -89,12 +94,13 @@ bool gb_guest_take(gb_guest *guest, const gb_frame *frame)
             : guest->state != GB_GUEST_FILLING || frame->kind != GB_CHANNEL_FILLED || !is_number ||
                   !take_filled(guest, number))
         return false;
+    guest->filled |= !guest->idle; /* It has come back from a snapshot, with its processes. */
     guest->state = guest->filled ? GB_GUEST_RUNNING : GB_GUEST_FILLING;
     guest->freeze_at = gb_now_ms() + QUIET_MS;
     if (guest->filled)
         gb_ask_executor(GB_MONITOR_BOOTED, NULL);
     else
-        gb_link_put(&guest->channel, GB_CHANNEL_FILL, 0, NULL, 0);
+        gb_link_put_number(&guest->channel, GB_CHANNEL_FILL, 0, guest->setup->restored != 0);
     return true;
 }
 

@@ -24,6 +24,8 @@ typedef struct gb_guest {
     bool filled;       /* the workspace has had the image's project */
     bool idle;         /* it holds no process of the user's */
     uint32_t requests; /* SPAWNs and OPENs since it booted */
+    uint32_t pauses_owed;
+    bool unchanged; /* nothing has run in it since its memory was saved */
     uint64_t failed_boots;
     int64_t boot_by, freeze_at;
     int64_t yield_at; /* GB_NEVER once it yields */
@@ -38,7 +40,7 @@ void gb_guest_halt(gb_guest *guest);
 /* Queues a SPAWN or an OPEN. */
 void gb_guest_request(gb_guest *guest, uint8_t kind, uint32_t id, const void *data, size_t size);
 
-/* Takes READY, FILLED or IDLE. False for any other frame, and for one out of turn. */
+/* Takes READY, FILLED, IDLE or PAUSED. False for any other frame, and for one out of turn. */
 bool gb_guest_take(gb_guest *guest, const gb_frame *frame);
 
 /* Work that has just begun goes before work that has gone on for a while, so that a short command

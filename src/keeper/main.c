@@ -9,6 +9,7 @@
  *   results.c                            what a session ends with, until it is delivered
  *   supervisor.c, table.c, process.c     the processes, which outlive any connection
  *   guest.c, gauge.c, grants.c           the guest, its use of the host, and its proxy
+ *   pause.c, saved.c                     holding still for a snapshot, and the processes in one
  *   scanner.c, files.c, writes.c         threads: for hashing, and for each file operation */
 #include "base/clock.h"
 #include "base/error.h"
@@ -19,6 +20,7 @@
 #include "keeper/executor.h"
 #include "keeper/files.h"
 #include "keeper/loop.h"
+#include "keeper/pause.h"
 #include "keeper/session.h"
 #include "keeper/writes.h"
 #include "workspace/volume.h"
@@ -87,6 +89,8 @@ static bool take_message(gb_keeper *keeper, gb_error *err)
     if (message.kind == GB_MESSAGE_END) {
         keeper->evicted = message.evicted;
         gb_supervisor_end(&keeper->supervisor, message.reason);
+    } else if (message.kind == GB_MESSAGE_PAUSE) {
+        gb_keeper_pause(keeper, fd);
     } else if (fd >= 0 && message.kind == GB_MESSAGE_FILES) {
         admit_file_operation(keeper, gb_take_fd(&fd));
     } else if (fd >= 0) {
@@ -98,6 +102,8 @@ static bool take_message(gb_keeper *keeper, gb_error *err)
 static bool serve(gb_keeper *keeper, gb_error *err)
 {
     const gb_guest *guest = &keeper->supervisor.guest;
+    if (keeper->setup.restored && !gb_keeper_take_restored(keeper, err))
+        return false;
     gb_supervisor_prepare(&keeper->supervisor);
     /* After a message, its session runs before anything is waited for. */
     for (bool has_message = false; !keeper->supervisor.ended_by;) {

@@ -327,7 +327,7 @@ void gb_supervisor_end(gb_supervisor *self, gb_kill_reason reason)
         gb_process_kill(process, reason);
 }
 
-/* From here to hear_guest, each function takes a frame, and returns false for nonsense. */
+/* From here to gb_supervisor_hear, each function takes a frame, and returns false for nonsense. */
 
 static bool make_pair(int ends[2])
 {
@@ -469,6 +469,8 @@ static bool take_frame(gb_supervisor *self, const gb_frame *frame)
     switch (frame->kind) {
     case GB_CHANNEL_IDLE:
         return take_idle(self, frame);
+    case GB_CHANNEL_PAUSED:
+        return gb_guest_take(&self->guest, frame);
     case GB_CHANNEL_OPEN:
         return take_open(self, frame);
     case GB_CHANNEL_OPENED:
@@ -494,7 +496,7 @@ static bool take_frame(gb_supervisor *self, const gb_frame *frame)
     }
 }
 
-static void hear_guest(gb_supervisor *self)
+void gb_supervisor_hear(gb_supervisor *self)
 {
     gb_link *channel = &self->guest.channel;
     bool sound = true;
@@ -540,7 +542,7 @@ void gb_supervisor_serve(gb_supervisor *self, const gb_watches *watches)
         if (process->bridge)
             gb_bridge_serve(process->bridge, watches);
     if (gb_watched(watches, self->slot) & ~POLLOUT)
-        hear_guest(self);
+        gb_supervisor_hear(self);
     keep_time(self);
     EACH_PROCESS (self, process) {
         gb_brokered_sort(&process->brokered, &self->grants, &process->grant);
@@ -559,7 +561,7 @@ void gb_supervisor_serve(gb_supervisor *self, const gb_watches *watches)
 void gb_supervisor_watch(gb_supervisor *self, gb_watches *watches)
 {
     gb_table_tidy(&self->table);
-    bool needed = self->relay.count || self->openings || self->measuring;
+    bool needed = self->relay.count || self->openings || self->measuring || self->guest.pauses_owed;
     EACH_PROCESS (self, process) {
         if (process->bridge)
             gb_bridge_watch(process->bridge, watches);

@@ -70,6 +70,9 @@ void gb_supervisor_note(gb_supervisor *self, gb_sandbox_event_kind kind, const c
 /* Kills everything, for good. */
 void gb_supervisor_end(gb_supervisor *self, gb_kill_reason reason);
 
+/* Takes what the guest has said, and sends it nothing yet. */
+void gb_supervisor_hear(gb_supervisor *self);
+
 /* One pass of the loop, before and after its wait. */
 void gb_supervisor_watch(gb_supervisor *self, gb_watches *watches);
 void gb_supervisor_serve(gb_supervisor *self, const gb_watches *watches);

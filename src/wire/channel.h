@@ -20,6 +20,10 @@
 /* The guest's argument in a sandbox with root. */
 #define GB_ROOT_ARGUMENT "--root"
 
+/* A snapshot of memory holds the guest of the release that took it. Raise this with any change that
+ * such a guest, or keeper/saved.c, would not understand. Its files are then restored alone. */
+#define GB_CHANNEL_VERSION 1
+
 #define GB_SPAWN_FRAME_MAX (2 * 1024 * 1024)
 
 /* RLIMIT_NPROC lies this far above pids_max. At exactly the limit, a command whose fork failed
@@ -39,16 +43,16 @@
 
 enum {
     GB_CHANNEL_READY = 1,
-    GB_CHANNEL_FILL,        /* copy the image's project into the workspace */
-    GB_CHANNEL_FILLED,      /* a number: 0 or an errno */
-    GB_CHANNEL_SPAWN,       /* gb_spawn_head and its strings */
-    GB_CHANNEL_STARTED,     /* a number: the pid, or 0; only if it was asked for */
-    GB_CHANNEL_SIGNAL,      /* a number, for the job's process group */
-    GB_CHANNEL_RESIZE,      /* a number: GB_TERMINAL_SIZE */
-    GB_CHANNEL_EXITED,      /* gb_job_report; follows all output written until the exit */
-    GB_CHANNEL_KILL,        /* the job's serial */
-    GB_CHANNEL_KILLED,      /* every process of the job is gone, and its output is sent */
-    GB_CHANNEL_OVER_PIDS,   /* this job is to blame; the guest kills only leftovers unasked */
+    GB_CHANNEL_FILL,      /* copy the image's project into the workspace, unless its number is 1 */
+    GB_CHANNEL_FILLED,    /* a number: 0 or an errno */
+    GB_CHANNEL_SPAWN,     /* gb_spawn_head and its strings */
+    GB_CHANNEL_STARTED,   /* a number: the pid, or 0; only if it was asked for */
+    GB_CHANNEL_SIGNAL,    /* a number, for the job's process group */
+    GB_CHANNEL_RESIZE,    /* a number: GB_TERMINAL_SIZE */
+    GB_CHANNEL_EXITED,    /* gb_job_report; follows all output written until the exit */
+    GB_CHANNEL_KILL,      /* the job's serial */
+    GB_CHANNEL_KILLED,    /* every process of the job is gone, and its output is sent */
+    GB_CHANNEL_OVER_PIDS, /* this job is to blame; the guest kills only leftovers unasked */
     GB_CHANNEL_OVER_MEMORY, /* a kernel that the host cannot see into has killed for memory */
     GB_CHANNEL_IDLE,        /* no user process is left, after this number of SPAWNs and OPENs */
     GB_CHANNEL_MEASURE,     /* answered by USAGE for each job, and then MEASURED */
@@ -60,6 +64,11 @@ enum {
     GB_CHANNEL_STREAM_END,
     GB_CHANNEL_STREAM_CREDIT,
     GB_CHANNEL_STREAM_CLOSE, /* with a number, it also discards what is still pending */
+    /* After its answer the guest says nothing, and only obeys, until one of the last two. */
+    GB_CHANNEL_PAUSE,
+    GB_CHANNEL_PAUSED,
+    GB_CHANNEL_RESUME,
+    GB_CHANNEL_RESTORED, /* it is a copy, and keeps only the standard streams; answered by READY */
     GB_CHANNEL_CELL, /* before a SPAWN: a byte for restart, then the context's name and the code */
     GB_CHANNEL_CONTEXT, /* a number, from the list below */
 };

@@ -39,6 +39,9 @@ typedef enum gb_message_kind {
     GB_MESSAGE_FILES,     /* likewise */
     GB_MESSAGE_PROCESSES, /* likewise */
     GB_MESSAGE_END,       /* answer whoever waits, and exit */
+    /* Ask to be paused. If it carries a file, first still the guest and write the processes. */
+    GB_MESSAGE_PAUSE,
+    GB_MESSAGE_RESTORED, /* second, if SETUP says so; carries such a file if memory came back */
 } gb_message_kind;
 
 typedef struct gb_monitor_message {
@@ -49,6 +52,7 @@ typedef struct gb_monitor_message {
     uint64_t root;
     uint64_t files_changed_max;
     uint64_t start_budget_seconds;
+    uint64_t restored; /* the volume holds a snapshot's files */
     gb_counter_format counters[GB_COUNTERS];
 } gb_monitor_message;
 
@@ -65,6 +69,10 @@ typedef enum gb_monitor_request {
     GB_MONITOR_UNFIT, /* the image's project does not fit in the workspace; never granted */
     GB_MONITOR_YIELD, /* lowers its weight against other sandboxes */
     GB_MONITOR_HURRY, /* gives it the usual weight again */
+    /* These follow GB_MESSAGE_PAUSE, and the answer comes when the sandbox is to go on. */
+    GB_MONITOR_PAUSED,
+    GB_MONITOR_PAUSED_AND_SAVED,
+    GB_MONITOR_PAUSED_UNCHANGED, /* saved too, and nothing has run since the last time */
 } gb_monitor_request;
 
 #endif

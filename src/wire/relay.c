@@ -214,6 +214,13 @@ void gb_relay_close_owned(gb_relay *relay, uint32_t owner)
             remove_stream(relay, &relay->streams[i]);
 }
 
+void gb_relay_close_sockets(gb_relay *relay)
+{
+    for (size_t i = relay->count; i-- > 0;)
+        if (relay->streams[i].shape == GB_STREAM_SOCKET)
+            remove_stream(relay, &relay->streams[i]);
+}
+
 void gb_relay_clear(gb_relay *relay)
 {
     while (relay->count)

@@ -46,10 +46,11 @@ bool gb_relay_take(gb_relay *relay, const gb_frame *frame);
 /* Closes a stream at both ends, and discards what has not been written yet. */
 void gb_relay_abort(gb_relay *relay, uint32_t id);
 
-/* These three close streams without a word to the other end. The first returns the descriptor to
+/* These four close streams without a word to the other end. The first returns the descriptor to
  * the caller, or -1 if the stream is over. */
 int gb_relay_withdraw(gb_relay *relay, uint32_t id);
 void gb_relay_close_owned(gb_relay *relay, uint32_t owner);
+void gb_relay_close_sockets(gb_relay *relay);
 void gb_relay_clear(gb_relay *relay);
 
 #endif

@@ -18,6 +18,10 @@
 /* A file above this size is not hashed while it is being written, nor for a caller in a hurry. */
 #define LARGE_BYTES (16 * 1024 * 1024)
 
+/* What is hashed of a snapshot's files, so that a restore takes no longer than unpacking them. */
+#define ADOPTED_FILE_BYTES (512 * 1024)
+#define ADOPTED_BYTES (32 * 1024 * 1024)
+
 bool gb_tracker_budget(gb_tracker *tracker)
 {
     struct statfs volume;
@@ -26,7 +30,8 @@ bool gb_tracker_budget(gb_tracker *tracker)
     /* Holes get only what real bytes cannot need, so they never cost another file its digest. */
     uint64_t used = (volume.f_blocks - volume.f_bfree) * (uint64_t)volume.f_bsize;
     tracker->holes_left = tracker->workspace_bytes - GB_MIN(used, tracker->workspace_bytes);
-    tracker->data_left = volume.f_blocks * (uint64_t)volume.f_bsize;
+    tracker->data_left =
+        tracker->adopting ? ADOPTED_BYTES : volume.f_blocks * (uint64_t)volume.f_bsize;
     return true;
 }
 
@@ -89,7 +94,8 @@ static bool fits_budget(gb_tracker *tracker, const struct stat *status)
 {
     uint64_t size = (uint64_t)status->st_size;
     uint64_t data = GB_MIN(size, (uint64_t)status->st_blocks * 512), holes = size - data;
-    if (data > tracker->data_left || holes > tracker->holes_left)
+    if (data > tracker->data_left || holes > tracker->holes_left ||
+        (tracker->adopting && size > ADOPTED_FILE_BYTES))
         return false;
     tracker->data_left -= data;
     tracker->holes_left -= holes;

@@ -26,6 +26,7 @@ typedef struct gb_tracker {
     const gb_inode *hashing;
     const _Atomic int64_t *hash_until; /* this round's, or NULL */
     bool cut_listing_returned;
+    bool adopting; /* this round is over a snapshot's files */
     gb_names names;
     size_t announced; /* names that events have added since the last round */
     uint32_t round;

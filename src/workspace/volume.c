@@ -2,6 +2,7 @@
 
 #include "base/fd.h"
 #include "base/lock.h"
+#include "ports/values.h"
 #include "workspace/files.h"
 
 gb_workspace *gb_volume_open(const gb_volume_setup *setup)
@@ -38,6 +39,16 @@ bool gb_volume_changes(gb_workspace *volume, size_t limit, const _Atomic int64_t
     GB_LOCKED(&files->mutex);
     files->tracker->hash_until = hash_until;
     return gb_tracker_collect(files->tracker, limit, result, err);
+}
+
+bool gb_volume_adopt(gb_workspace *volume, gb_error *err)
+{
+    gb_tracker *tracker = ((gb_files *)volume)->tracker;
+    GB_AUTO(gb_result) *nobodys = gb_alloc(sizeof *nobodys);
+    tracker->adopting = true;
+    bool adopted = gb_volume_changes(volume, 0, NULL, nobodys, err);
+    tracker->adopting = false;
+    return adopted;
 }
 
 void gb_volume_take_back(gb_workspace *volume, const gb_result *result)

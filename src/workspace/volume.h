@@ -47,6 +47,10 @@ bool gb_volume_absorb(gb_workspace *volume);
 bool gb_volume_changes(gb_workspace *volume, size_t limit, const _Atomic int64_t *hash_until,
                        gb_result *result, gb_error *err);
 
+/* Before any of those calls: takes the files that are there as already reported. It hashes only
+ * small ones, so a large one counts as modified once it is touched or opened for writing. */
+bool gb_volume_adopt(gb_workspace *volume, gb_error *err);
+
 /* Has the next call list these changes again, since nobody saw them. */
 void gb_volume_take_back(gb_workspace *volume, const gb_result *result);
 

@@ -10,7 +10,7 @@ from harness.filters import assert_refuses
 from harness.server import descendants
 
 SOURCE = ROOT / "src"
-PRIVILEGED = {"anchor", "execd", "guest", "keeper", "process", "runtimes"}
+PRIVILEGED = {"anchor", "execd", "guest", "keeper", "packer", "process", "runtimes"}
 SPAWNING = re.compile(r"\b(exec[lv]p?e?|execveat|fexecve|posix_spawnp?|system|popen|v?fork|clone"
                       r"|gb_child_start)\b")
 

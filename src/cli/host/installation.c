@@ -102,8 +102,8 @@ static bool check_image_tools(gb_host_report *report, gb_error *err)
 static bool check_programs(gb_host_report *report, gb_error *err)
 {
     static const char *const programs[] = {
-        "glovebox-execd",  "glovebox-worker", "glovebox-proxy",
-        "glovebox-keeper", "glovebox-guest",  "glovebox-anchor",
+        "glovebox-execd", "glovebox-worker", "glovebox-proxy",  "glovebox-keeper",
+        "glovebox-guest", "glovebox-anchor", "glovebox-packer",
     };
     for (size_t i = 0; i < GB_COUNT(programs); i++) {
         GB_AUTO_FREE char *path = gb_sibling_program(programs[i]);

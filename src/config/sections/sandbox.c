@@ -56,6 +56,8 @@ static const gb_key keys[] = {
     NUMBER(start_budget_seconds, "30", 1, 60, "How long a sandbox may take to start."),
     NUMBER(files_changed_max, "1000", 1, 10000, "Changed files listed in one result."),
     NUMBER(reaper_interval_seconds, "60", 1, 3600, "Between searches for abandoned sandboxes."),
+    NUMBER(keep_grace_seconds, "300", 0, DAY_SECONDS,
+           "How long an abandoned sandbox whose run asked for keep waits, frozen, for a worker."),
     NUMBER(destroy_failures_before_alert, "3", 1, 1000,
            "Failed tries at destroying a sandbox before the log has an alert."),
     {"sandbox.trial_boot", GB_KEY_BOOL, GB_FIELD(sandbox.trial_boot), "true",

@@ -42,6 +42,7 @@ typedef struct gb_sandbox_config {
     uint64_t start_budget_seconds;
     uint64_t files_changed_max;
     uint64_t reaper_interval_seconds;
+    uint64_t keep_grace_seconds;
     uint64_t destroy_failures_before_alert;
     bool trial_boot;
     uint64_t pool;

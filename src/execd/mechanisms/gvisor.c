@@ -1,13 +1,14 @@
 /* gVisor. runsc runs once, as root, and has exited before any command starts. What it leaves
- * behind, the kernel and its file server, run under the sandbox's ids. It is never called again, so
- * root never hears from a kernel that has run a user's code. */
-#include "execd/mechanisms/mechanism.h"
+ * behind, the kernel and its file server, run under the sandbox's ids. Root never calls it again,
+ * so root never hears from a kernel that has run a user's code. */
+#include "execd/mechanisms/gvisor.h"
 
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/id.h"
 #include "base/json.h"
+#include "execd/mechanisms/mechanism.h"
 #include "execd/root.h"
 #include "images/catalog.h"
 #include "wire/channel.h"
@@ -20,22 +21,25 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-/* The bundle is a private tmpfs, which covers this directory in the anchor's view. */
-#define STAGE "/run"
-#define RUNTIME_TIMEOUT_MS 10000
+#define STAGE GB_GVISOR_STAGE
 
-static char *find_runsc(gb_error *err)
+bool gb_gvisor_command(gb_strings *command, gb_error *err)
 {
+    static const char *const flags[] = {("--root=" GB_GVISOR_STATE), "--platform=systrap",
+                                        "--network=none", "--overlay2=none", "--ignore-cgroups"};
     char *runsc = gb_find_program("runsc");
     if (!runsc)
-        gb_error_set(err, GB_CONFIGURATION, "gVisor's runsc is missing: run `glovebox doctor`");
-    return runsc;
+        return GB_FAIL(err, GB_CONFIGURATION, "gVisor's runsc is missing: run `glovebox doctor`");
+    gb_strings_adopt(command, runsc);
+    for (size_t i = 0; i < GB_COUNT(flags); i++)
+        gb_strings_add(command, flags[i]);
+    return true;
 }
 
 static bool check(gb_error *err)
 {
-    GB_AUTO_FREE char *runsc = find_runsc(err);
-    return runsc;
+    GB_AUTO_STRINGS command = {0};
+    return gb_gvisor_command(&command, err);
 }
 
 static json_t *volume_mount(const char *destination, const char *source, const char *cache)
@@ -110,7 +114,7 @@ static json_t *bundle(const gb_identity *identity)
 
 static bool make_stage(const gb_sandbox *sandbox, int *stage, gb_error *err)
 {
-    static const char *const directories[] = {"image", "volume", "proc"};
+    static const char *const directories[] = {"image", "volume", "proc", GB_GVISOR_SCRATCH};
     json_auto_t *config = bundle(&sandbox->identity);
     GB_AUTO_BUFFER text = {0};
     gb_json_append(&text, config);
@@ -168,24 +172,29 @@ static bool mount_image(gb_sandbox *sandbox, int *image, gb_error *err)
                                                 -1, image, err);
 }
 
+static bool boots_from_memory(const gb_sandbox *sandbox)
+{
+    return sandbox->restore.info.memory && !sandbox->booted;
+}
+
+static bool add_verb(const gb_sandbox *sandbox, gb_anchor_plan *plan, gb_error *err)
+{
+    if (boots_from_memory(sandbox))
+        return gb_gvisor_add_create(&plan->command, err);
+    int guest = gb_anchor_plan_pass(plan, "-k", sandbox->host->programs[GB_PROGRAM_GUEST], "");
+    gb_strings_add(&plan->command, "run");
+    gb_strings_add(&plan->command, "--detach");
+    gb_strings_adopt(&plan->command, gb_format("--exec-fd=%d", guest));
+    return true;
+}
+
 static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
 {
-    static const char *const arguments[] = {
-        ("--root=" STAGE "/state"),
-        "--platform=systrap",
-        "--network=none",
-        "--overlay2=none",
-        "--ignore-cgroups",
-        "run",
-        "--detach",
-        ("--bundle=" STAGE),
-    };
     GB_AUTO_CLOSE int stage = -1;
     GB_AUTO_CLOSE int volume = -1;
     GB_AUTO_CLOSE int image = -1;
-    GB_AUTO_FREE char *runsc = find_runsc(err);
-    if (!runsc || !make_stage(sandbox, &stage, err) ||
-        !gb_disk_mount(&sandbox->disk, &volume, err) || !mount_image(sandbox, &image, err))
+    if (!make_stage(sandbox, &stage, err) || !gb_disk_mount(&sandbox->disk, &volume, err) ||
+        !mount_image(sandbox, &image, err))
         return false;
 
     GB_CLEANUP(gb_anchor_plan_release) gb_anchor_plan plan = {0};
@@ -197,12 +206,10 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
     /* A user namespace may mount proc only where one with nothing covered exists. */
     gb_strings_add(&plan.options, "-p" STAGE "/proc");
     gb_strings_add(&plan.options, "-s");
-    int guest = gb_anchor_plan_pass(&plan, "-k", sandbox->host->programs[GB_PROGRAM_GUEST], "");
-
-    gb_strings_add(&plan.command, runsc);
-    for (size_t i = 0; i < GB_COUNT(arguments); i++)
-        gb_strings_add(&plan.command, arguments[i]);
-    gb_strings_adopt(&plan.command, gb_format("--exec-fd=%d", guest));
+    gb_strings_add(&plan.options, "-n");
+    if (!gb_gvisor_command(&plan.command, err) || !add_verb(sandbox, &plan, err))
+        return false;
+    gb_strings_add(&plan.command, "--bundle=" STAGE);
     gb_strings_add(&plan.command, sandbox->id);
     return start_on_boot_cpus(sandbox, &plan, channel, err);
 }
@@ -214,7 +221,8 @@ static void allow_cpus(pid_t thread, void *cpus)
 
 static bool settle(gb_sandbox *sandbox, gb_error *err)
 {
-    if (!gb_anchor_await_runtime(&sandbox->anchor, gb_now_ms() + RUNTIME_TIMEOUT_MS))
+    if (!boots_from_memory(sandbox) &&
+        !gb_anchor_await_runtime(&sandbox->anchor, gb_now_ms() + GB_GVISOR_TIMEOUT_MS))
         return GB_FAIL(err, GB_INTERNAL, "runsc failed");
     /* The second pass is for a thread that was born during the first. */
     cpu_set_t all;
@@ -227,6 +235,7 @@ const gb_mechanism gb_gvisor = {
     .check = check,
     .boot = boot,
     .settle = settle,
+    .memory = &gb_gvisor_memory,
     .has_root = true,
     .advice = "a runsc from release-20260831 on needs its release's directory gvisor-bin/ "
               "beside it",

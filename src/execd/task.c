@@ -1,0 +1,59 @@
+#include "execd/task.h"
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/fd.h"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <signal.h>
+#include <string.h>
+#include <unistd.h>
+
+#define LOOK_MS 50
+
+bool gb_task_await(gb_sandbox *sandbox, int fd, int64_t deadline, gb_error *err)
+{
+    while (sandbox->may_go_on(sandbox->owner)) {
+        if (gb_now_ms() >= deadline)
+            return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the sandbox did not answer in time");
+        if (gb_wait_fd(fd, POLLIN, gb_now_ms() + LOOK_MS))
+            return true;
+    }
+    return GB_FAIL(err, GB_WORKSPACE_LOST, "the sandbox has ended, and its workspace with it");
+}
+
+static void take_words(int output, gb_task_outcome *outcome)
+{
+    ssize_t size = read(output, outcome->words, sizeof outcome->words - 1);
+    outcome->words[GB_MAX(size, 0)] = '\0';
+    *strchrnul(outcome->words, '\n') = '\0';
+    for (char *at = outcome->words; *at; at++)
+        if (*at < ' ' || *at > '~')
+            *at = ' ';
+}
+
+bool gb_task_run(gb_sandbox *sandbox, gb_spawn spawn, int *fds, int64_t deadline,
+                 gb_task_outcome *outcome, gb_error *err)
+{
+    int ends[2];
+    if (pipe2(ends, O_CLOEXEC | O_NONBLOCK) != 0)
+        return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make a pipe");
+    GB_AUTO_CLOSE int output = ends[0];
+    fds[STDERR_FILENO] = ends[1];
+    spawn.fds = fds;
+    spawn.new_session = true;
+    spawn.parent_death_signal = SIGKILL;
+    gb_child child;
+    bool started = gb_child_start(&spawn, &child, err);
+    gb_close(&ends[1]);
+    if (!started)
+        return false;
+    if (!gb_task_await(sandbox, child.fd, deadline, err)) {
+        gb_child_kill(&child, GB_NEVER);
+        return false;
+    }
+    gb_child_wait(&child, GB_NEVER, &outcome->status);
+    take_words(output, outcome);
+    return true;
+}

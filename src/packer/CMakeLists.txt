@@ -1,0 +1,2 @@
+gb_module(packer USES confine wire PACKAGES libzstd)
+gb_program(glovebox-packer packer)
