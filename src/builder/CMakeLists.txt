@@ -1,1 +1,1 @@
-gb_module(builder USES base images ports process)
+gb_module(builder USES base config images ports process PACKAGES libarchive)

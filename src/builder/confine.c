@@ -26,11 +26,10 @@
 static bool bind_directory(const gb_bind *bind)
 {
     GB_AUTO_FREE char *place = gb_format(JAIL "%s", bind->inside);
-    struct mount_attr limits = {.attr_set = MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV |
-                                            (bind->writable ? 0 : MOUNT_ATTR_RDONLY)};
+    unsigned long limits = MS_NOSUID | MS_NODEV | (bind->writable ? 0 : MS_RDONLY);
     return gb_make_directories(place, 0755) &&
            mount(bind->host, place, NULL, MS_BIND | MS_REC, NULL) == 0 &&
-           mount_setattr(AT_FDCWD, place, AT_RECURSIVE, &limits, sizeof limits) == 0;
+           mount(NULL, place, NULL, MS_REMOUNT | MS_BIND | limits, NULL) == 0;
 }
 
 static bool add_system(void)
@@ -87,25 +86,27 @@ static bool give_up_root(int users, bool network)
            prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
 }
 
-static bool enter(const gb_confinement *confinement, int users, gb_error *err)
+static bool enter(const gb_confinement *confinement, int users, void *context, gb_error *err)
 {
     int input = confinement->input >= 0 ? confinement->input : open("/dev/null", O_RDONLY);
     return (dup2(input, STDIN_FILENO) == STDIN_FILENO && setsid() >= 0 &&
-            change_root(confinement) && give_up_root(users, confinement->network) &&
-            close_range(3, UINT_MAX, 0) == 0) ||
+            (!confinement->prepare || confinement->prepare(context)) && change_root(confinement) &&
+            give_up_root(users, confinement->network) && close_range(3, UINT_MAX, 0) == 0) ||
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot confine the work to a user namespace");
 }
 
-static bool await(const gb_scratch *scratch, gb_child *child, gb_error *reported, gb_error *err)
+static bool watch_signals(const gb_scratch *scratch, int child, gb_error *err)
 {
     struct pollfd watched[] = {{.fd = scratch->signals, .events = POLLIN},
-                               {.fd = child->fd, .events = POLLIN}};
+                               {.fd = child, .events = POLLIN}};
     TEMP_FAILURE_RETRY(poll(watched, GB_COUNT(watched), -1));
-    int status = 0;
-    if (watched[0].revents || !gb_child_wait(child, GB_NEVER, &status)) {
-        gb_child_kill(child, GB_NEVER);
-        return GB_FAIL(err, GB_INTERNAL, "interrupted");
-    }
+    return !watched[0].revents || GB_FAIL(err, GB_INTERNAL, "interrupted");
+}
+
+static bool reap(gb_child *child, gb_error *reported, gb_error *err)
+{
+    int status = -1;
+    gb_child_wait(child, GB_NEVER, &status);
     if (status != 1)
         return status == 0 ||
                GB_FAIL(err, GB_INTERNAL, "the confined process ended with status %d", status);
@@ -123,12 +124,17 @@ bool gb_confine_prepare(const gb_scratch *scratch, gb_error *err)
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write in %s", scratch->path);
 }
 
+bool gb_confine_users(int *users, gb_error *err)
+{
+    GB_AUTO_FREE char *map = gb_format("0 %u %u\n", GB_CONFINED_FIRST_ID, GB_CONFINED_IDS);
+    return gb_user_namespace_new(map, users, err);
+}
+
 bool gb_confine(const gb_scratch *scratch, const gb_confinement *confinement,
                 gb_confined_function *function, void *context, gb_error *err)
 {
-    GB_AUTO_FREE char *map = gb_format("0 %u %u\n", GB_CONFINED_FIRST_ID, GB_CONFINED_IDS);
     GB_AUTO_CLOSE int users = -1;
-    if (!gb_confine_prepare(scratch, err) || !gb_user_namespace_new(map, &users, err))
+    if (!gb_confine_prepare(scratch, err) || !gb_confine_users(&users, err))
         return false;
     gb_error *reported =
         mmap(NULL, sizeof *reported, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -139,9 +145,13 @@ bool gb_confine(const gb_scratch *scratch, const gb_confinement *confinement,
     child.pid = (pid_t)syscall(SYS_clone, CLONE_NEWNS | CLONE_NEWPID | CLONE_PIDFD | SIGCHLD, NULL,
                                &child.fd, NULL, NULL);
     if (child.pid == 0)
-        _exit(enter(confinement, users, reported) && function(context, reported) ? 0 : 1);
-    bool done = child.pid > 0 ? await(scratch, &child, reported, err)
-                              : GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start a confined process");
+        _exit(enter(confinement, users, context, reported) && function(context, reported) ? 0 : 1);
+    bool done =
+        (child.pid > 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start a confined process")) &&
+        (confinement->watch ? confinement->watch(context, child.fd, err)
+                            : watch_signals(scratch, child.fd, err)) &&
+        reap(&child, reported, err);
+    gb_child_kill(&child, GB_NEVER);
     munmap(reported, sizeof *reported);
     return done;
 }

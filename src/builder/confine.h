@@ -21,6 +21,11 @@ typedef struct gb_confinement {
     const gb_bind *binds;
     size_t bind_count;
     bool network; /* the host's, in place of none */
+    /* Both may be NULL, and get the function's context. The first runs in the new process while it
+     * is still host root, and sets errno. The second runs here, and returns true once `child` is
+     * readable; after false the process is killed. */
+    bool (*prepare)(void *context);
+    bool (*watch)(void *context, int child, gb_error *err);
 } gb_confinement;
 
 typedef bool gb_confined_function(void *context, gb_error *err);
@@ -28,6 +33,9 @@ typedef bool gb_confined_function(void *context, gb_error *err);
 /* Makes GB_CONFINED_WORK, if it is missing, for the confined root to own. Once confined code has
  * run, whatever is in there may be a link that leads anywhere. */
 bool gb_confine_prepare(const gb_scratch *scratch, gb_error *err);
+
+/* A new user namespace of those ids. */
+bool gb_confine_users(int *users, gb_error *err);
 
 /* Calls `function` in a copy of this process, which is root of a user namespace and has no other
  * descriptor than 0, 1 and 2. It sees the host's programs and settings read-only, a few devices,

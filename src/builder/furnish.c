@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "base/id.h"
+#include "base/text.h"
 #include "builder/recipe.h"
 #include "builder/store.h"
 #include "builder/tree.h"
@@ -13,7 +13,6 @@
 #include <glovebox/workspace.h>
 
 #include <elf.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,21 +21,26 @@
 
 #define SETTINGS_MAX (16 * 1024 * 1024)
 
+#if defined(__aarch64__)
+#define MACHINE EM_AARCH64
+#else
+#define MACHINE EM_X86_64
+#endif
+
 static const char *last_name(const char *path)
 {
     return strrchr(path, '/') + 1;
 }
 
-/* Moves what is at an absolute path to `heir` in the scratch directory, or to some name there for
- * NULL, and returns its parent. */
+/* Moves what is at an absolute path to `heir` in the working directory, or discards it for NULL,
+ * and returns its parent. */
 static int vacate(const char *path, const char *heir)
 {
-    char waste[GB_ID_SIZE];
-    gb_new_id(waste);
     GB_AUTO_FREE char *directory = gb_copy_bytes(path, (size_t)(last_name(path) - path));
     GB_AUTO_CLOSE int parent = gb_tree_open(directory, O_PATH | O_DIRECTORY);
-    bool moved = renameat(parent, last_name(path), AT_FDCWD, heir ? heir : waste) == 0;
-    return moved || errno == ENOENT ? gb_take_fd(&parent) : -1;
+    bool moved = heir ? renameat(parent, last_name(path), AT_FDCWD, heir) == 0
+                      : gb_tree_discard(parent, last_name(path));
+    return moved ? gb_take_fd(&parent) : -1;
 }
 
 static bool put_directory(const char *path)
@@ -79,12 +83,17 @@ static bool read_settings(const char *path, gb_buffer *text)
 }
 
 /* Ours comes first, and so wins over an account of the image with the same name or number. */
-static bool add_account(const char *path, const char *line, const char *otherwise)
+static bool add_account(const char *path, const char *line)
 {
     GB_AUTO_BUFFER old = {0};
-    bool has_old = read_settings(path, &old);
-    GB_AUTO_FREE char *text = gb_format("%s%s", line, has_old ? old.data : otherwise);
+    GB_AUTO_FREE char *text = gb_format("%s%s", line, read_settings(path, &old) ? old.data : "");
     return put_file(path, text);
+}
+
+static bool put_file_if_empty(const char *path, const char *text)
+{
+    GB_AUTO_BUFFER old = {0};
+    return read_settings(path, &old) || put_file(path, text);
 }
 
 static bool add_user(void)
@@ -93,8 +102,7 @@ static bool add_user(void)
         gb_format("sandbox:x:%d:%d:sandbox:" GB_WORKSPACE_ROOT ":/bin/%s\n", GB_SANDBOX_UID,
                   GB_SANDBOX_UID, exists("/bin/bash") ? "bash" : "sh");
     GB_AUTO_FREE char *group = gb_format("sandbox:x:%d:\n", GB_SANDBOX_UID);
-    return add_account("/etc/passwd", user, "root:x:0:0:root:/root:/bin/sh\n") &&
-           add_account("/etc/group", group, "root:x:0:\n");
+    return add_account("/etc/passwd", user) && add_account("/etc/group", group);
 }
 
 static bool add_mount_points(void)
@@ -110,28 +118,35 @@ static bool add_mount_points(void)
 
 static bool add_system_files(void)
 {
-    return keep_or_put_directory("/etc") && add_user() &&
+    return keep_or_put_directory("/etc") &&
+           put_file_if_empty("/etc/passwd", "root:x:0:0:root:/root:/bin/sh\n") &&
+           put_file_if_empty("/etc/group", "root:x:0:\n") &&
            put_file("/etc/hostname", GB_SANDBOX_HOSTNAME "\n") &&
            put_file("/etc/hosts", GB_SANDBOX_HOSTS) && put_file("/etc/resolv.conf", "") &&
-           put_link("/etc/mtab", "/proc/self/mounts", NULL) && keep_or_put_directory("/var") &&
-           put_link("/var/tmp", "/tmp", NULL);
+           put_link("/etc/mtab", "/proc/self/mounts", NULL);
 }
 
 /* Ours comes last, and so yields to a proxy that the image names. */
 static bool add_ssh_proxy(void)
 {
     GB_AUTO_BUFFER text = {0};
-    if (!exists("/bin/bash") || !read_settings(GB_SSH_CONFIG_PATH, &text))
+    if (!exists("/bin/bash") || !read_settings(GB_SSH_CONFIG_PATH, &text) ||
+        strstr(text.data, GB_SSH_CONFIG))
         return true;
     gb_buffer_append_text(&text, GB_SSH_CONFIG);
     return put_file(GB_SSH_CONFIG_PATH, text.data);
 }
 
-static bool add_program_settings(void)
+static bool link_writable_places(void)
 {
     for (const gb_run_directory *at = gb_run_directories; at->path; at++)
         if ((exists(at->path) || exists(at->sign)) && !put_link(at->path, GB_RUN_TARGET, NULL))
             return false;
+    return keep_or_put_directory("/var") && put_link("/var/tmp", "/tmp", NULL);
+}
+
+static bool add_program_settings(void)
+{
     return keep_or_put_directory("/etc/profile.d") && put_file(GB_PROFILE_PATH, GB_PROFILE) &&
            add_ssh_proxy();
 }
@@ -183,22 +198,38 @@ static unsigned machine_of(int file)
 static bool check_architecture(gb_error *err)
 {
     GB_AUTO_CLOSE int shell = gb_tree_open("/bin/sh", O_RDONLY);
-    GB_AUTO_CLOSE int self = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
     unsigned machine = machine_of(shell);
-    return !machine || machine == machine_of(self) ||
+    return !machine || machine == MACHINE ||
            GB_FAIL(err, GB_BAD_REQUEST,
                    "its /bin/sh is for another architecture: get or build one for this host's");
 }
 
-bool gb_furnish(const char *workspace_from, gb_error *err)
+static bool add_workdir(const char *path)
 {
-    if (!gb_tree_disarm(err))
-        return false;
+    if (!path || exists(path))
+        return true;
+    GB_AUTO_CLOSE int made = gb_tree_make_directory(path);
+    return made >= 0;
+}
+
+bool gb_furnish(const char *workspace_from, const char *workdir, gb_error *err)
+{
     if (!has_files("/"))
         return GB_FAIL(err, GB_BAD_REQUEST, "it holds no files");
-    if (!check_architecture(err) || (workspace_from && !take_project(workspace_from, err)))
+    if (!check_architecture(err))
+        return false;
+    if (!add_workdir(workdir))
+        return GB_FAIL_ERRNO(err, GB_BAD_REQUEST, "cannot make its WORKDIR");
+    if (workspace_from && !take_project(workspace_from, err))
         return false;
     mention_hidden_files();
     return (add_mount_points() && add_system_files() && add_program_settings()) ||
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot add a sandbox's own files to it");
+}
+
+bool gb_furnish_plain(gb_error *err)
+{
+    return (add_user() && link_writable_places())
+               ? gb_tree_disarm(err)
+               : GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot add a sandbox's own files to it");
 }

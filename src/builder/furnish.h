@@ -4,8 +4,12 @@
 
 #include <glovebox/error.h>
 
-/* The directory `workspace_from`, unless NULL, becomes "seed" and leaves a link to the workspace.
- */
-bool gb_furnish(const char *workspace_from, gb_error *err);
+/* What every sandbox needs. The directory `workspace_from` becomes "seed" and leaves a link to the
+ * workspace, and `workdir` is made if it is missing. Both may be NULL. */
+bool gb_furnish(const char *workspace_from, const char *workdir, gb_error *err);
+
+/* What only a sandbox without root needs: its user, who may read everything, and links from the
+ * places that programs expect to write in. */
+bool gb_furnish_plain(gb_error *err);
 
 #endif

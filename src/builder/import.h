@@ -1,8 +1,10 @@
-/* Making an image from somebody else's, as root. The source is hostile: nothing in it is run, and
- * no link in it is followed to the host.
+/* Making an image from somebody else's. The source is hostile: nothing in it is run, and it is
+ * unpacked without host root's powers (confine.h).
  *
- *   source.c     what SOURCE is          unpack.c     skopeo and umoci turn it into a tree
- *   furnish.c    fits it for a sandbox   variables.c  which of its ENV applies */
+ *   source.c     what SOURCE is               unpack.c     fetches it, and finds its layers
+ *   convert.c    the confined steps           layer.c      applies a layer to the tree
+ *   changes.c    writes each layer's effect   furnish.c    fits the tree for a sandbox
+ *   variables.c  which of its ENV applies     store.c      installs the result */
 #ifndef GB_BUILDER_IMPORT_H
 #define GB_BUILDER_IMPORT_H
 
@@ -12,6 +14,10 @@ typedef struct gb_import_options { /* each may be NULL */
     const char *workspace_from;
     const char *description;
     const char *authfile;
+    const char *origin; /* recorded in place of the source */
+    /* The digest of an installed image that takes the place of the source's first layer. */
+    const char *base;
+    bool flat; /* one file, which is all root's and readable by all, in place of layers */
 } gb_import_options;
 
 /* Shows progress and notices on stderr, and takes over the process as gb_scratch_enter does. */

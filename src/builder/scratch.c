@@ -5,6 +5,7 @@
 #include "base/signals.h"
 #include "base/text.h"
 #include "builder/store.h"
+#include "builder/tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -81,7 +82,10 @@ bool gb_scratch_enter(gb_scratch *scratch, const char *image_dir, gb_error *err)
     if (!gb_make_directories(image_dir, 0755) ||
         (scratch->images = open(image_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC)) < 0)
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot use sandbox.image_dir %s", image_dir);
-    if (!remove_abandoned(image_dir, scratch->images, err))
+    /* So that no other takes the new directory for abandoned before it is locked. */
+    GB_AUTO_CLOSE int lock = -1;
+    if (!gb_image_lock(scratch->images, &lock, err) ||
+        !remove_abandoned(image_dir, scratch->images, err))
         return false;
     GB_AUTO_FREE char *path = gb_format("%s/" SCRATCH_PREFIX "XXXXXX", image_dir);
     if (!mkdtemp(path))
@@ -99,7 +103,7 @@ bool gb_scratch_run(const gb_scratch *scratch, gb_host_tool tool, gb_error *err)
     return gb_host_tool_run(&tool, err);
 }
 
-static bool add_manifest(const gb_manifest *manifest, gb_error *err)
+bool gb_scratch_add_manifest(const gb_manifest *manifest, gb_error *err)
 {
     GB_AUTO_FREE char *text = NULL;
     if (!gb_manifest_format(manifest, &text, err))
@@ -115,13 +119,9 @@ static bool add_manifest(const gb_manifest *manifest, gb_error *err)
 bool gb_scratch_install(const gb_scratch *scratch, const gb_manifest *manifest, const char *name,
                         char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err)
 {
-    /* gVisor maps a file straight from the image, which takes whole, uncompressed blocks. Extended
-     * attributes are left out, and file capabilities with them. */
-    static const char *const argv[] = {
-        "mkfs.erofs", "--quiet", "-x-1", "-Enoinline_data", "image", "root", NULL,
-    };
+    static const char *const argv[] = {GB_MKFS_EROFS, "image", "root", NULL};
     fputs("[3/3] Writing the image\n", stderr);
-    return add_manifest(manifest, err) &&
+    return gb_scratch_add_manifest(manifest, err) &&
            gb_scratch_run(scratch, (gb_host_tool){.argv = argv}, err) &&
            gb_image_install(scratch->images, "image", name, digest, err);
 }

@@ -25,8 +25,11 @@ void gb_scratch_release(gb_scratch *scratch);
 /* Runs a tool in namespaces of its own, so that its processes and mounts all end when it does. */
 bool gb_scratch_run(const gb_scratch *scratch, gb_host_tool tool, gb_error *err);
 
-/* Adds the manifest to "root", with the tree "seed" if it names a workspace, and installs that as
- * the image `name`. */
+/* Adds the manifest to the working directory's "root", with the tree "seed" if it names a
+ * workspace. */
+bool gb_scratch_add_manifest(const gb_manifest *manifest, gb_error *err);
+
+/* Does that, and installs "root" as the flat image `name`. */
 bool gb_scratch_install(const gb_scratch *scratch, const gb_manifest *manifest, const char *name,
                         char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err);
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "images/index.h"
 #include "process/spawn.h"
 #include "process/tool.h"
 
@@ -61,9 +62,9 @@ static bool find_compressor(gb_source *source, gb_error *err)
     return true;
 }
 
-static bool identify_archive(gb_source *source, gb_error *err)
+bool gb_source_identify(gb_source *source, const char *copy, gb_error *err)
 {
-    const char *const argv[] = {"tar", "--list", "--exclude=*/*/*", "--file", source->place, NULL};
+    const char *const argv[] = {"tar", "--list", "--exclude=*/*/*", "--file", copy, NULL};
     GB_AUTO_BUFFER listing = {0};
     if (!gb_host_tool_run(&(gb_host_tool){.argv = argv, .output = &listing}, err))
         return GB_FAIL(err, GB_BAD_REQUEST, "%s is damaged, or is not a tar archive",
@@ -104,8 +105,8 @@ static bool identify(const char *path, gb_source *source, gb_error *err)
     bool is_directory;
     if (!locate(path, &source->place, &is_directory, err))
         return false;
-    return is_directory ? identify_directory(source, err)
-                        : find_compressor(source, err) && identify_archive(source, err);
+    source->kind = GB_SOURCE_ARCHIVE;
+    return is_directory ? identify_directory(source, err) : find_compressor(source, err);
 }
 
 static bool take_as(gb_source_kind kind, const char *text, gb_source *source, gb_error *err)
@@ -151,4 +152,16 @@ void gb_source_release(gb_source *source)
     free(source->place);
     free(source->tag);
     free(source->authfile);
+}
+
+char *gb_source_origin(const char *text)
+{
+    GB_CLEANUP(gb_source_release) gb_source source = {0};
+    gb_error gone;
+    GB_AUTO_FREE char *whole =
+        gb_source_find(text, NULL, &source, &gone)
+            ? gb_format("%s%s%s", source.place, source.tag ? ":" : "", source.tag ? source.tag : "")
+            : gb_copy_string(text);
+    GB_AUTO_FREE char *shown = gb_printable(whole);
+    return gb_copy_bytes(shown, GB_MIN(strlen(shown), GB_IMAGE_SOURCE_SIZE - 1));
 }

@@ -11,6 +11,7 @@ typedef enum gb_source_kind {
     GB_SOURCE_DOCKER_ARCHIVE,
     GB_SOURCE_ROOT_ARCHIVE,
     GB_SOURCE_ROOT_DIRECTORY,
+    GB_SOURCE_ARCHIVE, /* of one of those kinds, until gb_source_identify has looked */
 } gb_source_kind;
 
 typedef struct gb_source {
@@ -23,5 +24,11 @@ typedef struct gb_source {
 
 bool gb_source_find(const char *text, const char *authfile, gb_source *source, gb_error *err);
 void gb_source_release(gb_source *source);
+
+/* Tells an archive's kind from an uncompressed copy. Call it confined. */
+bool gb_source_identify(gb_source *source, const char *copy, gb_error *err);
+
+/* How an image records that SOURCE: printable, and with any path absolute. For free(). */
+char *gb_source_origin(const char *text);
 
 #endif

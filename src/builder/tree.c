@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/id.h"
 #include "base/text.h"
 
 #include <glovebox/workspace.h>
@@ -10,6 +11,7 @@
 #include <fcntl.h>
 #include <fts.h>
 #include <linux/openat2.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -21,8 +23,6 @@ const char *const gb_mount_points[] = {
 
 static bool disarm_entry(const FTSENT *entry)
 {
-    if (lchown(entry->fts_path, 0, 0) != 0)
-        return false;
     switch (entry->fts_info) {
     case FTS_D:
         return chmod(entry->fts_path, (entry->fts_statp->st_mode & 0777) | 0555) == 0;
@@ -33,8 +33,6 @@ static bool disarm_entry(const FTSENT *entry)
     case FTS_DP:
     case FTS_SL:
         return true;
-    case FTS_DEFAULT:
-        return unlink(entry->fts_path) == 0;
     default:
         errno = entry->fts_errno;
         return false;
@@ -44,9 +42,6 @@ static bool disarm_entry(const FTSENT *entry)
 bool gb_tree_disarm(gb_error *err)
 {
     char top[] = "root";
-    struct stat status;
-    if (lstat(top, &status) != 0 || !S_ISDIR(status.st_mode))
-        return GB_FAIL(err, GB_BAD_REQUEST, "its root is not a directory");
     FTS *tree = fts_open((char *[]){top, NULL}, FTS_PHYSICAL | FTS_NOCHDIR, NULL);
     const FTSENT *entry = NULL;
     while (tree && (errno = 0, entry = fts_read(tree)) && disarm_entry(entry))
@@ -69,6 +64,51 @@ int gb_tree_open(const char *path, int flags)
     while ((fd = syscall(SYS_openat2, root, path, &how, sizeof how)) < 0 && errno == EAGAIN)
         continue;
     return (int)fd;
+}
+
+int gb_tree_make_directory(const char *path) // NOLINT(misc-no-recursion): to PATH_MAX
+{
+    int found = gb_tree_open(path, O_PATH | O_DIRECTORY);
+    if (found >= 0 || (errno != ENOENT && errno != ENOTDIR && errno != ELOOP))
+        return found;
+    GB_CLEANUP(gb_tree_path_release) gb_tree_path parts = gb_tree_split(path);
+    if (!*parts.name)
+        return -1;
+    GB_AUTO_CLOSE int parent = gb_tree_make_directory(parts.parent);
+    bool made = parent >= 0 &&
+                (!gb_tree_is_name(parts.name) ||
+                 (gb_tree_discard(parent, parts.name) && mkdirat(parent, parts.name, 0755) == 0));
+    return made ? gb_tree_open(path, O_PATH | O_DIRECTORY) : -1;
+}
+
+gb_tree_path gb_tree_split(const char *path)
+{
+    size_t end = strlen(path);
+    while (end && path[end - 1] == '/')
+        end--;
+    const char *slash = memrchr(path, '/', end), *name = slash ? slash + 1 : path;
+    return (gb_tree_path){gb_format("%s%.*s", *path == '/' ? "" : "/", (int)(name - path), path),
+                          gb_copy_bytes(name, end - (size_t)(name - path))};
+}
+
+void gb_tree_path_release(gb_tree_path *path)
+{
+    free(GB_TAKE(path->parent));
+    free(GB_TAKE(path->name));
+}
+
+bool gb_tree_is_name(const char *name)
+{
+    return *name && strcmp(name, ".") != 0 && strcmp(name, "..") != 0;
+}
+
+bool gb_tree_discard(int parent, const char *name)
+{
+    if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
+        return true;
+    char waste[GB_ID_SIZE];
+    gb_new_id(waste);
+    return renameat(parent, name, AT_FDCWD, waste) == 0;
 }
 
 char *gb_tree_resolve(const char *path)

@@ -5,7 +5,7 @@
 #include "base/fd.h"
 #include "base/lock.h"
 #include "base/log.h"
-#include "images/catalog.h"
+#include "images/index.h"
 
 #include <string.h>
 #include <sys/file.h>
@@ -44,7 +44,7 @@ static bool hash_once(gb_host *host, const char *digest, int image, const char *
     return true;
 }
 
-static bool verify(gb_host *host, const char *digest, int image, gb_error *err)
+static bool verify(gb_host *host, const char *what, const char *digest, int image, gb_error *err)
 {
     struct stat file;
     if (fstat(image, &file) != 0)
@@ -56,17 +56,36 @@ static bool verify(gb_host *host, const char *digest, int image, gb_error *err)
     return hash_once(host, digest, image, version, err) &&
            (is_listed(host, &host->verified, version) ||
             GB_FAIL(err, GB_EXECUTION_REJECTED,
-                    "the image %s is damaged: build it again with `glovebox image build`", digest));
+                    "the %s %s is damaged: make the image again with `glovebox image build` or "
+                    "`glovebox image import`",
+                    what, digest));
+}
+
+/* They stay installed for as long as their index does. */
+static bool verify_layers(gb_host *host, int image, gb_error *err)
+{
+    gb_image_index index;
+    bool sound = gb_image_index_read(image, &index, err);
+    for (size_t i = 0; sound && i < index.count; i++) {
+        const char *digest = index.layers[i].digest;
+        GB_AUTO_CLOSE int layer = -1;
+        sound = gb_layer_open(host->images, digest, &layer, err) &&
+                verify(host, "layer", digest, layer, err);
+    }
+    return sound;
 }
 
 bool gb_host_open_image(gb_host *host, const char *digest, int *image, gb_error *err)
 {
+    pthread_mutex_lock(&host->image_mounts.mutex);
+    host->image_mounts.directory = host->images;
+    pthread_mutex_unlock(&host->image_mounts.mutex);
     GB_AUTO_CLOSE int opened = -1;
     if (!gb_image_open(host->images, digest, &opened, err))
         return false;
     if (flock(opened, LOCK_SH | LOCK_NB) != 0)
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the image is being removed or replaced");
-    if (!verify(host, digest, opened, err))
+    if (!verify(host, "image", digest, opened, err) || !verify_layers(host, opened, err))
         return false;
     *image = gb_take_fd(&opened);
     return true;

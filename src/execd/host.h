@@ -37,7 +37,7 @@ typedef struct gb_host {
     pthread_mutex_t hashing;      /* so that a burst of requests hashes a new image once */
 } gb_host;
 
-/* Opens an image and marks it as in use. The first time, it checks the file against its digest. */
+/* Opens an image and marks it as in use. It checks each file against its digest, once. */
 bool gb_host_open_image(gb_host *host, const char *digest, int *image, gb_error *err);
 
 /* Sets the upstream proxy for the proxies that start from now on. */

@@ -5,6 +5,7 @@
 #include "base/lock.h"
 #include "execd/loop.h"
 #include "execd/overlay.h"
+#include "images/index.h"
 #include "process/spawn.h"
 
 #include <errno.h>
@@ -14,7 +15,11 @@
 #include <sys/stat.h>
 
 /* A filesystem that drops out lives on for as long as a sandbox has it mounted. */
-#define KEPT_MAX 32
+#define KEPT_MAX 128
+
+/* overlayfs cannot look into a closed directory whose owner has no mapping, even under an open one.
+ * These ids stay as they are, and no sandbox without root has any of them. */
+#define OTHER_IDS "1 1 999\n1001 1001 64535\n"
 
 typedef struct gb_mounted_image {
     struct gb_mounted_image *next;
@@ -95,32 +100,70 @@ static bool mount_shared(gb_image_mounts *mounts, int file, int *mount, gb_error
     *link = image->next;
     image->next = mounts->latest;
     mounts->latest = image;
-    bool mounted = mount_device(image->device, mount, err);
-    prune(mounts);
-    return mounted;
+    return mount_device(image->device, mount, err);
 }
 
 /* Linux has mount_setattr since 5.12, and maps the ids of EROFS since 5.19. */
-static bool map_ids(int mount, const char *id_map, gb_error *err)
+static bool map_ids(int mount, int users, gb_error *err)
 {
-    GB_AUTO_CLOSE int users = -1;
-    if (!gb_user_namespace_new(id_map, &users, err))
-        return false;
     struct mount_attr mapped = {.attr_set = MOUNT_ATTR_IDMAP, .userns_fd = (unsigned)users};
     return mount_setattr(mount, "", AT_EMPTY_PATH, &mapped, sizeof mapped) == 0 ||
            errno == ENOSYS || errno == EINVAL ||
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot map the image's ids");
 }
 
+typedef struct stack {
+    int mounts[GB_INDEX_LAYERS_MAX]; /* the top one first */
+    size_t count;
+} stack;
+
+static void release_stack(stack *layers)
+{
+    while (layers->count)
+        gb_close(&layers->mounts[--layers->count]);
+}
+
+static bool add_mount(gb_image_mounts *mounts, int file, int users, stack *layers, gb_error *err)
+{
+    int *made = &layers->mounts[layers->count++];
+    *made = -1;
+    return mount_shared(mounts, file, made, err) && (users < 0 || map_ids(*made, users, err));
+}
+
+static bool add_layers(gb_image_mounts *mounts, const gb_image_index *index, bool has_root,
+                       int users, stack *layers, gb_error *err)
+{
+    for (size_t i = index->count; i-- > 0;) {
+        GB_AUTO_CLOSE int file = -1;
+        if (has_root && index->layers[i].kind == GB_LAYER_PLAIN)
+            continue;
+        if (!gb_layer_open(mounts->directory, index->layers[i].digest, &file, err) ||
+            !add_mount(mounts, file, users, layers, err))
+            return false;
+    }
+    return true;
+}
+
 bool gb_image_mounts_open(gb_image_mounts *mounts, int image, const char *id_map, int volume,
                           int *mount, gb_error *err)
 {
-    GB_AUTO_CLOSE int made = -1;
-    if (!mount_shared(mounts, image, &made, err) || (id_map && !map_ids(made, id_map, err)))
+    gb_image_index index;
+    if (!gb_image_index_read(image, &index, err))
         return false;
-    if (volume >= 0)
-        return gb_overlay_mount(&made, 1, volume, mount, err);
-    *mount = gb_take_fd(&made);
+    bool has_root = volume >= 0;
+    GB_AUTO_FREE char *ids =
+        id_map ? gb_format("%s%s", id_map, index.count && !has_root ? OTHER_IDS : "") : NULL;
+    GB_AUTO_CLOSE int users = -1;
+    GB_CLEANUP(release_stack) stack layers = {0};
+    bool mounted = (!ids || gb_user_namespace_new(ids, &users, err)) &&
+                   (index.count ? add_layers(mounts, &index, has_root, users, &layers, err)
+                                : add_mount(mounts, image, users, &layers, err));
+    gb_image_mounts_prune(mounts);
+    if (!mounted)
+        return false;
+    if (has_root || layers.count > 1)
+        return gb_overlay_mount(layers.mounts, layers.count, volume, mount, err);
+    *mount = gb_take_fd(&layers.mounts[0]);
     return true;
 }
 

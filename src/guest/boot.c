@@ -35,11 +35,19 @@ typedef struct mount_point {
     const char *options;
 } mount_point;
 
-static const mount_point mounts[] = {
+static const mount_point early_mounts[] = {
     {"dev", "/dev", "devtmpfs", 0, NULL},
     {"cgroup", GB_MACHINE_CGROUPS, "cgroup2", 0, "favordynmods"},
     {GB_MACHINE_SHARE, SHARE, "virtiofs", PLAIN | MS_NOATIME, NULL},
-    {"/dev/vda", ROOT, "erofs", PLAIN | MS_RDONLY, NULL},
+};
+
+static const mount_point flat_image = {"/dev/vda", ROOT, "erofs", PLAIN | MS_RDONLY, NULL};
+static const mount_point layered_image[] = {
+    {SHARE GB_MACHINE_IMAGE, ROOT, NULL, MS_BIND, NULL},
+    {NULL, ROOT, NULL, MS_REMOUNT | MS_BIND | PLAIN | MS_RDONLY, NULL},
+};
+
+static const mount_point mounts[] = {
     {SHARE GB_VOLUME_WORKSPACE, ROOT "/workspace", NULL, MS_BIND, NULL},
     {SHARE GB_VOLUME_TMP, ROOT "/tmp", NULL, MS_BIND, NULL},
     {"proc", ROOT "/proc", "proc", PLAIN | MS_NOEXEC, "hidepid=invisible"},
@@ -91,13 +99,28 @@ static bool load_modules(gb_error *err)
     return true;
 }
 
-static bool make_tree(gb_error *err)
+static bool mount_all(const mount_point *points, size_t count, gb_error *err)
 {
-    umask(0);
-    for (const mount_point *at = mounts; at < mounts + GB_COUNT(mounts); at++)
+    for (const mount_point *at = points; at < points + count; at++)
         if ((mkdir(at->path, 0755) != 0 && errno != EEXIST) ||
             mount(at->source, at->path, at->type, at->flags, at->options) != 0)
             return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot mount %s", at->path);
+    return true;
+}
+
+static bool mount_image(gb_error *err)
+{
+    return access(SHARE GB_MACHINE_IMAGE, F_OK) == 0
+               ? mount_all(layered_image, GB_COUNT(layered_image), err)
+               : mount_all(&flat_image, 1, err);
+}
+
+static bool make_tree(gb_error *err)
+{
+    umask(0);
+    if (!mount_all(early_mounts, GB_COUNT(early_mounts), err) || !mount_image(err) ||
+        !mount_all(mounts, GB_COUNT(mounts), err))
+        return false;
     for (size_t i = 0; i < GB_COUNT(devices); i++)
         if (mknod(devices[i].path, S_IFCHR | 0666, makedev(devices[i].major, devices[i].minor)))
             return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot make %s", devices[i].path);

@@ -15,7 +15,6 @@
 
 #define DIGEST_PREFIX "sha256:"
 #define FILE_PREFIX "sha256-"
-#define FILE_SUFFIX ".erofs"
 #define HEX_LENGTH (GB_SHA256_SIZE - 1)
 
 bool gb_image_check_name(const char *name, gb_error *err)
@@ -31,17 +30,22 @@ bool gb_image_check_name(const char *name, gb_error *err)
                    shown, FILE_PREFIX);
 }
 
-char *gb_image_file(const char *digest)
+bool gb_image_is_digest(const char *text)
 {
-    if (!gb_starts_with(digest, DIGEST_PREFIX) || !gb_is_sha256(digest + strlen(DIGEST_PREFIX)))
-        return NULL;
-    return gb_format(FILE_PREFIX "%s" FILE_SUFFIX, digest + strlen(DIGEST_PREFIX));
+    return gb_starts_with(text, DIGEST_PREFIX) && gb_is_sha256(text + strlen(DIGEST_PREFIX));
+}
+
+char *gb_image_file(const char *digest, const char *suffix)
+{
+    return gb_format(FILE_PREFIX "%s%s", digest + strlen(DIGEST_PREFIX), suffix);
 }
 
 bool gb_image_file_digest(const char *file, char digest[GB_IMAGE_DIGEST_SIZE])
 {
-    if (strlen(file) != strlen(FILE_PREFIX FILE_SUFFIX) + HEX_LENGTH ||
-        !gb_starts_with(file, FILE_PREFIX) || !gb_ends_with(file, FILE_SUFFIX))
+    const char *suffix = strchrnul(file, '.');
+    if ((size_t)(suffix - file) != strlen(FILE_PREFIX) + HEX_LENGTH ||
+        !gb_starts_with(file, FILE_PREFIX) ||
+        (strcmp(suffix, GB_FLAT_SUFFIX) != 0 && strcmp(suffix, GB_INDEX_SUFFIX) != 0))
         return false;
     GB_AUTO_FREE char *hex = gb_copy_bytes(file + strlen(FILE_PREFIX), HEX_LENGTH);
     if (!gb_is_sha256(hex))
@@ -66,21 +70,43 @@ bool gb_image_resolve(int directory, const char *name, char digest[GB_IMAGE_DIGE
     return true;
 }
 
+/* Sets errno, to ENOENT for anything that is not a regular file. */
+static int open_file(int directory, const char *digest, const char *suffix)
+{
+    GB_AUTO_FREE char *name = gb_image_file(digest, suffix);
+    GB_AUTO_CLOSE int file =
+        openat(directory, name, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    struct stat status;
+    if (file >= 0 && fstat(file, &status) == 0 && S_ISREG(status.st_mode))
+        return gb_take_fd(&file);
+    if (file >= 0 || errno == ELOOP)
+        errno = ENOENT;
+    return -1;
+}
+
 bool gb_image_open(int directory, const char *digest, int *fd, gb_error *err)
 {
-    GB_AUTO_FREE char *file = gb_image_file(digest);
-    if (!file)
+    if (!gb_image_is_digest(digest))
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "an image digest is \"" DIGEST_PREFIX "\" and 64 lower-case hex digits");
-    GB_AUTO_CLOSE int image =
-        openat(directory, file, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
-    if (image < 0 && errno != ENOENT && errno != ELOOP)
+    int image = open_file(directory, digest, GB_FLAT_SUFFIX);
+    if (image < 0 && errno == ENOENT)
+        image = open_file(directory, digest, GB_INDEX_SUFFIX);
+    if (image < 0 && errno != ENOENT)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot open the image %s", digest);
-    struct stat status;
-    if (image < 0 || fstat(image, &status) != 0 || !S_ISREG(status.st_mode))
+    if (image < 0)
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "unknown image digest %s: `glovebox image list` shows what is installed",
                        digest);
-    *fd = gb_take_fd(&image);
+    *fd = image;
     return true;
+}
+
+bool gb_layer_open(int directory, const char *digest, int *fd, gb_error *err)
+{
+    *fd = open_file(directory, digest, GB_LAYER_SUFFIX);
+    if (*fd < 0 && errno == ENOENT)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED,
+                       "the image's layer %s is missing: import the image again", digest);
+    return *fd >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot open the layer %s", digest);
 }

@@ -164,7 +164,8 @@ def test_a_build_borrows_the_hosts_apt_and_keeps_none_of_it(host):
     (host.directory / "apt/sources.list.d/more.sources").write_text("\n".join(
         f"Types: deb\nURIs: {uri}\nSuites: {suite}\nComponents: main\nTrusted: yes\n"
         for uri, suite in [(security, f"{host.release}-security"), (vendor, host.release)]))
-    host.replace_mmdebstrap(f"""echo "$@" | cat - sources.list apt.conf setup >{host.directory}/given
+    host.replace_mmdebstrap(f"""
+        echo "$@" | cat - sources.list apt.conf setup >{host.directory}/given
         fsck.erofs --extract=root {BASE}
         rm -r root/usr/lib/python3* root/usr/lib/git-core root/var/tmp root/run/lock
         mkdir root/var/tmp

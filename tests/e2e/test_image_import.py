@@ -14,57 +14,16 @@ import tarfile
 
 import pytest
 
-from harness.cli import Cli
 from harness.debian import unpacked
 from harness.executor import Executor
 from harness.host import glovebox, hiding
-from harness.images import (MODIFIED, Layout, archive, busybox, digest_of, entry, folder, link,
+from harness.images import (MODIFIED, Images, archive, busybox, digest_of, entry, folder, link,
                             registry, script, static_program)
 from harness.server import Server
 from harness.waiting import wait_for
 
 HELLO = [entry("hello", b"hi\n")]
 ZSTD = b"\x28\xb5\x2f\xfd"
-
-
-class Images:
-    """An image directory of the test's own."""
-
-    def __init__(self, directory):
-        self.directory, self.path = directory, directory / "images"
-        (directory / "glovebox.yaml").write_text("sandbox.image_dir: images")
-        self.made = 0
-
-    def fresh(self, name):
-        self.made += 1
-        return self.directory / f"{name}-{self.made}"
-
-    def layout(self, *layers, **settings):
-        return Layout(self.fresh("layout")).add(*layers, **settings)
-
-    def image(self, *arguments):
-        return Cli(self.directory)("image", *arguments, "--config", "glovebox.yaml")
-
-    def add(self, source, *options, name="a"):
-        """Imports, and returns the notices."""
-        done = self.image("import", *options, source, name)
-        assert done.returncode == 0, done.stderr
-        assert done.stdout.decode() == f"{name} {digest_of((self.path / name).read_bytes())}\n"
-        return done.stderr.decode()
-
-    def refuses(self, source, *options):
-        """Asserts a failure that leaves nothing, and returns its own message."""
-        before = sorted(self.path.glob("*"))
-        done = self.image("import", *options, source, "refused")
-        assert done.returncode == 1 and sorted(self.path.glob("*")) == before, done
-        return done.stderr.decode().splitlines()[-1]
-
-    def contents(self, source, *options):
-        self.add(source, *options)
-        root = self.fresh("root")
-        subprocess.run(["fsck.erofs", f"--extract={root}", "--preserve-perms", self.path / "a"],
-                       check=True)
-        return root
 
 
 @pytest.fixture
@@ -247,7 +206,7 @@ def test_no_link_leads_to_the_host(images, names, climb):
     root = images.contents(layout.path)
     assert "no directory" in images.refuses(layout.path, "--workspace-from", f"/{names[0]}")
     assert [(path, path.stat().st_ctime_ns) for path in (outside, *outside.iterdir())] == before
-    assert b"of-the-host" not in (images.path / "a").read_bytes()
+    assert all(b"of-the-host" not in file.read_bytes() for _, file in images.layers())
     assert (root / "etc/passwd").read_text().startswith("sandbox:x:1000:")
     assert all(os.listdir(root / name) == [] for name in ("tmp", "workspace", "run/glovebox"))
 
@@ -257,7 +216,7 @@ def test_privileges_and_a_forged_manifest_go(images):
         entry("su", mode=0o6711, uid=7), entry("null", type=tarfile.CHRTYPE, devmajor=1),
         entry("pipe", type=tarfile.FIFOTYPE), entry(".glovebox/workspace/f"),
         entry(".glovebox/manifest", b"glovebox-image 1\nenv A_TOKEN=1\n")]).path)
-    assert (stat.S_IMODE((root / "su").stat().st_mode), (root / "su").stat().st_uid) == (0o755, 0)
+    assert stat.S_IMODE((root / "su").stat().st_mode) == 0o755
     assert not (root / "null").exists() and not (root / "pipe").exists()
     assert [path.read_text() for path in root.glob(".glovebox/*")] == ["glovebox-image 1\n"]
 
@@ -270,7 +229,8 @@ def test_the_images_variables_apply_under_the_tier_rules(installed):
              "A=two\nlines\\n=", "API_TOKEN=s3cr3t", "PGHOST=s3cr3t", "HOME=/root",
              "LANG=de", "GOPATH=/go"]).path, name="tools")
     assert all(f'"{name}"' in notices for name in ("API_TOKEN", "PGHOST", "HOME", "/opt"))
-    assert b"s3cr3t" not in (installed.path / "tools").read_bytes() and "s3cr3t" not in notices
+    assert "s3cr3t" not in notices
+    assert all(b"s3cr3t" not in file.read_bytes() for _, file in installed.layers("tools"))
     with installed.api.start_run(image="tools") as run:
         assert run.command("tool")["stdout"] == "found\n"
         entries = run.command("env", "-0")["stdout"].split("\0")
@@ -346,7 +306,7 @@ LONG_NAMES = [f"{number:03}".ljust(140, "x") for number in range(100)]
 def long_names(installed):
     files = [entry(f"{top}/{name}") for top in ("app", "kept") for name in LONG_NAMES]
     installed.add(installed.layout([*busybox(), *files]).path, "--workspace-from", "/app",
-                  name="long")
+                  "--flat", name="long")
     return installed
 
 
@@ -366,12 +326,12 @@ def test_a_directory_that_cannot_be_read_fails_the_copy(long_names):
         assert run.tool("sandbox.run_command", command=["env"]).status >= 400
 
 
-def test_a_manifest_from_a_later_version_stops_the_boot(project):
-    install_bytes(project, "later",
-                  (project.path / "project").read_bytes().replace(b"box-image 1", b"box-image 2"))
-    with project.api.start_run(image="later") as run:
+def test_a_manifest_from_a_later_version_stops_the_boot(long_names):
+    install_bytes(long_names, "later",
+                  (long_names.path / "long").read_bytes().replace(b"box-image 1", b"box-image 2"))
+    with long_names.api.start_run(image="later") as run:
         run.tool("sandbox.run_command", command=["env"]).error(503, "execution_unavailable")
-    assert "a later Glovebox" in project.server.events("runtime.failed")[-1]["output"]
+    assert "a later Glovebox" in long_names.server.events("runtime.failed")[-1]["output"]
 
 
 def test_a_project_is_in_each_workspace_and_is_no_change(project):

@@ -11,6 +11,7 @@ import tarfile
 
 import yaml
 
+from .cli import Cli
 from .debian import daemon, unpacked
 
 ARCHITECTURE = subprocess.check_output(["dpkg", "--print-architecture"], text=True).strip()
@@ -72,9 +73,10 @@ class Layout:
         self.blobs[role].write_bytes(data)
         return {"mediaType": f"{OCI}.{media_type}", "digest": digest_of(data), "size": len(data)}
 
-    def add(self, *layers, tag="latest", env=(), architecture=ARCHITECTURE):
+    def add(self, *layers, tag="latest", env=(), architecture=ARCHITECTURE, **settings):
         tars = [archive(entries) for entries in layers]
-        config = {"os": "linux", "architecture": architecture, "config": {"Env": list(env)},
+        config = {"os": "linux", "architecture": architecture,
+                  "config": {"Env": list(env), **settings},
                   "rootfs": {"type": "layers", "diff_ids": [digest_of(tar) for tar in tars]}}
         manifest = {
             "schemaVersion": 2,
@@ -91,6 +93,59 @@ class Layout:
     def copy_to(self, destination, *options):
         subprocess.run(["skopeo", "copy", "--quiet", "--dest-tls-verify=false", *options,
                         f"oci:{self.path}", destination], check=True)
+
+
+class Images:
+    """An image directory of the test's own."""
+
+    def __init__(self, directory):
+        self.directory, self.path = directory, directory / "images"
+        (directory / "glovebox.yaml").write_text("sandbox.image_dir: images")
+        self.made = 0
+
+    def fresh(self, name):
+        self.made += 1
+        return self.directory / f"{name}-{self.made}"
+
+    def layout(self, *layers, **settings):
+        return Layout(self.fresh("layout")).add(*layers, **settings)
+
+    def image(self, *arguments):
+        return Cli(self.directory)("image", *arguments, "--config", "glovebox.yaml")
+
+    def add(self, source, *options, name="a"):
+        """Imports, and returns the notices."""
+        done = self.image("import", *options, source, name)
+        assert done.returncode == 0, done.stderr
+        assert done.stdout.decode() == f"{name} {digest_of((self.path / name).read_bytes())}\n"
+        return done.stderr.decode()
+
+    def refuses(self, source, *options):
+        """Asserts a failure that leaves nothing, and returns its own message."""
+        before = sorted(self.path.glob("*"))
+        done = self.image("import", *options, source, "refused")
+        assert done.returncode == 1 and sorted(self.path.glob("*")) == before, done
+        return done.stderr.decode().splitlines()[-1]
+
+    def layers(self, name="a"):
+        """The files of an image's layers, the lowest first, each with its kind."""
+        lines = [line.split() for line in (self.path / name).read_text().splitlines()[2:]]
+        return [(kind, self.path / f"{digest.replace(':', '-')}.layer") for kind, digest in lines]
+
+    def tree(self, name="a", without=()):
+        """A copy of what the kernel makes of an image's layers."""
+        root, stage = self.fresh("root"), self.fresh("stage")
+        stage.mkdir()
+        files = [file for kind, file in reversed(self.layers(name)) if kind not in without]
+        subprocess.run(["unshare", "--mount", "sh", "-ec", """
+            for file; do n=$((n + 1)); mkdir $n; mount -o ro $file $n; lower=$lower$n:; done
+            mkdir all empty; mount -t overlay -o lowerdir=${lower}empty none all; cp -a all $0""",
+                        root, *files], cwd=stage, check=True)
+        return root
+
+    def contents(self, source, *options):
+        self.add(source, *options)
+        return self.tree()
 
 
 @contextlib.contextmanager

@@ -1,9 +1,10 @@
 /* glovebox image build | import | list | rm */
-#include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "builder/build.h"
 #include "builder/import.h"
+#include "builder/import_list.h"
+#include "builder/listing.h"
 #include "builder/store.h"
 #include "cli/verb.h"
 #include "config/config.h"
@@ -11,11 +12,12 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
-#include <sys/stat.h>
+#include <string.h>
 
 typedef struct image_options {
     const char *config;
     gb_strings with;
+    const char *list;
     gb_import_options import;
 } image_options;
 
@@ -32,7 +34,7 @@ static bool open_images(const gb_invocation *invocation, int *directory, gb_erro
                          config->sandbox.image_dir);
 }
 
-typedef bool image_maker(const gb_invocation *invocation, const char *image_dir, const char *name,
+typedef bool image_maker(const gb_invocation *invocation, const gb_config *config, const char *name,
                          char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err);
 
 /* The name is the last operand. */
@@ -46,26 +48,36 @@ static bool make(const gb_invocation *invocation, image_maker *maker, gb_error *
     char earlier[GB_IMAGE_DIGEST_SIZE], digest[GB_IMAGE_DIGEST_SIZE];
     GB_AUTO_CLOSE int directory = open(config->sandbox.image_dir, O_PATH | O_CLOEXEC);
     bool replaces = gb_image_resolve(directory, name, earlier, err);
-    if (!maker(invocation, config->sandbox.image_dir, name, digest, err))
+    if (!maker(invocation, config, name, digest, err))
         return false;
-    if (replaces)
+    if (replaces && strcmp(earlier, digest) != 0)
         fprintf(stderr, "The earlier image stays until `glovebox image rm %s`.\n", earlier);
     printf("%s %s\n", name, digest);
     return true;
 }
 
-static bool from_packages(const gb_invocation *invocation, const char *image_dir, const char *name,
-                          char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err)
+static bool from_packages(const gb_invocation *invocation, const gb_config *config,
+                          const char *name, char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err)
 {
     const image_options *options = invocation->options;
-    return gb_image_build(image_dir, name, &options->with, digest, err);
+    return gb_image_build(config->sandbox.image_dir, name, &options->with, digest, err);
 }
 
-static bool from_source(const gb_invocation *invocation, const char *image_dir, const char *name,
+/* A microVM reads a flat image as a disk, which is faster than the host's stack of layers. */
+static gb_import_options import_options_for(const gb_invocation *invocation,
+                                            const gb_config *config)
+{
+    gb_import_options chosen = ((const image_options *)invocation->options)->import;
+    chosen.flat |= config->sandbox.mechanism == GB_MECHANISM_MICROVM;
+    return chosen;
+}
+
+static bool from_source(const gb_invocation *invocation, const gb_config *config, const char *name,
                         char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err)
 {
-    const image_options *options = invocation->options;
-    return gb_image_import(image_dir, invocation->operands[0], name, &options->import, digest, err);
+    gb_import_options chosen = import_options_for(invocation, config);
+    return gb_image_import(config->sandbox.image_dir, invocation->operands[0], name, &chosen,
+                           digest, err);
 }
 
 static bool build(gb_invocation *invocation, gb_error *err)
@@ -75,36 +87,25 @@ static bool build(gb_invocation *invocation, gb_error *err)
 
 static bool import(gb_invocation *invocation, gb_error *err)
 {
-    return make(invocation, from_source, err);
-}
-
-static void print_image(int directory, const gb_strings *entries, const char *file)
-{
-    char digest[GB_IMAGE_DIGEST_SIZE], built[GB_TIMESTAMP_SIZE];
-    struct stat status;
-    if (!gb_image_file_digest(file, digest) || fstatat(directory, file, &status, 0) != 0)
-        return;
-    GB_AUTO_STRINGS names = {0};
-    gb_image_names(directory, entries, digest, &names);
-    if (names.count == 0)
-        gb_strings_add(&names, "-");
-    GB_AUTO_FREE char *size = gb_format_size((uint64_t)status.st_size);
-    gb_timestamp(status.st_mtime * 1000, built);
-    for (size_t i = 0; i < names.count; i++)
-        printf("%-16s %10s  %.10s  %s\n", names.items[i], size, built, digest);
+    const image_options *options = invocation->options;
+    if (invocation->operand_count != (options->list ? 0 : 2)) {
+        fputs("glovebox: image import takes SOURCE and NAME, or --list FILE\n", stderr);
+        invocation->exit_code = 2;
+        return true;
+    }
+    if (!options->list)
+        return make(invocation, from_source, err);
+    GB_AUTO(gb_config) *config = NULL;
+    if (!gb_config_load(options->config, NULL, &config, err))
+        return false;
+    gb_import_options chosen = import_options_for(invocation, config);
+    return gb_image_import_list(config->sandbox.image_dir, options->list, &chosen, err);
 }
 
 static bool list(gb_invocation *invocation, gb_error *err)
 {
     GB_AUTO_CLOSE int directory = -1;
-    GB_AUTO_STRINGS entries = {0};
-    if (!open_images(invocation, &directory, err) ||
-        (directory >= 0 && !gb_image_entries(directory, &entries, err)))
-        return false;
-    printf("%-16s %10s  %-10s  %s\n", "NAME", "SIZE", "BUILT", "DIGEST");
-    for (size_t i = 0; i < entries.count; i++)
-        print_image(directory, &entries, entries.items[i]);
-    return true;
+    return open_images(invocation, &directory, err) && gb_image_print_list(directory, err);
 }
 
 static bool remove_one(gb_invocation *invocation, gb_error *err)
@@ -131,6 +132,10 @@ static const gb_option import_options[] = {
      .help = "a line on what the image holds"},
     {"authfile", GB_OPTION_TEXT, offsetof(image_options, import.authfile), "FILE",
      .help = "a registry's login, as `skopeo login` or `docker login` saves it"},
+    {"list", GB_OPTION_TEXT, offsetof(image_options, list), "FILE",
+     .help = "import each line's SOURCE [NAME] that is not installed yet"},
+    {"flat", GB_OPTION_FLAG, offsetof(image_options, import.flat),
+     .help = "make one file, all root's, in place of shared layers"},
 };
 
 /* Only `build` takes more than the first. */
@@ -143,9 +148,9 @@ static const gb_option options[] = {
 static const gb_action actions[] = {
     {"build", "NAME", "Build an image from Debian packages; `data` and `dev` hold more than others",
      options, GB_COUNT(options), sizeof(image_options), 1, 1, .run = build},
-    {"import", "SOURCE NAME",
+    {"import", "[SOURCE NAME]",
      "Import from a registry, an OCI layout, `docker save` or a root filesystem", import_options,
-     GB_COUNT(import_options), sizeof(image_options), 2, 2, .run = import},
+     GB_COUNT(import_options), sizeof(image_options), 0, 2, .run = import},
     {"list", NULL, "List the installed images", options, 1, sizeof(image_options), .run = list},
     {"rm", "NAME|DIGEST", "Remove an image that no sandbox uses", options, 1, sizeof(image_options),
      1, 1, .run = remove_one},

@@ -1,11 +1,12 @@
 /* A kernel for each sandbox, on QEMU's microvm machine, with no network device. Neither QEMU nor
  * virtiofsd is ever root on the host. QEMU sees /usr and what it boots from, and virtiofsd only the
- * workspace and /tmp. The guest's half is in guest/boot.c. */
+ * workspace, /tmp and a layered image. The guest's half is in guest/boot.c. */
 #include "execd/mechanisms/mechanism.h"
 
 #include "base/error.h"
 #include "base/fd.h"
 #include "execd/mechanisms/microvm_initramfs.h"
+#include "images/index.h"
 #include "wire/machine.h"
 
 #include <fcntl.h>
@@ -49,12 +50,14 @@
             " -global virtio-mmio.force-legacy=false"                                              \
             " -add-fd fd=4,set=1 -chardev file,id=log,path=/dev/fdset/1,append=on"                 \
             " -serial chardev:log"                                                                 \
-            " -drive id=image,file=/image,format=raw,if=none,readonly=on,file.locking=off"         \
-            " -device virtio-blk-device,drive=image"                                               \
             " -chardev socket,id=files,fd=3"                                                       \
             " -device vhost-user-fs-device,chardev=files,tag=" GB_MACHINE_SHARE                    \
             " -chardev socket,id=channel,fd=0 -device virtio-serial-device,max_ports=2"            \
             " -device virtserialport,chardev=channel,nr=1"
+
+#define IMAGE_DISK                                                                                 \
+    "-drive id=image,file=/image,format=raw,if=none,readonly=on,file.locking=off"                  \
+    " -device virtio-blk-device,drive=image"
 
 static bool make_device(int stage, const char *path, dev_t device, uid_t owner)
 {
@@ -140,6 +143,22 @@ static void describe_machine(const gb_sandbox *sandbox, bool emulated, gb_string
     gb_strings_adopt(command, gb_format(KERNEL_OPTIONS " %s -- " GB_MACHINE_ARGUMENT, clock));
 }
 
+/* A flat image is a disk. A machine has too few of those for layers, which the host stacks. */
+static bool open_image(gb_sandbox *sandbox, const char *id_map, int stage, bool *layered,
+                       int *image, gb_error *err)
+{
+    gb_image_index index;
+    if (!gb_image_index_read(sandbox->image, &index, err))
+        return false;
+    *layered = index.count > 0;
+    if (*layered && mkdirat(stage, "share/" GB_MACHINE_IMAGE, 0755) == 0)
+        return gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, id_map, -1, image,
+                                    err);
+    if (!*layered)
+        *image = open_tree(sandbox->image, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
+    return *image >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot give the machine its image");
+}
+
 static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
 {
     const gb_sandbox_config *config = sandbox->host->config;
@@ -148,27 +167,33 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
     if (!gb_microvm_find_parts(config, &parts, err) || !gb_disk_mount(&sandbox->disk, &volume, err))
         return false;
     GB_AUTO_CLOSE int stage = gb_anchor_new_stage();
-    GB_AUTO_CLOSE int image =
-        open_tree(sandbox->image, "", OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_EMPTY_PATH);
     GB_AUTO_CLOSE int kernel =
         open_tree(AT_FDCWD, config->kernel, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
-    if (stage < 0 || image < 0 || kernel < 0 || !lay_out(stage, sandbox, &parts))
+    if (stage < 0 || kernel < 0 || !lay_out(stage, sandbox, &parts))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot gather the machine's files");
 
     const gb_identity *identity = &sandbox->identity;
+    GB_AUTO_FREE char *id_map = gb_identity_guest_map(identity);
+    GB_AUTO_CLOSE int image = -1;
+    bool layered;
+    if (!open_image(sandbox, id_map, stage, &layered, &image, err))
+        return false;
+
     GB_CLEANUP(gb_anchor_plan_release) gb_anchor_plan plan = {0};
     gb_anchor_plan_pass(&plan, "-m", stage, ":" STAGE);
     gb_anchor_plan_pass(&plan, "-m", volume, ":" STAGE "/volume");
-    gb_anchor_plan_pass(&plan, "-m", image, ":" JAIL "/image");
+    gb_anchor_plan_pass(&plan, "-m", image,
+                        layered ? ":" SHARE "/" GB_MACHINE_IMAGE : ":" JAIL "/image");
     gb_anchor_plan_pass(&plan, "-m", kernel, ":" JAIL "/kernel");
     add_words(&plan.options,
               "-p/proc -b/usr:" JAIL "/usr"
               " -b" STAGE "/volume/" GB_VOLUME_WORKSPACE ":" SHARE "/" GB_VOLUME_WORKSPACE
               " -b" STAGE "/volume/" GB_VOLUME_TMP ":" SHARE "/" GB_VOLUME_TMP);
-    GB_AUTO_FREE char *id_map = gb_identity_guest_map(identity);
     gb_strings_adopt(&plan.options, gb_format("-j%s:" JAIL, id_map));
     add_words(&plan.command, parts.has_qemu_virtiofsd ? QEMU_FILE_SERVER " ;" : FILE_SERVER " ;");
     describe_machine(sandbox, !parts.kvm, &plan.command);
+    if (!layered)
+        add_words(&plan.command, IMAGE_DISK);
     return gb_anchor_start(sandbox->host, &plan, identity->anchor, &sandbox->cgroup, channel,
                            &sandbox->anchor, err);
 }

@@ -1,0 +1,10 @@
+/* The table of installed images, with their sizes and what they share. */
+#ifndef GB_BUILDER_LISTING_H
+#define GB_BUILDER_LISTING_H
+
+#include <glovebox/error.h>
+
+/* The table goes to stdout, and the totals to stderr. `directory` is -1 if there is none. */
+bool gb_image_print_list(int directory, gb_error *err);
+
+#endif
