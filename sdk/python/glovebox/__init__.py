@@ -6,14 +6,15 @@
 
 from . import errors
 from ._async import (
-    AsyncAttachment, AsyncFileSystem, AsyncForward, AsyncGlovebox, AsyncOutput, AsyncProcess,
-    AsyncRun, AsyncWatch,
+    AsyncAttachment, AsyncCodeOutput, AsyncFileSystem, AsyncForward, AsyncGlovebox, AsyncOutput,
+    AsyncProcess, AsyncRun, AsyncWatch,
 )
 from ._attachment import Attachment
 from ._client import Glovebox
+from ._code import CodeError, CodeResult, Display
 from ._forward import Forward
 from ._fs import FileSystem, Watch
-from ._output import Chunk, Output
+from ._output import Chunk, CodeOutput, Output
 from ._process import Process
 from ._run import Run
 from ._types import (
@@ -25,11 +26,12 @@ from ._types import (
 from .errors import GloveboxError
 
 __all__ = [
-    "Approval", "Artifact", "ArtifactRef", "AsyncAttachment", "AsyncFileSystem", "AsyncForward",
-    "AsyncGlovebox", "AsyncOutput", "AsyncProcess", "AsyncRun", "AsyncWatch", "Attachment", "Chunk",
-    "CommandResult", "Destination", "Entry", "FetchResult", "FileChange", "FileEvent", "FileInfo",
-    "FileListing", "FileSystem", "Forward", "Glovebox", "GloveboxError", "Limits", "Listing",
-    "Output", "OutputArtifacts", "Port", "PortInfo", "Process", "ProcessInfo", "ProcessOutput",
+    "Approval", "Artifact", "ArtifactRef", "AsyncAttachment", "AsyncCodeOutput", "AsyncFileSystem",
+    "AsyncForward", "AsyncGlovebox", "AsyncOutput", "AsyncProcess", "AsyncRun", "AsyncWatch",
+    "Attachment", "Chunk", "CodeError", "CodeOutput", "CodeResult", "CommandResult", "Destination",
+    "Display", "Entry", "FetchResult", "FileChange", "FileEvent", "FileInfo", "FileListing",
+    "FileSystem", "Forward", "Glovebox", "GloveboxError", "Limits", "Listing", "Output",
+    "OutputArtifacts", "Port", "PortInfo", "Process", "ProcessInfo", "ProcessOutput",
     "ProcessResult", "ProcessUsage", "RefusedHost", "Run", "RunInfo", "SandboxEvent", "Snapshot",
     "Tenant", "TenantUsage", "Usage", "Watch", "errors",
 ]

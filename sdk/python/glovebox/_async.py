@@ -13,11 +13,12 @@ import functools
 import threading
 from collections.abc import Callable, Coroutine, Generator
 from concurrent.futures import Future
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
 
 from . import _cancel
 from ._attachment import Attachment
 from ._client import CAPACITY_SECONDS, SILENCE_SECONDS, Glovebox
+from ._code import CodeResult
 from ._forward import Forward
 from ._fs import FileSystem, Watch
 from ._output import Chunk, Output
@@ -147,6 +148,14 @@ class AsyncOutput(_Twin[Output]):
         raise StopAsyncIteration
 
 
+class AsyncCodeOutput(AsyncOutput):
+    """`CodeOutput`, for `async for`."""
+
+    @property
+    def result(self) -> CodeResult:
+        return cast(CodeResult, super().result)
+
+
 class AsyncAttachment(_Twin[Attachment]):
     """`Attachment`, for `async for`. Cancelling the wait for a chunk loses none."""
 
@@ -258,6 +267,8 @@ class AsyncRun(_Twin[Run]):
     stream = _opened(Run.stream, AsyncOutput)
     script = _awaited(Run.script)
     stream_script = _opened(Run.stream_script, AsyncOutput)
+    code = _awaited(Run.code)
+    stream_code = _opened(Run.stream_code, AsyncCodeOutput)
     start = _opened(Run.start, AsyncProcess)
     start_attached = _opened(Run.start_attached, AsyncAttachment)
     process = _opened(Run.process, AsyncProcess, owned=False)

@@ -6,7 +6,9 @@ import base64
 import codecs
 import json
 from dataclasses import dataclass
+from typing import cast
 
+from ._code import CodeResult
 from ._stream import Stream
 from ._transport import Reply, Request, Transport
 from ._types import CommandResult, parse
@@ -31,6 +33,8 @@ class Decoder:
 class Output(Stream[Chunk]):
     """Iterate for the chunks, then read `result`. Leaving `with` early kills the command."""
 
+    _kind: type[CommandResult] = CommandResult
+
     def __init__(self, transport: Transport, request: Request) -> None:
         request.headers["Accept"] = "text/event-stream"
         self._reply: Reply | None = transport.perform(request, lambda reply: reply)
@@ -50,7 +54,7 @@ class Output(Stream[Chunk]):
             if event in ("stdout", "stderr"):
                 return self._decoder.chunk(event, base64.b64decode(data))
             if event == "result":
-                self._result = parse(CommandResult, json.loads(data))
+                self._result = parse(self._kind, json.loads(data))
                 return None
 
     def _next(self) -> Chunk | None:
@@ -67,3 +71,13 @@ class Output(Stream[Chunk]):
         reply, self._reply = self._reply, None
         if reply:
             reply.close()
+
+
+class CodeOutput(Output):
+    """The same for code in a context. Leaving `with` early interrupts it."""
+
+    _kind = CodeResult
+
+    @property
+    def result(self) -> CodeResult:
+        return cast(CodeResult, super().result)

@@ -9,11 +9,12 @@ from typing import Any, BinaryIO, Literal
 
 from . import _files, _forward, _process, errors
 from ._attachment import Attachment
+from ._code import CodeResult
 from ._files import relative
 from ._forward import Forward
 from ._fs import FileSystem
 from ._lease import Lease
-from ._output import Output
+from ._output import CodeOutput, Output
 from ._process import Process
 from ._transfer import LocalPath
 from ._transport import given, segment
@@ -23,6 +24,7 @@ from ._types import (
 )
 
 Language = Literal["python", "bash"]
+CodeLanguage = Literal["python", "bash", "javascript"]
 OnOutputLimit = Literal["kill", "truncate"]
 STDERR_SHOWN = 2000
 
@@ -47,14 +49,19 @@ def _launch(command: Sequence[str], working_directory: str | None, env: Mapping[
         "terminal": terminal and {"columns": terminal[0], "rows": terminal[1]}, **others})
 
 
-def _conclude(reply: Json, check: bool) -> CommandResult:
-    result = parse(CommandResult, reply)
-    if check and not result.ok:
+def _check(result: CommandResult, detail: str) -> None:
+    if not result.ok:
         end = f"was killed by {result.killed_by}" if result.killed_by else (
             f"exited with {result.exit_code}")
-        error = errors.CommandFailed(f"the command {end}\n{result.stderr[-STDERR_SHOWN:]}".strip())
+        error = errors.CommandFailed(f"the command {end}\n{detail[-STDERR_SHOWN:]}".strip())
         error.result = result
         raise error
+
+
+def _conclude(reply: Json, check: bool) -> CommandResult:
+    result = parse(CommandResult, reply)
+    if check:
+        _check(result, result.stderr)
     return result
 
 
@@ -125,6 +132,33 @@ class Run:
         return self._stream("sandbox.run_script", _arguments(
             stdin, source=source, language=language, timeout_seconds=timeout_seconds,
             approval_id=approval_id, env=dict(env) if env else None, user=user))
+
+    def code(self, code: str, *, language: CodeLanguage | None = None, context: str | None = None,
+             restart: bool = False, timeout_seconds: int | None = None,
+             env: Mapping[str, str] | None = None, on_output_limit: OnOutputLimit | None = None,
+             network: bool = False, install_packages: bool = False,
+             approval_id: str | None = None, check: bool = False) -> CodeResult:
+        """Runs code, by default Python, in an interpreter that keeps its variables."""
+        result = parse(CodeResult, self.call(
+            "sandbox.run_code", code=code, language=language, context=context, restart=restart,
+            timeout_seconds=timeout_seconds, env=dict(env) if env else None,
+            on_output_limit=on_output_limit, network=network, install_packages=install_packages,
+            approval_id=approval_id))
+        if check:
+            _check(result, str(result.error or result.stderr))
+        return result
+
+    def stream_code(self, code: str, *, language: CodeLanguage | None = None,
+                    context: str | None = None, restart: bool = False,
+                    timeout_seconds: int | None = None, env: Mapping[str, str] | None = None,
+                    on_output_limit: OnOutputLimit | None = None, network: bool = False,
+                    install_packages: bool = False, approval_id: str | None = None) -> CodeOutput:
+        """Starts such code, and gives its output as it comes."""
+        return CodeOutput(self._lease.transport, self._lease.tool_request("sandbox.run_code", dict(
+            code=code, language=language, context=context, restart=restart,
+            timeout_seconds=timeout_seconds, env=dict(env) if env else None,
+            on_output_limit=on_output_limit, network=network, install_packages=install_packages,
+            approval_id=approval_id)))
 
     def _stream(self, tool: str, arguments: Json) -> Output:
         return Output(self._lease.transport, self._lease.tool_request(tool, arguments))

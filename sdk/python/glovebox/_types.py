@@ -300,6 +300,8 @@ def _convert(hint: Any, value: Any) -> Any:
         return _convert(typing.get_args(hint)[0], value)
     if typing.get_origin(hint) is list:
         return [_convert(typing.get_args(hint)[0], item) for item in value]
+    if typing.get_origin(hint) is dict:
+        return {key: _convert(typing.get_args(hint)[1], item) for key, item in value.items()}
     if hint is datetime:
         return datetime.fromisoformat(value.replace("Z", "+00:00"))
     return parse(hint, value) if dataclasses.is_dataclass(hint) else value

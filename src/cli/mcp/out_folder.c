@@ -12,7 +12,8 @@
 #include <string.h>
 
 #define EXPORT_TOOL "artifact_export"
-#define SCRIPT_TOOL "sandbox_run_script" /* whose script may call the other */
+#define SCRIPT_TOOL "sandbox_run_script" /* whose script may call that one */
+#define CODE_TOOL "sandbox_run_code"     /* likewise */
 #define NAME_BYTES_MAX 200
 #define EXTENSION_BYTES_MAX 16
 #define NAMES_SHOWN_BYTES 400
@@ -167,7 +168,7 @@ void gb_out_folder_save(gb_out_folder *folder, gb_client *client, const char *na
     bool exports = strcmp(name, EXPORT_TOOL) == 0;
     gb_error err;
     if (!json_object_get(result, "structuredContent") ||
-        (!exports && strcmp(name, SCRIPT_TOOL) != 0) ||
+        (!exports && strcmp(name, SCRIPT_TOOL) != 0 && strcmp(name, CODE_TOOL) != 0) ||
         (exports ? save_export : save_script_exports)(folder, client, result, &err))
         return;
     json_object_set_new(result, "isError", json_true());

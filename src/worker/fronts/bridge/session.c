@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "wire/protocol.h"
 #include "worker/calls/admission.h"
-#include "worker/calls/command.h"
 #include "worker/calls/failure.h"
 #include "worker/calls/launch.h"
 #include "worker/calls/remote_tool.h"
@@ -36,7 +35,8 @@ typedef struct session {
     gb_error approval_error;
     gb_tool remote; /* the latest call's, if it is of an MCP server */
     char *remote_name;
-    bool saved_before; /* the run's files are stored as the script found them */
+    const gb_cell *cell; /* or NULL */
+    bool saved_before;   /* the run's files are stored as the script found them */
 } session;
 
 static const gb_field request_fields[] = {
@@ -195,6 +195,12 @@ static bool may_be_stopped(const gb_run_call *call)
     return settings.sandbox_network == GB_PERMISSION_ASK && listed.count > 0;
 }
 
+/* Few cells call a tool, and a snapshot before each would cost many times what they do. */
+static bool shows_a_call(const gb_cell *cell)
+{
+    return !cell || strstr(cell->code, "call(") || strstr(cell->code, "glovebox-call");
+}
+
 /* A script that is stopped for an approval runs again from the top. So a run that keeps its files
  * must be able to go back to them as they are now, or the script would repeat its writes. */
 static bool prepare(void *context, gb_error *err)
@@ -203,7 +209,7 @@ static bool prepare(void *context, gb_error *err)
     if (s->approval_id && !gb_replay_check_approval(&s->replay, s->approval_id, err))
         return false;
     gb_error logged;
-    s->saved_before = s->call->run.keep && may_be_stopped(s->call) &&
+    s->saved_before = s->call->run.keep && shows_a_call(s->cell) && may_be_stopped(s->call) &&
                       gb_keep_begin_script(s->call->worker->snapshots, &s->call->run, &logged);
     return true;
 }
@@ -258,35 +264,28 @@ static void conclude(const session *s)
                GB_TEXT("run", s->call->run.id), GB_TEXT("message", err.message));
 }
 
-bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t *arguments,
-                        json_t **result, gb_error *err)
+bool gb_run_call_bridged(gb_run_call *call, const gb_command_request *request, const char *sha256,
+                         const json_t *arguments, json_t **result, gb_error *err)
 {
     GB_CLEANUP(session_release)
     session s = {call, .approval_id = gb_member_text(arguments, "approval_id"), .replay.call = call,
-                 .writes = json_object()};
-    digest_script(script, json_object_get(arguments, "env"), s.replay.script_sha256);
-    GB_AUTO_LAUNCH launch = {0};
-    GB_AUTO_CONSENT consent = {.in_sandbox = true}; /* to what the whole run holds */
-    if (!gb_launch_read(call, arguments, &launch, err) ||
-        !gb_consent_seek(call, arguments, &consent, err))
+                 .writes = json_object(), .cell = request->cell};
+    if (!gb_consent_seek(call, arguments, request->consent, err))
         return false;
-    if (*consent.approval_id)
+    if (*request->consent->approval_id)
         s.approval_id = NULL; /* It is for the script itself, and not for one of its calls. */
+    GB_SET_STRING(s.replay.script_sha256, sha256);
     char secret[TOKEN_BYTES];
     gb_random(secret, sizeof secret);
     gb_hex(secret, sizeof secret, s.token);
 
-    GB_AUTO_BUFFER input = {0};
-    gb_script_pack(script, &launch.argv, &input);
     gb_command_bridge bridge = {{.token = s.token}, prepare, answer, &s};
-    gb_command_request request = {gb_launch_command(&launch), .consent = &consent,
-                                  .bridge = &bridge};
-    request.command.stdin_data = input.data;
-    request.command.stdin_size = input.length;
+    gb_command_request bridged = *request;
+    bridged.bridge = &bridge;
     json_auto_t *ended = NULL;
-    bool done = gb_run_call_command(call, &request, &ended, err);
+    bool done = gb_run_call_command(call, &bridged, &ended, err);
     if (!done)
-        gb_consent_refund(call, &consent, err->status);
+        gb_consent_refund(call, request->consent, err->status);
     /* A script that its caller or a limit ended during the hold is an ordinary result. */
     if (done && s.unapproved && call->killed_by == GB_KILL_CANCELLED &&
         !gb_cancel_fired(call->caller.cancel))
@@ -297,4 +296,21 @@ bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t
     gb_writes_report(s.writes, call->worker->config->sandbox.files_changed_max, ended);
     *result = GB_TAKE(ended);
     return true;
+}
+
+bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t *arguments,
+                        json_t **result, gb_error *err)
+{
+    char sha256[GB_SHA256_SIZE];
+    digest_script(script, json_object_get(arguments, "env"), sha256);
+    GB_AUTO_LAUNCH launch = {0};
+    if (!gb_launch_read(call, arguments, &launch, err))
+        return false;
+    GB_AUTO_BUFFER input = {0};
+    gb_script_pack(script, &launch.argv, &input);
+    GB_AUTO_CONSENT consent = {.in_sandbox = true}; /* to what the whole run holds */
+    gb_command_request request = {gb_launch_command(&launch), .consent = &consent};
+    request.command.stdin_data = input.data;
+    request.command.stdin_size = input.length;
+    return gb_run_call_bridged(call, &request, sha256, arguments, result, err);
 }

@@ -9,12 +9,17 @@
 #ifndef GB_WORKER_FRONTS_BRIDGE_SESSION_H
 #define GB_WORKER_FRONTS_BRIDGE_SESSION_H
 
-#include "worker/calls/call.h"
+#include "worker/calls/command.h"
 #include "worker/fronts/bridge/delivery.h"
 
 /* Runs the script as gb_run_call_command does. If a hold runs out, it kills the script and fails
  * with GB_APPROVAL_REQUIRED. `arguments` are the tool's, for its env, timeout and approval_id. */
 bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t *arguments,
                         json_t **result, gb_error *err);
+
+/* The same for any command. It seeks the request's consent. `sha256` is the same when the call is
+ * repeated. */
+bool gb_run_call_bridged(gb_run_call *call, const gb_command_request *request, const char *sha256,
+                         const json_t *arguments, json_t **result, gb_error *err);
 
 #endif

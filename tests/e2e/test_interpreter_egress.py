@@ -1,0 +1,69 @@
+"""A cell's grant and its approvals, in the sealed network."""
+
+import contextlib
+
+import pytest
+
+from harness.cells import cell, printed, value
+from harness.sealed import allowlist
+from harness.server import Server
+from harness.waiting import wait_for
+
+pytest_plugins = ["harness.sealed_fixture"]
+
+API, PACKAGES = "api.example.com", "packages.example.org"
+SETTINGS = {
+    "egress": {"mode": "allowlist", "destinations": allowlist(API),
+               "package_destinations": allowlist(PACKAGES)},
+    "policy": {"sandbox_network": "allow", "package_install": "ask"},
+    "bridge": {"approval_hold_seconds": 0},
+}
+FETCH = """
+import http.client, os, urllib.request
+def fetch(host):
+    try:
+        return urllib.request.urlopen(f"http://{host}/hello").status
+    except OSError as error:
+        return getattr(error, "code", "no network")
+"""
+
+
+@pytest.fixture(scope="module")
+def server(network):
+    with contextlib.closing(Server(SETTINGS, prefix=network.prefix)) as started:
+        yield started.start()
+
+
+def test_a_grant_lasts_only_for_its_call(run, network):
+    assert value(run, f"{FETCH}fetch('{API}')") == "'no network'"
+    granted = cell(run, f"fetch('{API}'), fetch('{PACKAGES}')", network=True)
+    assert granted["results"][0]["text"] == "(200, 403)"
+    assert [row["host"] for row in granted["egress_refused"]] == [PACKAGES]
+    printed(run, "import socket\nport = int(os.environ['http_proxy'].split(':')[2])\n"
+                 "held = socket.create_connection(('127.0.0.1', port))", network=True)
+    network.site.requests.clear()
+    assert value(run, f"fetch('{API}'), held.recv(1)") == "('no network', b'')"
+    printed(run, "import threading, time\ndef later():\n"
+                 "    while not os.path.exists('go'): time.sleep(.01)\n"
+                 f"    open('said', 'w').write(str(fetch('{API}')))\n"
+                 "threading.Thread(target=later).start()", network=True)
+    run.put("go", b"").ok()
+    wait_for(lambda: run.get("said").body == b"no network", "the thread's attempt")
+    assert network.site.requests == []
+    decisions = run.api.request("GET", f"{run.path}/egress").ok()["decisions"]
+    assert {API, PACKAGES} <= {row["host"] for row in decisions}
+
+
+@pytest.mark.parametrize("code, arguments", [
+    (f"{FETCH}fetch('{PACKAGES}')", {"install_packages": True}),
+    ("from glovebox_bridge import call\n"
+     f"call('http.fetch', url='https://{API}/hello')['status']", {})])
+def test_an_approval_lets_the_same_call_through(run, code, arguments):
+    error = run.tool("sandbox.run_code", code=code, **arguments).json["error"]
+    assert error["code"] == "approval_required"
+    approval = error["approval_id"]
+    run.api.request("POST", f"/v1/approvals/{approval}/approve", {}).ok()
+    run.post("resume").ok()
+    run.tool("sandbox.run_code", code=code + " ", approval_id=approval, **arguments).error(
+        403, "policy_denied")
+    assert value(run, code, approval_id=approval, **arguments) == "200"
