@@ -95,8 +95,9 @@ static bool identify_directory(gb_source *source, gb_error *err)
     return !(holds(source, "Dockerfile") || holds(source, "Containerfile") ||
              holds(source, "manifest.json")) ||
            GB_FAIL(err, GB_BAD_REQUEST,
-                   "%s holds an image's recipe or parts: import the archive that `docker save` "
-                   "makes of it, or if it is a root filesystem, name it as rootfs:PATH",
+                   "%s holds an image's recipe or parts: build it with `glovebox image build -f`, "
+                   "import the archive that `docker save` makes of it, or if it is a root "
+                   "filesystem, name it as rootfs:PATH",
                    source->place);
 }
 

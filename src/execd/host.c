@@ -77,9 +77,6 @@ static bool verify_layers(gb_host *host, int image, gb_error *err)
 
 bool gb_host_open_image(gb_host *host, const char *digest, int *image, gb_error *err)
 {
-    pthread_mutex_lock(&host->image_mounts.mutex);
-    host->image_mounts.directory = host->images;
-    pthread_mutex_unlock(&host->image_mounts.mutex);
     GB_AUTO_CLOSE int opened = -1;
     if (!gb_image_open(host->images, digest, &opened, err))
         return false;

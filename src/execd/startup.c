@@ -48,6 +48,7 @@ static bool check_default_image(gb_host *host, gb_error *err)
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION,
                              "there are no images; run `glovebox image build %s` (%s)",
                              config->image, config->image_dir);
+    host->image_mounts.directory = host->images;
     GB_AUTO_FREE char *digest = NULL;
     GB_AUTO_CLOSE int image = -1;
     if (!gb_host_default_image(host, &digest, err) ||

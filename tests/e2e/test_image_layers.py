@@ -177,6 +177,8 @@ def test_a_damaged_or_missing_layer_is_refused_until_it_is_imported_again(served
         with served.api.start_run(image="fragile") as run:
             reply = run.tool("sandbox.run_command", command=["env"])
             assert words in reply.error(422, "execution_rejected")
+        assert f"{layer.stem.replace('-', ':')} {words}" in " ".join(
+            glovebox("doctor", "--config", config).stdout.split())
         served.add(source, name="fragile")
     with served.api.start_run(image="fragile") as run:
         assert run.sh("cat /fragile")["stdout"] == "sound"

@@ -9,7 +9,7 @@
 #include "cli/launcher.h"
 #include "cli/private_server.h"
 #include "cli/setup/files.h"
-#include "images/catalog.h"
+#include "images/index.h"
 #include "process/spawn.h"
 #include "process/tool.h"
 #include "runtimes/docker.h"
@@ -95,8 +95,7 @@ static bool check_mke2fs(gb_host_report *report, gb_error *err)
 static bool check_image_tools(gb_host_report *report, gb_error *err)
 {
     return find_tool("mmdebstrap", &report->found, err) &&
-           find_tool("mkfs.erofs", &report->found, err) &&
-           find_tool("skopeo", &report->found, err) && find_tool("umoci", &report->found, err);
+           find_tool("mkfs.erofs", &report->found, err) && find_tool("skopeo", &report->found, err);
 }
 
 static bool check_programs(gb_host_report *report, gb_error *err)
@@ -115,19 +114,42 @@ static bool check_programs(gb_host_report *report, gb_error *err)
     return true;
 }
 
+static bool has_digest(int file, const char *digest)
+{
+    char actual[GB_SHA256_SIZE];
+    return gb_sha256_fd(file, UINT64_MAX, actual, NULL) && gb_ends_with(digest, actual);
+}
+
+static bool check_layers(int directory, const gb_image_index *index, gb_error *err)
+{
+    for (size_t i = 0; i < index->count; i++) {
+        const char *digest = index->layers[i].digest;
+        GB_AUTO_CLOSE int layer = -1;
+        if (!gb_layer_open(directory, digest, &layer, err))
+            return false;
+        if (!has_digest(layer, digest))
+            return GB_FAIL(err, GB_CONFIGURATION,
+                           "the image's layer %s is damaged: import the image again", digest);
+    }
+    return true;
+}
+
 static bool check_image(gb_host_report *report, gb_error *err)
 {
     const gb_sandbox_config *sandbox = &report->config->sandbox;
     GB_AUTO_CLOSE int directory = open(sandbox->image_dir, O_PATH | O_CLOEXEC);
     GB_AUTO_CLOSE int image = -1;
-    char digest[GB_IMAGE_DIGEST_SIZE], actual[GB_SHA256_SIZE];
+    char digest[GB_IMAGE_DIGEST_SIZE];
     if (!gb_image_resolve(directory, sandbox->image, digest, err) ||
         !gb_image_open(directory, digest, &image, err))
         return GB_WRAP(err, "%s", sandbox->image_dir);
-    if (!gb_sha256_fd(image, UINT64_MAX, actual, NULL) || !gb_ends_with(digest, actual))
+    if (!has_digest(image, digest))
         return GB_FAIL(err, GB_CONFIGURATION,
                        "the image \"%s\" is damaged: replace it with `glovebox image build %s`",
                        sandbox->image, sandbox->image);
+    gb_image_index index;
+    if (!gb_image_index_read(image, &index, err) || !check_layers(directory, &index, err))
+        return GB_WRAP(err, "%s", sandbox->image);
     gb_buffer_printf(&report->found, "%s is %s", sandbox->image, digest);
     return true;
 }
@@ -222,8 +244,7 @@ const gb_host_check gb_installation_checks[] = {
     {"docker", check_docker, .needs_root = true, .needs_config = true},
     {"mke2fs", check_mke2fs, .remedy = "run `apt-get install e2fsprogs`"},
     {"image tools", check_image_tools,
-     "to make images, run `apt-get install mmdebstrap erofs-utils skopeo umoci`",
-     .is_advice = true},
+     "to make images, run `apt-get install mmdebstrap erofs-utils skopeo`", .is_advice = true},
     {"programs", check_programs,
      .remedy = "install again, or run scripts/setup and keep all of build/bin in one directory"},
     {"image", check_image, .needs_config = true},
