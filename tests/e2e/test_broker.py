@@ -186,6 +186,26 @@ def test_replies_are_redacted(api, run):
     assert split.unmatched + output(split.finish()) == "[redacted] after"
 
 
+def test_the_cuts_of_a_reply_do_not_confirm_a_guess(api, run):
+    """Each file ends in a guess at the start of the key, and --raw shows the chunks."""
+    def cuts(name, guess):
+        (api.directory / name).write_text(f"guess: {guess}")
+        return output(curl(run, "--raw", f"{URL}/{name}")).split("\r\n")[::2]
+    assert cuts("right.txt", api.key[:8]) == cuts("wrong.txt", "x" * 8)
+
+
+def test_replies_and_requests_without_a_body(api, run):
+    (api.directory / "dated.txt").write_text("text")
+    each = ["-s", "-o", "/dev/null", "-w", "%{http_code} %{size_download} %{num_connects}\n"]
+    assert output(curl(
+        run, *each, f"{URL}/redirect?status=204", "--next", *each, "-I", f"{URL}/dated.txt",
+        "--next", *each, "-z", "Jan 1 2099", f"{URL}/dated.txt",
+        "--next", *each, "-d", "", f"{URL}/hello",
+        "--next", *each, "-H", "Expect: 100-continue", "-d", "x", f"{URL}/hello",
+    )) == "204 0 1\n200 0 0\n304 0 0\n200 6 0\n200 6 0\n"
+    assert api.requests[-2]["headers"]["content-length"] == "0"
+
+
 def test_an_upload_goes_out_as_it_is_written(api, run):
     upload = start(run, f"{{ head -c 200000 /dev/zero; read go; head -c 20000000 /dev/zero; }} | "
                         f"curl -sS -T - -H Transfer-Encoding: -H 'Content-Length: 20200000' "
@@ -353,7 +373,11 @@ print(answers["200"], answers["503"])""", **LENT)) == "256 4\n"
 
 
 @pytest.mark.long
-def test_node_and_wget_need_no_flags(server):
+@pytest.mark.once
+def test_node_and_wget_need_no_flags(api, server):
+    (api.directory / "tiny").write_text(json.dumps({
+        "name": "tiny", "dist-tags": {"latest": "1.0.0"},
+        "versions": {"1.0.0": {"name": "tiny", "version": "1.0.0"}}}))
     with server.api.start_run(image="programs") as run:
-        assert output(run.sh(f"wget -qO- {URL}/hello; npm ping --silent --registry {URL}/echo?",
-                             **LENT)) == "hello\n"
+        assert output(run.sh(f"wget -qO- {URL}/hello && npm view --registry {URL} tiny version",
+                             **LENT)) == "hello\n1.0.0\n"

@@ -38,7 +38,7 @@ def server(network, mirror):
                         {"host": KEYED, "url": f"https://{MIRROR}:{MIRROR_TLS_PORT}/repository",
                          "credential": "mirror"}]},
         "credentials": [credential(network.directory, "mirror", KEY, hosts=[MIRROR], sandbox=False)],
-        "policy": {"package_install": "allow"},
+        "policy": {"package_install": "allow", "root": "allow"},
     }
     with contextlib.closing(Server(settings, prefix=network.prefix)) as started:
         yield started.start()
@@ -59,6 +59,7 @@ def test_pip_installs(network, mirror, run):
 
 
 @pytest.mark.long
+@pytest.mark.once
 def test_npm_installs(server):
     with server.api.start_run(image="programs") as run:
         output(run.sh(f"npm install --registry {URL} @acme/tiny", install_packages=True))
@@ -66,7 +67,7 @@ def test_npm_installs(server):
         assert f"{URL}/tiny-1.0.0.tgz".encode() in run.get("package-lock.json").body
 
 
-@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("scheme", [pytest.param("http", marks=pytest.mark.long), "https"])
 def test_apt_installs(network, server, mirror, scheme):
     apt = AptMirror(network, scheme, f"{scheme}://{HOST}/{scheme}")
     apt.add("greeting", {"usr/share/greeting": "hello\n"})
@@ -159,5 +160,5 @@ print(client.makefile().read())""", install_packages=True)).endswith("hello\n\n"
 ])
 def test_a_wrong_mirror_is_refused(entry, words):
     with contextlib.closing(Server({"egress": {"mirrors": [{"host": HOST, **entry}]}})) as unstarted:
-        checked = unstarted.cli("config", "check", "--config", unstarted.config)
+        checked = unstarted.cli("config", "check", unstarted.config)
     assert checked.returncode != 0 and words in checked.stderr.decode()

@@ -17,6 +17,7 @@ typedef struct follower {
     gb_handle sandbox;
     gb_process_link link;
     gb_broker_listener *listener; /* or NULL; under the lock */
+    bool lacks_listener; /* that it needs; likewise */
     gb_cancel *stop;
     pthread_t thread;
     unsigned count;
@@ -129,13 +130,26 @@ static void *keep_following(void *argument)
     return NULL;
 }
 
+/* Under the lock. */
+static follower *find(const gb_followers *followers, const char *environment_id)
+{
+    follower *one = followers->first;
+    while (one && (one->over || strcmp(one->sandbox.environment_id, environment_id) != 0))
+        one = one->next;
+    return one;
+}
+
 static bool is_followed_here(gb_followers *followers, const char *environment_id)
 {
     GB_LOCKED(&followers->lock);
-    for (const follower *one = followers->first; one; one = one->next)
-        if (!one->over && strcmp(one->sandbox.environment_id, environment_id) == 0)
-            return true;
-    return false;
+    return find(followers, environment_id);
+}
+
+static bool needs_tending(gb_followers *followers, const char *environment_id)
+{
+    GB_LOCKED(&followers->lock);
+    const follower *one = find(followers, environment_id);
+    return !one || one->lacks_listener;
 }
 
 static bool start_following(gb_followers *followers, const gb_run *run, gb_error *err)
@@ -163,18 +177,17 @@ static bool start_following(gb_followers *followers, const gb_run *run, gb_error
     return true;
 }
 
-/* Gives `*listener`, which may be NULL, to the sandbox's follower. False if that needs none. */
-static bool give_listener(gb_followers *followers, const char *environment_id,
+/* Gives `*listener`, which may be NULL, to the sandbox's follower. False if that has one. */
+static bool give_listener(gb_followers *followers, const char *environment_id, bool failed,
                           gb_broker_listener **listener)
 {
     GB_LOCKED(&followers->lock);
-    for (follower *one = followers->first; one; one = one->next)
-        if (!one->over && !one->listener &&
-            strcmp(one->sandbox.environment_id, environment_id) == 0) {
-            one->listener = GB_TAKE(*listener);
-            return true;
-        }
-    return false;
+    follower *one = find(followers, environment_id);
+    if (!one || one->listener)
+        return false;
+    one->listener = GB_TAKE(*listener);
+    one->lacks_listener = failed;
+    return true;
 }
 
 static bool start_listening(gb_followers *followers, const gb_run *run, gb_error *err)
@@ -182,16 +195,16 @@ static bool start_listening(gb_followers *followers, const gb_run *run, gb_error
     const char *environment_id = run->sandbox.environment_id;
     gb_broker_listener *listener = NULL;
     gb_execution *port;
-    bool needed = false;
-    if (give_listener(followers, environment_id, &listener) &&
-        !gb_broker_grants_exist(followers->db, &run->sandbox, &needed, err))
-        return false;
-    if (needed && (!gb_roster_reach(followers->roster, run, &port, err) ||
-                   !gb_broker_listen(followers->broker, port, &run->sandbox, NULL, &listener, err)))
-        return false;
-    give_listener(followers, environment_id, &listener);
+    bool needed;
+    if (!give_listener(followers, environment_id, false, &listener))
+        return true;
+    bool started =
+        gb_broker_grants_exist(followers->db, &run->sandbox, &needed, err) &&
+        (!needed || (gb_roster_reach(followers->roster, run, &port, err) &&
+                     gb_broker_listen(followers->broker, port, &run->sandbox, NULL, &listener, err)));
+    give_listener(followers, environment_id, !started, &listener);
     gb_broker_listener_free(listener);
-    return true;
+    return started;
 }
 
 bool gb_followers_follow(gb_followers *followers, const gb_run *run, gb_error *err)
@@ -236,7 +249,7 @@ bool gb_followers_tend(gb_followers *followers, gb_error *err)
                    GB_VALUES(GB_SQL_TEXT(followers->self->id)), &rows, err))
         return false;
     for (size_t i = 0; i < gb_rows_count(rows) && !followers->self->stopping; i++)
-        if (!is_followed_here(followers, gb_rows_text(rows, i, 0)) &&
+        if (needs_tending(followers, gb_rows_text(rows, i, 0)) &&
             !tend(followers, gb_rows_text(rows, i, 0), gb_rows_text(rows, i, 1), err))
             return false;
     return true;

@@ -9,7 +9,8 @@
 
 /* Moves `held` to `clean`. `pairs` holds each text to find and then its replacement, and ends in
  * NULL. At one place the longest text wins, and then the first. Unless this is the `last` of the
- * stream, it leaves an end that is the start of such a text, and holds nothing else back. */
+ * stream, it leaves the final word, or as much of it as the longest text could cover. So a whole
+ * line is never delayed. */
 void gb_replace(const char *const *pairs, gb_buffer *held, bool last, gb_buffer *clean);
 
 /* The same, with GB_REDACTED in place of the secret, which may be NULL. */
