@@ -17,7 +17,7 @@ typedef struct follower {
     gb_handle sandbox;
     gb_process_link link;
     gb_broker_listener *listener; /* or NULL; under the lock */
-    bool lacks_listener; /* that it needs; likewise */
+    bool lacks_listener;          /* that it needs; likewise */
     gb_cancel *stop;
     pthread_t thread;
     unsigned count;
@@ -198,10 +198,10 @@ static bool start_listening(gb_followers *followers, const gb_run *run, gb_error
     bool needed;
     if (!give_listener(followers, environment_id, false, &listener))
         return true;
-    bool started =
-        gb_broker_grants_exist(followers->db, &run->sandbox, &needed, err) &&
-        (!needed || (gb_roster_reach(followers->roster, run, &port, err) &&
-                     gb_broker_listen(followers->broker, port, &run->sandbox, NULL, &listener, err)));
+    bool started = gb_broker_grants_exist(followers->db, &run->sandbox, &needed, err) &&
+                   (!needed || (gb_roster_reach(followers->roster, run, &port, err) &&
+                                gb_broker_listen(followers->broker, port, &run->sandbox, NULL,
+                                                 &listener, err)));
     give_listener(followers, environment_id, !started, &listener);
     gb_broker_listener_free(listener);
     return started;
