@@ -110,7 +110,7 @@ static void capture(gb_environment *environment, gb_capture_job *job)
 {
     gb_error err;
     gb_sandbox_go_on(&environment->sandbox);
-    if (!gb_snapshot_take(&environment->sandbox, &job->options, job->stream, &job->info, &err))
+    if (!gb_snapshot_capture(&environment->sandbox, &job->options, job->stream, &job->info, &err))
         job->failure = err;
     GB_LOCKED(&environment->fleet->mutex);
     job->done = true;
@@ -228,7 +228,9 @@ static void *run_thread(void *argument)
     gb_environment *environment = argument;
     gb_error err;
     if (await_boot_slot(environment)) {
-        if (gb_sandbox_build(&environment->sandbox, &err) && serve(environment, &err))
+        gb_sandbox *sandbox = &environment->sandbox;
+        if ((sandbox->restore.stream >= 0 ? gb_snapshot_build : gb_sandbox_build)(sandbox, &err) &&
+            serve(environment, &err))
             stop_keeper(environment);
         else
             fail(environment, &err);

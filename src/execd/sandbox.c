@@ -9,7 +9,6 @@
 #include "base/unix.h"
 #include "egress/control.h"
 #include "execd/root.h"
-#include "execd/snapshot.h"
 #include "wire/codec.h"
 #include "wire/relay.h"
 
@@ -88,7 +87,7 @@ static int open_counter(const gb_sandbox *sandbox, gb_counter counter, gb_monito
     return gb_cgroup_open_counter(&sandbox->cgroup, counter, &setup->counters[counter]);
 }
 
-static bool start_keeper(gb_sandbox *sandbox, bool restored, gb_error *err)
+bool gb_sandbox_start_keeper(gb_sandbox *sandbox, bool restored, gb_error *err)
 {
     const gb_host *host = sandbox->host;
     GB_AUTO_CLOSE int requests = -1;
@@ -163,34 +162,28 @@ static bool boot(gb_sandbox *sandbox, int *given, gb_error *err)
            make_channel(given, &guest, err) && sandbox->host->mechanism->boot(sandbox, guest, err);
 }
 
-static bool finish_restore(gb_sandbox *sandbox, gb_error *err)
-{
-    const gb_restore_info *info = &sandbox->restore.info;
-    bool had_memory = info->memory;
-    if (had_memory && !gb_snapshot_load_memory(sandbox, err))
-        return false;
-    if (had_memory && !info->memory) {
-        gb_close(&sandbox->first_channel);
-        if (!boot(sandbox, &sandbox->first_channel, err))
-            return false;
-    }
-    return gb_snapshot_tell_keeper(sandbox, err);
-}
-
-/* The keeper starts while the runtime boots. */
-bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err)
+bool gb_sandbox_prepare(gb_sandbox *sandbox, gb_error *err)
 {
     const gb_host *host = sandbox->host;
-    bool restored = sandbox->restore.stream >= 0;
     return gb_identity_claim(host->config, sandbox->root, &sandbox->identity, err) &&
            gb_cgroup_create(&host->cgroup, sandbox->id, &sandbox->limits, &sandbox->cgroup, err) &&
            (!sandbox->boot_yields || gb_cgroup_yield(&sandbox->cgroup, true, err)) &&
            gb_disk_create(host->state, sandbox->id, &sandbox->limits, &host->volume,
                           &sandbox->identity, &sandbox->disk, err) &&
-           (!sandbox->root || gb_root_create(sandbox, err)) &&
-           (!restored || gb_snapshot_unpack(sandbox, err)) &&
-           boot(sandbox, &sandbox->first_channel, err) && start_keeper(sandbox, restored, err) &&
-           (!restored || finish_restore(sandbox, err));
+           (!sandbox->root || gb_root_create(sandbox, err));
+}
+
+bool gb_sandbox_boot(gb_sandbox *sandbox, gb_error *err)
+{
+    gb_close(&sandbox->first_channel);
+    return boot(sandbox, &sandbox->first_channel, err);
+}
+
+/* The keeper starts while the runtime boots. */
+bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err)
+{
+    return gb_sandbox_prepare(sandbox, err) && gb_sandbox_boot(sandbox, err) &&
+           gb_sandbox_start_keeper(sandbox, false, err);
 }
 
 static bool start_proxy(gb_sandbox *sandbox, int *given, gb_error *err)

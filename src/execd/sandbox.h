@@ -87,6 +87,12 @@ void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_lim
 /* Makes its volume and cgroup, and starts its runtime and its keeper. */
 bool gb_sandbox_build(gb_sandbox *sandbox, gb_error *err);
 
+/* The same in three steps, for a sandbox that is built from a snapshot. The second may be repeated
+ * until the keeper has been told of the restore. */
+bool gb_sandbox_prepare(gb_sandbox *sandbox, gb_error *err);
+bool gb_sandbox_boot(gb_sandbox *sandbox, gb_error *err);
+bool gb_sandbox_start_keeper(gb_sandbox *sandbox, bool restored, gb_error *err);
+
 /* Answers the request that waits on `requests`. After a failure the sandbox must end. */
 bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err);
 

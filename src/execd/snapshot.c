@@ -221,8 +221,8 @@ static bool take_paused(gb_sandbox *sandbox, const gb_capture_options *options, 
     return run_packer(sandbox, task, stream, &outcome, err);
 }
 
-bool gb_snapshot_take(gb_sandbox *sandbox, const gb_capture_options *options, int stream,
-                      gb_capture_info *info, gb_error *err)
+bool gb_snapshot_capture(gb_sandbox *sandbox, const gb_capture_options *options, int stream,
+                         gb_capture_info *info, gb_error *err)
 {
     const gb_memory_methods *methods = options->memory ? sandbox->host->mechanism->memory : NULL;
     /* This first mark also does most of the writing before anything is stopped. */
@@ -246,7 +246,7 @@ bool gb_snapshot_take(gb_sandbox *sandbox, const gb_capture_options *options, in
     return taken;
 }
 
-bool gb_snapshot_unpack(gb_sandbox *sandbox, gb_error *err)
+static bool unpack(gb_sandbox *sandbox, gb_error *err)
 {
     gb_restore *restore = &sandbox->restore;
     gb_restore_info *info = &restore->info;
@@ -265,16 +265,18 @@ bool gb_snapshot_unpack(gb_sandbox *sandbox, gb_error *err)
            (restore->is_copy || mark_files(sandbox, info->mark, err));
 }
 
-bool gb_snapshot_load_memory(gb_sandbox *sandbox, gb_error *err)
+/* Memory that does not load, and is not required, gives way to an ordinary boot. */
+static bool load_memory(gb_sandbox *sandbox, gb_error *err)
 {
     gb_restore *restore = &sandbox->restore;
     restore->info.memory = sandbox->host->mechanism->memory->load(sandbox, err);
     return restore->info.memory || (err->status != GB_WORKSPACE_LOST &&
                                     do_without_memory(restore->wish, "restored", err->message,
-                                                      restore->info.why_no_memory, err));
+                                                      restore->info.why_no_memory, err) &&
+                                    gb_sandbox_boot(sandbox, err));
 }
 
-bool gb_snapshot_tell_keeper(gb_sandbox *sandbox, gb_error *err)
+static bool tell_keeper(gb_sandbox *sandbox, gb_error *err)
 {
     bool has_memory = sandbox->restore.info.memory;
     GB_AUTO_CLOSE int table = has_memory ? openat(sandbox->scratch.mount, TABLE_FILE,
@@ -285,4 +287,12 @@ bool gb_snapshot_tell_keeper(gb_sandbox *sandbox, gb_error *err)
                        "the snapshot is damaged: it has no table of processes");
     return gb_sandbox_notify(sandbox, (gb_monitor_message){.kind = GB_MESSAGE_RESTORED}, table) ||
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to the keeper");
+}
+
+bool gb_snapshot_build(gb_sandbox *sandbox, gb_error *err)
+{
+    return gb_sandbox_prepare(sandbox, err) && unpack(sandbox, err) &&
+           gb_sandbox_boot(sandbox, err) && gb_sandbox_start_keeper(sandbox, true, err) &&
+           (!sandbox->restore.info.memory || load_memory(sandbox, err)) &&
+           tell_keeper(sandbox, err);
 }

@@ -44,7 +44,7 @@ static bool confine(const gb_packer_task *task, gb_error *err)
 
 static bool open_tree_if(bool wanted, int parent, const char *name, int *tree)
 {
-    *tree = wanted ? gb_tree_open(parent, name) : -1;
+    *tree = wanted ? gb_directory_open(parent, name) : -1;
     return !wanted || *tree >= 0;
 }
 
@@ -62,8 +62,8 @@ static bool run(const char **why_no_memory, gb_error *err)
         !open_tree_if(task.origin.root && !task.unpack, GB_PACKER_IMAGE_FD, ".", &trees.image) ||
         !open_tree_if(task.memory, GB_PACKER_MEMORY_FD, ".", &trees.memory))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot open the sandbox's files");
-    return task.unpack ? gb_unpack(&task, &trees, GB_PACKER_STREAM_FD, why_no_memory, err)
-                       : gb_pack(&task, &trees, GB_PACKER_STREAM_FD, err);
+    return task.unpack ? gb_unpack_trees(&task, &trees, GB_PACKER_STREAM_FD, why_no_memory, err)
+                       : gb_pack_trees(&task, &trees, GB_PACKER_STREAM_FD, err);
 }
 
 static int status_of(const gb_error *err)

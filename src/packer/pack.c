@@ -191,8 +191,8 @@ static bool is_untouched(const struct stat *now, const struct stat *original)
 
 static bool pack_removals(packer *self, level *at, gb_error *err)
 {
-    GB_AUTO_LISTING *listing = gb_tree_list(at->original);
-    for (const char *name; listing && (name = gb_tree_next(listing));) {
+    GB_AUTO_LISTING *listing = gb_directory_list(at->original);
+    for (const char *name; listing && (name = gb_directory_next(listing));) {
         if (fstatat(at->directory, name, &(struct stat){0}, AT_SYMLINK_NOFOLLOW) == 0)
             continue;
         if (errno != ENOENT)
@@ -215,8 +215,8 @@ static bool pack_directory(packer *self, level *at, bool untouched, gb_error *er
     if ((!untouched && !write_in(self, at, (gb_snapshot_record){0}, err)) ||
         (at->original >= 0 && !pack_removals(self, at, err)))
         return false;
-    GB_AUTO_LISTING *listing = gb_tree_list(at->directory);
-    for (const char *name; listing && (name = gb_tree_next(listing));)
+    GB_AUTO_LISTING *listing = gb_directory_list(at->directory);
+    for (const char *name; listing && (name = gb_directory_next(listing));)
         if (!pack_entry(self, at, name, err))
             return false;
     if (errno)
@@ -236,10 +236,10 @@ static bool pack_entry(packer *self, level *at, const char *name, gb_error *err)
     bool untouched = is_untouched(&status, &original);
     if (!S_ISDIR(status.st_mode))
         return untouched || pack_leaf(self, at, name, &status, err);
-    GB_AUTO_CLOSE int directory = gb_tree_open(at->directory, name);
+    GB_AUTO_CLOSE int directory = gb_directory_open(at->directory, name);
     GB_AUTO_CLOSE int beneath = -1;
     if (directory < 0 ||
-        (S_ISDIR(original.st_mode) && (beneath = gb_tree_open(at->original, name)) < 0))
+        (S_ISDIR(original.st_mode) && (beneath = gb_directory_open(at->original, name)) < 0))
         return fail_to_read(err);
     level inside = {at, name, status, directory, beneath, at->depth + 1, false};
     return pack_directory(self, &inside, untouched, err);
@@ -271,7 +271,7 @@ static bool write_header(packer *self, const gb_packer_task *task, gb_error *err
     return write_in(self, NULL, record, err);
 }
 
-bool gb_pack(const gb_packer_task *task, const gb_trees *trees, int stream, gb_error *err)
+bool gb_pack_trees(const gb_packer_task *task, const gb_trees *trees, int stream, gb_error *err)
 {
     GB_AUTO(gb_record_writer) *writer = gb_record_writer_new(stream, task);
     GB_AUTO_FREE packer *self = gb_alloc(sizeof *self);

@@ -6,21 +6,21 @@
 #include <fcntl.h>
 #include <string.h>
 
-int gb_tree_open(int parent, const char *name)
+int gb_directory_open(int parent, const char *name)
 {
     return openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-DIR *gb_tree_list(int directory)
+DIR *gb_directory_list(int directory)
 {
-    GB_AUTO_CLOSE int own = gb_tree_open(directory, ".");
+    GB_AUTO_CLOSE int own = gb_directory_open(directory, ".");
     DIR *listing = own < 0 ? NULL : fdopendir(own);
     if (listing)
         gb_take_fd(&own);
     return listing;
 }
 
-const char *gb_tree_next(DIR *listing)
+const char *gb_directory_next(DIR *listing)
 {
     const struct dirent *entry;
     do {
@@ -30,7 +30,7 @@ const char *gb_tree_next(DIR *listing)
     return entry ? entry->d_name : NULL;
 }
 
-void gb_tree_close(DIR **listing)
+void gb_directory_close(DIR **listing)
 {
     int cause = errno;
     if (*listing)

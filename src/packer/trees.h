@@ -15,19 +15,19 @@ typedef struct gb_trees {
     int memory;
 } gb_trees;
 
-bool gb_pack(const gb_packer_task *task, const gb_trees *trees, int stream, gb_error *err);
+bool gb_pack_trees(const gb_packer_task *task, const gb_trees *trees, int stream, gb_error *err);
 
 /* Fails with GB_EXECUTION_REJECTED if the stream is damaged, or does not suit the task or fit.
  * `why_no_memory` stays NULL unless the task wants memory and does not get it. */
-bool gb_unpack(const gb_packer_task *task, const gb_trees *trees, int stream,
-               const char **why_no_memory, gb_error *err);
+bool gb_unpack_trees(const gb_packer_task *task, const gb_trees *trees, int stream,
+                     const char **why_no_memory, gb_error *err);
 
 /* These set errno. The last skips "." and "..", and gives NULL with an errno of 0 at the end. */
-int gb_tree_open(int parent, const char *name);
-DIR *gb_tree_list(int directory);
-const char *gb_tree_next(DIR *listing);
+int gb_directory_open(int parent, const char *name);
+DIR *gb_directory_list(int directory);
+const char *gb_directory_next(DIR *listing);
 
-#define GB_AUTO_LISTING GB_CLEANUP(gb_tree_close) DIR
-void gb_tree_close(DIR **listing);
+#define GB_AUTO_LISTING GB_CLEANUP(gb_directory_close) DIR
+void gb_directory_close(DIR **listing);
 
 #endif

@@ -48,9 +48,9 @@ static bool remove_entry(int parent, const char *name, size_t depth)
         return true;
     if (errno != EISDIR || depth > GB_SNAPSHOT_DEPTH_MAX)
         return false;
-    GB_AUTO_CLOSE int directory = gb_tree_open(parent, name);
-    GB_AUTO_LISTING *listing = directory < 0 ? NULL : gb_tree_list(directory);
-    for (const char *inner; listing && (inner = gb_tree_next(listing));)
+    GB_AUTO_CLOSE int directory = gb_directory_open(parent, name);
+    GB_AUTO_LISTING *listing = directory < 0 ? NULL : gb_directory_list(directory);
+    for (const char *inner; listing && (inner = gb_directory_next(listing));)
         if (!remove_entry(directory, inner, depth + 1))
             return false;
     return !errno && unlinkat(parent, name, AT_REMOVEDIR) == 0;
@@ -87,14 +87,14 @@ static bool unpack_file(unpacker *self, int parent, gb_error *err)
 static bool make_link(const unpacker *self, int parent, gb_error *err)
 {
     GB_AUTO_FREE char *path = gb_copy_string(self->record.data);
-    GB_AUTO_CLOSE int directory = gb_tree_open(self->top, ".");
+    GB_AUTO_CLOSE int directory = gb_directory_open(self->top, ".");
     for (char *rest = path, *name; directory >= 0;) {
         if (!check_name(name = strsep(&rest, "/"), err))
             return false;
         if (!rest)
             return linkat(directory, name, parent, self->record.name, 0) == 0 || fail_to_write(err);
         GB_AUTO_CLOSE int outer = directory;
-        directory = gb_tree_open(outer, name);
+        directory = gb_directory_open(outer, name);
     }
     return fail_to_write(err);
 }
@@ -136,11 +136,11 @@ static bool unpack_leaf(unpacker *self, int parent, gb_error *err)
 /* One that the image has already keeps what is in it. */
 static int make_directory(int parent, const char *name)
 {
-    int existing = gb_tree_open(parent, name);
+    int existing = gb_directory_open(parent, name);
     if (existing >= 0)
         return existing;
     return remove_entry(parent, name, 0) && mkdirat(parent, name, 0700) == 0
-               ? gb_tree_open(parent, name)
+               ? gb_directory_open(parent, name)
                : -1;
 }
 
@@ -222,8 +222,8 @@ static bool read_header(unpacker *self, const gb_snapshot_origin *here, json_t *
     return advance(self, err);
 }
 
-bool gb_unpack(const gb_packer_task *task, const gb_trees *trees, int stream,
-               const char **why_no_memory, gb_error *err)
+bool gb_unpack_trees(const gb_packer_task *task, const gb_trees *trees, int stream,
+                     const char **why_no_memory, gb_error *err)
 {
     GB_AUTO(gb_record_reader) *reader = gb_record_reader_new(stream);
     unpacker self = {.reader = reader};

@@ -9,6 +9,7 @@ from harness.build import ROOT
 from harness.captures import (IF_POSSIBLE, REQUIRED, archive, provision, restore, spec_of,
                               with_header)
 from harness.executor import LIMITS, STDOUT, Executor, Refused
+from harness.mechanism import MICROVM
 from harness.server import Server
 from harness.waiting import wait_for
 
@@ -87,6 +88,15 @@ def test_files_come_back(executor):
     files_come_back(executor)
 
 
+@pytest.mark.long
+@pytest.mark.once
+def test_files_come_back_in_a_microvm(start_server):
+    executor = Executor(start_server({"sandbox": {**MICROVM, "reaper_interval_seconds": 3600}}))
+    files_come_back(executor)
+    with provision(executor) as sandbox:
+        assert "microvm has no snapshots of memory" in refusal(sandbox.snapshot, REQUIRED)
+
+
 def test_the_first_format_still_opens(executor):
     with restore(executor, FIXTURE.read_bytes()) as copy:
         check_filled(copy)
@@ -99,11 +109,13 @@ def test_a_later_format_is_refused_by_name(executor):
 def test_a_changed_root_comes_back(executor):
     trees = ("/etc", "/opt", "/usr/share/doc", "/usr/share/git-core", "/var", "/workspace")
     with provision(executor, root=True) as sandbox:
-        sandbox.sh("""set -e
+        sandbox.sh("""set -e; touch -d '2 seconds ago' /tmp/start
             rm /etc/issue; rm -r /usr/share/doc; mkdir /usr/share/doc; echo new > /usr/share/doc/x
             mv /usr/share/git-core/templates /opt/moved; rm /etc/shells; mkdir /etc/shells
             rm -r /var/cache; ln -s /tmp /var/cache; chmod 600 /etc/passwd; echo 1 >> /etc/hosts.x
             chown 1234:4321 /etc/hosts.x; ln /etc/hosts.x /opt/link; touch mine; chown 7:8 mine""")
+        # gVisor shows its own reading of the clock for a root's files until it forgets them.
+        sandbox.sh(f"find {' '.join(trees)} -newer /tmp/start -exec touch -h -d 2002-02-02 {{}} +")
         before, stream = describe(sandbox, *trees), sandbox.snapshot()
     assert len(stream) < 2 << 20
     with restore(executor, stream, root=True) as copy:

@@ -10,6 +10,8 @@ target_link_libraries(gb_fuzz_support PUBLIC ${modules} PkgConfig::fuzz_ssl)
 # The functions that a target stands in for, since they need another process or give up root.
 set(channel_replaces gb_ask_executor gb_tell_executor gb_gauge_read)
 set(session_replaces ${channel_replaces})
+set(saved_replaces ${channel_replaces})
+set(snapshot_replaces fchown fchownat fchmod)
 set(client_replaces gb_unix_connect)
 set(reply_replaces gb_is_privileged)
 set(tar_replaces gb_fs_put)
