@@ -198,7 +198,7 @@ def test_replies_and_requests_without_a_body(api, run):
     (api.directory / "dated.txt").write_text("text")
     each = ["-s", "-o", "/dev/null", "-w", "%{http_code} %{size_download} %{num_connects}\n"]
     assert output(curl(
-        run, *each, f"{URL}/redirect?status=204", "--next", *each, "-I", f"{URL}/dated.txt",
+        run, *each, f"{URL}/v1/nothing", "--next", *each, "-I", f"{URL}/dated.txt",
         "--next", *each, "-z", "Jan 1 2099", f"{URL}/dated.txt",
         "--next", *each, "-d", "", f"{URL}/hello",
         "--next", *each, "-H", "Expect: 100-continue", "-d", "x", f"{URL}/hello",

@@ -124,6 +124,9 @@ class KeyedPage(Page):
             self.take_upload()
         elif url.path == "/v1/split":
             self.stream("text/plain", [b"before\n" + key[:9], key[9:] + b" after"])
+        elif url.path == "/v1/nothing":
+            self.send_response(204)
+            self.end_headers()
         elif url.path == "/v1/key":
             self.reply(200, b"<" + key + b">", {"Set-Cookie": "session=1", **query})
         else:

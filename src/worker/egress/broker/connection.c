@@ -143,14 +143,18 @@ static ssize_t give_body(void *request, uint64_t position, char *block, size_t c
                       : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
-static enum MHD_Result answer(gb_broker_request *request, struct MHD_Connection *handle)
+static enum MHD_Result answer(gb_broker_request *request, const char *method, struct MHD_Connection *handle)
 {
     const gb_broker_reply *reply = gb_broker_request_answer(request);
+    /* libmicrohttpd 0.9.75 sends a last chunk even after a reply that can have no body. */
+    bool sized = reply->length >= 0 || reply->status == MHD_HTTP_NOT_MODIFIED;
     struct MHD_Response *response = MHD_create_response_from_callback(
-        reply->length < 0 ? MHD_SIZE_UNKNOWN : (uint64_t)reply->length, BLOCK_BYTES, give_body,
+        sized ? (uint64_t)GB_MAX(reply->length, 0) : MHD_SIZE_UNKNOWN, BLOCK_BYTES, give_body,
         request, NULL);
     if (!response)
         return MHD_NO;
+    if (!sized && strcmp(method, "HEAD") == 0)
+        MHD_add_response_header(response, "Connection", "close");
     for (size_t i = 0; i < reply->fields.count; i += 2)
         MHD_add_response_header(response, reply->fields.items[i], reply->fields.items[i + 1]);
     enum MHD_Result queued = MHD_queue_response(handle, reply->status, response);
@@ -173,7 +177,7 @@ static enum MHD_Result on_request(void *context, struct MHD_Connection *handle, 
         return MHD_YES;
     }
     if (!*size)
-        return answer(self->request, handle);
+        return answer(self->request, method, handle);
     gb_broker_request_write(self->request, data, *size);
     *size = 0;
     return MHD_YES;
