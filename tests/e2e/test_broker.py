@@ -286,6 +286,12 @@ def test_a_runs_credentials_reach_commands_scripts_and_processes(server):
         assert [output(result) for result in results] == ["<[redacted]>"] * 3
 
 
+def test_an_interpreter_that_began_without_the_network_trusts_the_broker(run):
+    run.tool("sandbox.run_code", code="import urllib.request").ok()
+    code = f"print(urllib.request.urlopen('{URL}/v1/key?Content-Type=text/plain').read().decode())"
+    assert output(run.tool("sandbox.run_code", code=code, **LENT).ok()) == "<[redacted]>\n"
+
+
 def test_a_credential_ends_with_its_call(run):
     assert output(curl(run, f"{URL}/v1/key?Content-Type=text/plain")) == "<[redacted]>"
     assert output(run.sh(f"curl -sS {URL}/v1/key", network=True)) == "no key\n"

@@ -48,7 +48,7 @@ class Glovebox:
             labels: Mapping[str, str] | None = None, deadline_seconds: int | None = None,
             lease_seconds: int | None = None, approve: Sequence[str] = (),
             root: bool = False, network: bool = False, install_packages: bool = False,
-            approval_hold_seconds: int | None = None,
+            credentials: Sequence[str] = (), approval_hold_seconds: int | None = None,
             keep: Literal["nothing", "files", "memory"] | None = None,
             snapshot: Snapshot | str | None = None,
             on_workspace_loss: Literal["recreate", "fail"] | None = None,
@@ -59,6 +59,8 @@ class Glovebox:
         for all its commands. A call waits `approval_hold_seconds` for its approval. With `root`,
         commands may run as any account, and all of / is writable.
 
+        With the network, `credentials` are added to its HTTPS requests, outside the sandbox.
+
         With `keep`, its files or its memory too outlive a suspend and a restart, until it is
         finished. `snapshot` is one to start from, or its id or name.
         """
@@ -66,6 +68,7 @@ class Glovebox:
                     "deadline_seconds": deadline_seconds, "lease_seconds": lease_seconds,
                     "approve": list(approve), "on_workspace_loss": on_workspace_loss,
                     "network": network or None, "install_packages": install_packages or None,
+                    "credentials": list(credentials) or None,
                     "root": root or None, "approval_hold_seconds": approval_hold_seconds,
                     "keep": keep, "snapshot": None if snapshot is None else _name_of(snapshot),
                     "env": dict(env) if env else None}

@@ -94,26 +94,30 @@ class Run:
                 maximum_output_bytes: int | None = None, network: bool = False,
                 install_packages: bool = False, approval_id: str | None = None,
                 check: bool = False, env: Mapping[str, str] | None = None, user: str | None = None,
-                on_output_limit: OnOutputLimit | None = None) -> CommandResult:
+                on_output_limit: OnOutputLimit | None = None,
+                credentials: Sequence[str] = ()) -> CommandResult:
         """Runs a program with its arguments. One string is a line for bash."""
         return _conclude(self._lease.call("sandbox.run_command", _arguments(
             stdin, **_launch(command, working_directory, env, user),
             timeout_seconds=timeout_seconds, maximum_output_bytes=maximum_output_bytes,
             on_output_limit=on_output_limit,
-            network=network, install_packages=install_packages, approval_id=approval_id)), check)
+            network=network, install_packages=install_packages, approval_id=approval_id,
+            credentials=list(credentials) or None)), check)
 
     def stream(self, command: Sequence[str], *, stdin: str | bytes | None = None,
                working_directory: str | None = None, timeout_seconds: int | None = None,
                maximum_output_bytes: int | None = None, network: bool = False,
                install_packages: bool = False, approval_id: str | None = None,
                env: Mapping[str, str] | None = None, user: str | None = None,
-               on_output_limit: OnOutputLimit | None = None) -> Output:
+               on_output_limit: OnOutputLimit | None = None,
+               credentials: Sequence[str] = ()) -> Output:
         """Starts a command, and gives its output as it comes."""
         return self._stream("sandbox.run_command", _arguments(
             stdin, **_launch(command, working_directory, env, user),
             timeout_seconds=timeout_seconds, maximum_output_bytes=maximum_output_bytes,
             on_output_limit=on_output_limit,
-            network=network, install_packages=install_packages, approval_id=approval_id))
+            network=network, install_packages=install_packages, approval_id=approval_id,
+            credentials=list(credentials) or None))
 
     def script(self, source: str, *, language: Language = "python",
                stdin: str | bytes | None = None, timeout_seconds: int | None = None,
@@ -137,13 +141,14 @@ class Run:
              restart: bool = False, timeout_seconds: int | None = None,
              env: Mapping[str, str] | None = None, on_output_limit: OnOutputLimit | None = None,
              network: bool = False, install_packages: bool = False,
-             approval_id: str | None = None, check: bool = False) -> CodeResult:
+             approval_id: str | None = None, check: bool = False,
+             credentials: Sequence[str] = ()) -> CodeResult:
         """Runs code, by default Python, in an interpreter that keeps its variables."""
         result = parse(CodeResult, self.call(
             "sandbox.run_code", code=code, language=language, context=context, restart=restart,
             timeout_seconds=timeout_seconds, env=dict(env) if env else None,
             on_output_limit=on_output_limit, network=network, install_packages=install_packages,
-            approval_id=approval_id))
+            approval_id=approval_id, credentials=list(credentials) or None))
         if check:
             _check(result, str(result.error or result.stderr))
         return result
@@ -152,13 +157,14 @@ class Run:
                     context: str | None = None, restart: bool = False,
                     timeout_seconds: int | None = None, env: Mapping[str, str] | None = None,
                     on_output_limit: OnOutputLimit | None = None, network: bool = False,
-                    install_packages: bool = False, approval_id: str | None = None) -> CodeOutput:
+                    install_packages: bool = False, approval_id: str | None = None,
+                    credentials: Sequence[str] = ()) -> CodeOutput:
         """Starts such code, and gives its output as it comes."""
         return CodeOutput(self._lease.transport, self._lease.tool_request("sandbox.run_code", dict(
             code=code, language=language, context=context, restart=restart,
             timeout_seconds=timeout_seconds, env=dict(env) if env else None,
             on_output_limit=on_output_limit, network=network, install_packages=install_packages,
-            approval_id=approval_id)))
+            approval_id=approval_id, credentials=list(credentials) or None)))
 
     def _stream(self, tool: str, arguments: Json) -> Output:
         return Output(self._lease.transport, self._lease.tool_request(tool, arguments))
@@ -167,25 +173,29 @@ class Run:
               env: Mapping[str, str] | None = None, user: str | None = None,
               terminal: tuple[int, int] | None = None, timeout_seconds: int | None = None,
               network: bool = False, install_packages: bool = False,
-              approval_id: str | None = None, idempotency_key: str | None = None) -> Process:
+              approval_id: str | None = None, idempotency_key: str | None = None,
+              credentials: Sequence[str] = ()) -> Process:
         """Starts a process, on a `terminal` of so many columns and rows if one is given.
 
         The same `idempotency_key` again gives the same process.
         """
         request = self._lease.tool_request("process.start", _launch(
             command, working_directory, env, user, terminal, timeout_seconds=timeout_seconds,
-            network=network, install_packages=install_packages, approval_id=approval_id))
+            network=network, install_packages=install_packages, approval_id=approval_id,
+            credentials=list(credentials) or None))
         return Process(self._lease, self._lease.transport.call(request.keyed(idempotency_key)))
 
     def start_attached(self, command: Sequence[str], *, working_directory: str | None = None,
                        env: Mapping[str, str] | None = None, user: str | None = None,
                        terminal: tuple[int, int] | None = None, timeout_seconds: int | None = None,
                        network: bool = False, install_packages: bool = False,
-                       approval_id: str | None = None, kill_on_detach: bool = True) -> Attachment:
+                       approval_id: str | None = None, kill_on_detach: bool = True,
+                       credentials: Sequence[str] = ()) -> Attachment:
         """Starts a process that is attached from its first byte, so that none is dropped."""
         return Attachment(self._lease, {"kill_on_detach": kill_on_detach, "start": _launch(
             command, working_directory, env, user, terminal, timeout_seconds=timeout_seconds,
-            network=network, install_packages=install_packages, approval_id=approval_id)})
+            network=network, install_packages=install_packages, approval_id=approval_id,
+            credentials=list(credentials) or None)})
 
     def processes(self) -> list[ProcessInfo]:
         """Lists the sandbox's processes, with those that have ended."""

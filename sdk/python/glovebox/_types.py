@@ -43,6 +43,7 @@ class RunInfo:
     snapshot_id: str | None = None
     saved_at: datetime | None = None
     save_problem: str | None = None
+    credentials: list[str] | None = None
 
 
 @dataclass(frozen=True)
@@ -105,6 +106,7 @@ class Approval:
     created_at: datetime
     expires_at: datetime
     run_classes: list[str] | None = None
+    credentials: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -143,7 +143,8 @@ static ssize_t give_body(void *request, uint64_t position, char *block, size_t c
                       : MHD_CONTENT_READER_END_OF_STREAM;
 }
 
-static enum MHD_Result answer(gb_broker_request *request, const char *method, struct MHD_Connection *handle)
+static enum MHD_Result answer(gb_broker_request *request, const char *method,
+                              struct MHD_Connection *handle)
 {
     const gb_broker_reply *reply = gb_broker_request_answer(request);
     /* libmicrohttpd 0.9.75 sends a last chunk even after a reply that can have no body. */
