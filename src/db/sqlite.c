@@ -17,6 +17,7 @@
 #define CHECKPOINT_PAGES 1000
 #define RESTART_PAGES 8000 /* about 32 MiB */
 #define RESTART_WAIT_MS 250
+#define RESTART_TRY_MS 5
 
 typedef struct sqlite_link {
     gb_db_connection base;
@@ -110,6 +111,19 @@ static void octet_length(sqlite3_context *context, int count, sqlite3_value **va
         sqlite3_result_int(context, sqlite3_value_bytes(*values));
 }
 
+/* In short tries, because one long one goes on waiting for a reader's slot after newer readers,
+ * which are not in its way, have taken that slot over. */
+static void restart_log(sqlite3 *handle, const char *name)
+{
+    int64_t deadline = gb_now_ms() + RESTART_WAIT_MS;
+    sqlite3_busy_timeout(handle, RESTART_TRY_MS);
+    while (sqlite3_wal_checkpoint_v2(handle, name, SQLITE_CHECKPOINT_RESTART, NULL, NULL) ==
+               SQLITE_BUSY &&
+           gb_now_ms() < deadline)
+        sqlite3_sleep(1);
+    sqlite3_busy_timeout(handle, GB_DB_TIMEOUT_MS);
+}
+
 /* SQLite starts its log afresh only when nobody reads from it, which overlapping readers never let
  * happen. So now and then the writer waits for them. One that outlasts the wait, such as a backup,
  * is not waited for again until the log has grown by as much once more. */
@@ -122,10 +136,9 @@ static int checkpoint(void *context, sqlite3 *handle, const char *name, int page
         return SQLITE_OK;
     bool waits = pages / RESTART_PAGES > link->checkpointed_at / RESTART_PAGES;
     link->checkpointed_at = pages;
-    sqlite3_busy_timeout(handle, RESTART_WAIT_MS);
-    sqlite3_wal_checkpoint_v2(
-        handle, name, waits ? SQLITE_CHECKPOINT_RESTART : SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
-    sqlite3_busy_timeout(handle, GB_DB_TIMEOUT_MS);
+    sqlite3_wal_checkpoint_v2(handle, name, SQLITE_CHECKPOINT_PASSIVE, NULL, NULL);
+    if (waits)
+        restart_log(handle, name);
     return SQLITE_OK;
 }
 

@@ -133,11 +133,11 @@ def test_a_volume_that_has_lost_writes_is_never_read(small):
     true(writer).ok()
     executor = Executor(small)
     # Too little for its sandbox to be ended as the largest. The database is full too.
-    write = "dd if=/dev/urandom of=file bs=256k count=1 conv=fsync".split()
+    write = "dd if=/dev/urandom of=file bs=64k count=1 oflag=append conv=notrunc,fsync".split()
     handle = executor.handle_of(writer)
 
     def a_write_is_lost():
-        """A write reaches the host's disk some time after its command, and may find room there."""
+        """A write may find room on the host's disk, so each is for blocks that are new."""
         take()
         with contextlib.suppress(Refused), executor.start(handle, *write) as command:
             command.reply()
