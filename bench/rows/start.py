@@ -13,15 +13,15 @@ from ..stage import Stage, expect, timed
 from ..targets import at_most, speed_at_least
 
 
-def first_result(client: Client) -> Run:
-    run = client.new_run()
+def first_result(client: Client, **settings: object) -> Run:
+    run = client.new_run(**settings)
     run.true(fresh=True)
     return run
 
 
-def new_run_on(server: Server, in_use: int = 0) -> Sample:
+def new_run_on(server: Server, in_use: int = 0, **settings: object) -> Sample:
     def sample() -> list[float]:
-        seconds, run = timed(first_result, server.client)
+        seconds, run = timed(partial(first_result, **settings), server.client)
         run.finish()
         server.settle(in_use)
         return [seconds]
@@ -30,6 +30,10 @@ def new_run_on(server: Server, in_use: int = 0) -> Sample:
 
 def new_run(stage: Stage, pool: int) -> Sample:
     return new_run_on(Server(stage, pool))
+
+
+def new_run_with_root(stage: Stage) -> Sample:
+    return new_run_on(Server(stage, 0, {"policy.root": "allow"}), root=True)
 
 
 def docker_run(stage: Stage) -> Sample:
@@ -93,6 +97,13 @@ COLD = Row("cold-start", rounds=40, contenders={
 }, lines=[
     Line("New run to the result of `true`, pool empty", "Glovebox, pool empty", peer, at_most(1.35))
     for peer in ("runsc run, to its exit", "runsc run, to first output")
+])
+ROOT = Row("root-start", rounds=40, contenders={
+    "Glovebox, with root": new_run_with_root,
+    "Glovebox, without": partial(new_run, pool=0),
+}, lines=[
+    Line("New run with root to the result of `true`, pool empty", "Glovebox, with root",
+         "Glovebox, without", at_most(1.15)),
 ])
 BURST = Row("burst", rounds=3, warm_up=0, size=50, contenders={
     "Glovebox": many_runs,

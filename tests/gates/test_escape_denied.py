@@ -15,7 +15,7 @@ import pytest
 from harness.door import ExecutorHost, Keys
 from harness.executor import Executor
 from harness.filters import INSTALL, assert_refuses
-from harness.mechanism import ON_MICROVM
+from harness.mechanism import ON_MICROVM, WITH_ROOT
 from harness.probes import THROWAWAY, inside, outside
 
 SEEK = """
@@ -94,6 +94,8 @@ def probe():
     install(b"".join(struct.pack("HBBI", *step) for step in [*code, (RETURN, 0, 0, ALLOW)]))
     return {name: outcome(*call) for name, call in given.items()}
 """
+# What root is meant to do. Its signals to the guest succeed, and are dropped.
+FOR_ROOT = ["signal guest", "become root", "chroot", "write root"] if WITH_ROOT else []
 REFUSED_CALLS = """
     mount umount2 pivot_root chroot fsopen fsmount fspick move_mount open_tree mount_setattr
     open_by_handle_at init_module finit_module delete_module kexec_load kexec_file_load reboot
@@ -154,7 +156,7 @@ def test_escape_denied_by_privilege(run):
         assert "gVisor" in run.command("dmesg")["stdout"]
     control = outside(PRIVILEGE, prefix=THROWAWAY)
     assert succeeded(control) == list(control)
-    assert succeeded(inside(run, PRIVILEGE)) == []
+    assert succeeded(inside(run, PRIVILEGE)) == FOR_ROOT
 
 
 def test_bpf_io_uring_and_keyrings_are_refused(run):
@@ -164,7 +166,8 @@ def test_bpf_io_uring_and_keyrings_are_refused(run):
 
 
 def test_it_is_the_filter_of_the_guest_that_refuses(run):
-    refused = {call: (number_of(call), -1) for call in REFUSED_CALLS if number_of(call) >= 0}
+    refused = {call: (number_of(call), -1) for call in REFUSED_CALLS
+               if number_of(call) >= 0 and call not in FOR_ROOT}
     refused |= {f"clone with a {kind} namespace": (number_of("clone"), flag)
                 for kind, flag in NAMESPACE_FLAGS.items()}
     allowed = {"getppid": (number_of("getppid"), 0)}  # First, to show that no call goes through.
@@ -194,9 +197,10 @@ def status_of(text):
 
 
 def test_a_command_has_no_privilege(run):
-    status = status_of(run.command("cat", "/proc/self/status")["stdout"])
+    status = status_of(run.command("cat", "/proc/self/status", user="sandbox")["stdout"])
     assert set(status["Uid"].split()) == set(status["Gid"].split()) == {"1000"}
-    assert [int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd")] == [0] * 4
+    assert [int(status[f"Cap{kind}"], 16) for kind in ("Inh", "Prm", "Eff", "Bnd")] == [
+        0, 0, 0, 0xa80405fb if WITH_ROOT else 0]
     assert status["Seccomp"] == "2"
     no_new_privileges = run.py("import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))")
     assert no_new_privileges["stdout"] == "1\n"
@@ -204,7 +208,7 @@ def test_a_command_has_no_privilege(run):
     mounts = [line.split() for line in run.command("cat", "/proc/mounts")["stdout"].splitlines()]
     from_the_host = {row[1] for row in mounts if row[2] in ("9p", "virtiofs")}
     assert from_the_host - {"/"} == {"/workspace", "/tmp"}
-    assert [row[3][:2] for row in mounts if row[1] == "/"] == ["ro"]
+    assert [row[3][:2] for row in mounts if row[1] == "/"] == ["rw" if WITH_ROOT else "ro"]
 
 
 def test_nothing_of_a_sandbox_is_root_on_the_host(server, run):
@@ -219,7 +223,7 @@ def test_nothing_of_a_sandbox_is_root_on_the_host(server, run):
             owners.append({int(number) for state in states
                            for key in ("Uid", "Gid", "Groups") for number in state[key].split()})
             keeper = states[0]
-            assert (keeper["Seccomp"], int(keeper["CapPrm"], 16)) == ("2", 2)
+            assert (keeper["Seccomp"], int(keeper["CapPrm"], 16)) == ("2", 0x8b if WITH_ROOT else 2)
             assert os.readlink(f"/proc/{host.keeper}/ns/net") != os.readlink("/proc/self/ns/net")
             assert host.loop in Path(f"/proc/{host.anchor}/mounts").read_text().split()
             assert host.loop not in Path("/proc/self/mounts").read_text().split()

@@ -7,9 +7,12 @@ from pathlib import Path
 import pytest
 
 from harness.executor import TURN, Executor
+from harness.mechanism import WITH_ROOT
 from harness.waiting import wait_for
 
 MIB = 1 << 20
+# What a writable root takes of a new volume.
+OWN_BLOCKS, OWN_INODES = (7, 8) if WITH_ROOT else (0, 0)
 KILL_TIMEOUT = 1  # in gb_kill_reason
 LIMITS = {"cpu_millicores": 1000, "memory_bytes": 384 * MIB, "pids_max": 32,
           "workspace_bytes": 32 * MIB, "inodes_max": 300}
@@ -48,7 +51,8 @@ def checked_run(server, limits):
         assert quota.read_text().split()[0] == "100000"
         assert int(run.host.cgroup_file("pids.max").read_text()) < 1000 + 4 * limits["pids_max"]
         assert [int(number) for number in room] == [
-            limits["workspace_bytes"] // 4096 - 1, limits["inodes_max"] - 1,
+            limits["workspace_bytes"] // 4096 - 1 - OWN_BLOCKS,
+            limits["inodes_max"] - 1 - OWN_INODES,
             limits["pids_max"] + 64]
         yield run
 
@@ -67,7 +71,7 @@ def test_limits_enforced(limited, offender):
     assert result["timed_out"] == (reason == "TIMEOUT")
     assert result["stdout"].startswith("before\n")
 
-    after = limited.sh("cat earlier; exec ps -o comm= -u sandbox")
+    after = limited.sh("cat earlier; exec ps -o comm= -N -p 1")
     assert (after["exit_code"], after["stdout"]) == (0, "kept\nps\n")
 
 
@@ -136,7 +140,8 @@ def test_a_full_volume_can_be_emptied(limited):
 
 def test_the_largest_volume_has_its_full_size(server):
     with server.api.start_run(limits={"workspace_bytes": 64 << 30, "inodes_max": 10**6}) as run:
-        assert run.sh("stat -fc '%a %d' .")["stdout"].split() == [str(16 << 20), str(10**6)]
+        assert run.sh("stat -fc '%a %d' .")["stdout"].split() == [
+            str((16 << 20) - OWN_BLOCKS), str(10**6 - OWN_INODES)]
 
 
 def test_background_processes_cannot_lock_commands_out(server):

@@ -7,6 +7,8 @@ import socket
 from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
+from .mechanism import WITH_ROOT
+
 
 class UnixConnection(http.client.HTTPConnection):
     def __init__(self, path, timeout):
@@ -81,6 +83,8 @@ class Api:
             connection.close()
 
     def start_run(self, **settings):
+        if WITH_ROOT:
+            settings.setdefault("root", True)
         return Run(self, self.request("POST", "/v1/runs", settings).ok())
 
     def executors(self):

@@ -77,11 +77,12 @@ class Executor:
                 "image_digest": digest, "egress_mode": 0, **LIMITS, **changes}
         return self.ask("provision", spec=spec)["handle"]
 
-    def start(self, handle, *argv):
+    def start(self, handle, *argv, **fields):
         connection = self.open("execute", handle=handle)
         connection.until(TURN)
         connection.send({"argv": argv, "path": "", "timeout_seconds": 0, "grant": 0,
-                         "maximum_output_bytes": 1 << 20, "bridge_socket": "", "bridge_token": ""})
+                         "maximum_output_bytes": 1 << 20, "bridge_socket": "", "bridge_token": "",
+                         **fields})
         return connection
 
     def sandboxes(self):

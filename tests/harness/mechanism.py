@@ -16,3 +16,12 @@ SANDBOX = MICROVM if ON_MICROVM else PATIENT if "GLOVEBOX_TEST_EMULATED" in os.e
 
 # A server with tokens refuses the emulator, so there the gates have one tenant.
 AUTH_MODE = "dev" if ON_MICROVM else "token"
+
+# GLOVEBOX_TEST_ROOT=1 gives root to every run that does not say otherwise.
+WITH_ROOT = "GLOVEBOX_TEST_ROOT" in os.environ
+
+# The gates that another mechanism, or root, must pass too.
+RUNTIME_GATES = [f"gates/{gate.name}"
+                 for gate in sorted(Path(__file__).parent.parent.glob("gates/test_*.py"))
+                 if gate.stem not in ("test_artifact_key_opaque", "test_layers",
+                                      "test_production_refuses_dev", "test_root_confined")]

@@ -13,7 +13,7 @@ import yaml
 
 from .api import Api
 from .build import GLOVEBOX
-from .mechanism import SANDBOX
+from .mechanism import SANDBOX, WITH_ROOT
 from .waiting import wait_for
 
 SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|UndefinedBehavior)Sanitizer|runtime error:")
@@ -61,6 +61,8 @@ class Server:
         self.settings = {"state_dir": str(self.state_dir), "listen": [self.url], **settings}
         if SANDBOX:
             self.settings["sandbox"] = {**SANDBOX, **settings.get("sandbox", {})}
+        if WITH_ROOT:
+            self.settings["policy"] = {"root": "allow", **settings.get("policy", {})}
         self.config.write_text(yaml.safe_dump(self.settings))
 
     def start(self):

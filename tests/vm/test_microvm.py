@@ -12,14 +12,13 @@ import yaml
 from harness.build import ROOT
 from harness.executor import Executor
 from harness.host import altered, glovebox
-from harness.mechanism import KERNEL, MICROVM
+from harness.mechanism import KERNEL, MICROVM, RUNTIME_GATES
 from harness.processes import check_in_short
 from harness.reach import check_files_and_ports
 from harness.server import program_of
 
 MIB = 1 << 20
 SMALL = {**MICROVM, "limits": {"cpu_millicores": 1000, "memory_bytes": 256 * MIB}}
-GATES_WITHOUT_A_RUNTIME = {"test_artifact_key_opaque", "test_production_refuses_dev"}
 WITHOUT_KVM = altered("mount -t tmpfs none /dev; mknod -m 666 /dev/null c 1 3")
 WITHOUT_VIRTIOFSD = altered("mount -t tmpfs none /usr/lib/qemu; mount -t tmpfs none /usr/libexec")
 AS_DEBIAN_13 = WITHOUT_VIRTIOFSD + altered(
@@ -155,8 +154,7 @@ def test_a_script_calls_a_tool_over_the_bridge(start_server):
 @pytest.mark.once
 @pytest.mark.parametrize("tests", [
     "contract/test_ports.py::test_gvisor",
-    *(f"gates/{gate.name}" for gate in sorted(ROOT.glob("tests/gates/test_*.py"))
-      if gate.stem not in GATES_WITHOUT_A_RUNTIME),
+    *RUNTIME_GATES,
     "e2e/test_files_changed.py::test_writes_through_a_live_mapping_are_seen",
     "e2e/test_files_changed.py::test_a_change_between_commands_is_in_the_next_result",
     "e2e/test_files_changed.py::test_renames_links_times_and_modes_hide_nothing",
