@@ -9,21 +9,12 @@
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
-#include <sys/mount.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define FIRST_PASSED_FD 4 /* after the standard three and the lifeline */
 #define KILL_TIMEOUT_MS 30000
 #define LAST_WORDS_MAX 2000
-
-int gb_anchor_new_stage(void)
-{
-    GB_AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
-    bool made = context >= 0 && fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) == 0 &&
-                fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
-    return made ? fsmount(context, FSMOUNT_CLOEXEC, 0) : -1;
-}
 
 int gb_anchor_plan_pass(gb_anchor_plan *plan, const char *option, int fd, const char *suffix)
 {

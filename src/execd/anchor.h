@@ -22,9 +22,6 @@ typedef struct gb_anchor_plan {
     size_t fd_count;
 } gb_anchor_plan;
 
-/* An empty tmpfs for a runtime's files, not yet attached anywhere. Sets errno. */
-int gb_anchor_new_stage(void);
-
 /* Adds an option whose value is a descriptor and `suffix`. Returns its number in the anchor. */
 int gb_anchor_plan_pass(gb_anchor_plan *plan, const char *option, int fd, const char *suffix);
 void gb_anchor_plan_release(gb_anchor_plan *plan);

@@ -2,7 +2,6 @@
 
 #include "base/error.h"
 #include "base/fd.h"
-#include "execd/anchor.h"
 #include "wire/monitor.h"
 
 #include <errno.h>
@@ -49,6 +48,14 @@ static bool run_in_thread(job self, int *result)
     return *result >= 0;
 }
 
+int gb_mount_new_tmpfs(void)
+{
+    GB_AUTO_CLOSE int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+    bool made = context >= 0 && fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) == 0 &&
+                fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
+    return made ? fsmount(context, FSMOUNT_CLOEXEC, 0) : -1;
+}
+
 static bool attach(int tree, const char *path)
 {
     return move_mount(tree, "", AT_FDCWD, path, MOVE_MOUNT_F_EMPTY_PATH) == 0;
@@ -76,7 +83,7 @@ static bool is_writable(const char *path)
 
 static int stack(const job *self)
 {
-    GB_AUTO_CLOSE int stage = gb_anchor_new_stage();
+    GB_AUTO_CLOSE int stage = gb_mount_new_tmpfs();
     GB_AUTO_BUFFER options = {0};
     bool writable = self->mount >= 0;
     bool ready = stage >= 0 && enter(stage) && mkdir(MERGED, 0) == 0 &&

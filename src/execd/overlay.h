@@ -8,6 +8,9 @@
 
 #define GB_OVERLAY_LAYERS_MAX 256
 
+/* An empty tmpfs, not yet attached anywhere. Sets errno. */
+int gb_mount_new_tmpfs(void);
+
 /* Stacks mounts that are attached nowhere, the top one first, and uses them up. With a `volume`
  * other than -1, which is such a mount too, the stack is writable and its changes go there.
  * Without one, there must be two layers or more. The new mount is attached nowhere. */

@@ -9,16 +9,6 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-bool gb_root_create(gb_sandbox *sandbox, gb_error *err)
-{
-    GB_AUTO_CLOSE int volume = -1;
-    GB_AUTO_FREE char *ids = gb_identity_guest_map(&sandbox->identity);
-    return gb_disk_mount(&sandbox->disk, &volume, err) &&
-           gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, ids, volume,
-                                &sandbox->root_mount, err) &&
-           gb_mount_hold(sandbox->root_mount, &sandbox->root_holder, err);
-}
-
 /* Opens one name as a directory, in place of whatever else has it. It follows no link. */
 static int open_or_restore(int parent, const char *name, uid_t owner)
 {

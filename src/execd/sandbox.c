@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "base/unix.h"
 #include "egress/control.h"
-#include "execd/root.h"
+#include "execd/overlay.h"
 #include "wire/codec.h"
 #include "wire/relay.h"
 
@@ -162,6 +162,17 @@ static bool boot(gb_sandbox *sandbox, int *given, gb_error *err)
            make_channel(given, &guest, err) && sandbox->host->mechanism->boot(sandbox, guest, err);
 }
 
+/* Once for the sandbox's whole life, so that a reboot needs no room on the volume. */
+static bool mount_writable_root(gb_sandbox *sandbox, gb_error *err)
+{
+    GB_AUTO_CLOSE int volume = -1;
+    GB_AUTO_FREE char *ids = gb_identity_guest_map(&sandbox->identity);
+    return gb_disk_mount(&sandbox->disk, &volume, err) &&
+           gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, ids, volume,
+                                &sandbox->root_mount, err) &&
+           gb_mount_hold(sandbox->root_mount, &sandbox->root_holder, err);
+}
+
 bool gb_sandbox_prepare(gb_sandbox *sandbox, gb_error *err)
 {
     const gb_host *host = sandbox->host;
@@ -170,7 +181,7 @@ bool gb_sandbox_prepare(gb_sandbox *sandbox, gb_error *err)
            (!sandbox->boot_yields || gb_cgroup_yield(&sandbox->cgroup, true, err)) &&
            gb_disk_create(host->state, sandbox->id, &sandbox->limits, &host->volume,
                           &sandbox->identity, &sandbox->disk, err) &&
-           (!sandbox->root || gb_root_create(sandbox, err));
+           (!sandbox->root || mount_writable_root(sandbox, err));
 }
 
 bool gb_sandbox_boot(gb_sandbox *sandbox, gb_error *err)

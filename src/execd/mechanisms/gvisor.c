@@ -9,6 +9,7 @@
 #include "base/id.h"
 #include "base/json.h"
 #include "execd/mechanisms/mechanism.h"
+#include "execd/overlay.h"
 #include "execd/root.h"
 #include "images/catalog.h"
 #include "wire/channel.h"
@@ -121,7 +122,7 @@ static bool make_stage(const gb_sandbox *sandbox, int *stage, gb_error *err)
     GB_AUTO_FREE char *meminfo =
         gb_format("MemTotal: %" PRIu64 " kB\n", sandbox->limits.memory_bytes / 1024);
 
-    bool made = (*stage = gb_anchor_new_stage()) >= 0 &&
+    bool made = (*stage = gb_mount_new_tmpfs()) >= 0 &&
                 gb_write_file(*stage, "config.json", text.data, 0644) &&
                 gb_write_file(*stage, "meminfo", meminfo, 0644);
     for (size_t i = 0; made && i < GB_COUNT(directories); i++)

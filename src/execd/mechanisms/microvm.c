@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "execd/mechanisms/microvm_initramfs.h"
+#include "execd/overlay.h"
 #include "images/index.h"
 #include "wire/machine.h"
 
@@ -166,7 +167,7 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
     GB_AUTO_CLOSE int volume = -1;
     if (!gb_microvm_find_parts(config, &parts, err) || !gb_disk_mount(&sandbox->disk, &volume, err))
         return false;
-    GB_AUTO_CLOSE int stage = gb_anchor_new_stage();
+    GB_AUTO_CLOSE int stage = gb_mount_new_tmpfs();
     GB_AUTO_CLOSE int kernel =
         open_tree(AT_FDCWD, config->kernel, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     if (stage < 0 || kernel < 0 || !lay_out(stage, sandbox, &parts))
