@@ -14,6 +14,8 @@ def unpack(path: str, size: int) -> bytes:
 
 
 def start(directory: str, stdin: str, module_size: str, script_size: str) -> None:
+    if os.path.exists(directory) and os.stat(directory).st_uid != os.geteuid():
+        directory += "-%d" % os.geteuid()  # Another user of a run with root came first.
     script = directory + "/script.py"
     os.makedirs(directory, exist_ok=True)
     unpack(directory + "/glovebox_bridge.py", int(module_size))

@@ -12,6 +12,8 @@ unpack() {
     printf %s "$text" >"$directory/$1"
 }
 
+# Another user of a run with root may have come first.
+[[ ! -e $directory || -O $directory ]] || directory+=-$EUID
 [[ -d $directory ]] || mkdir "$directory"
 unpack glovebox_bridge.py "$module_size"
 unpack script.sh "$script_size"
