@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from pathlib import Path
 
 from tests.harness.docker import private_engine
 
@@ -11,6 +12,7 @@ from .programs import Shell, output_of
 from .stage import Failure, Stage
 
 IMAGE = "bench"
+WITH_SOCKETS = "runsc-with-sockets"  # a runtime whose containers can listen in a volume
 # The host counts gVisor's own tasks, so the limit on them is the one that Glovebox sets there.
 RUN = ["run", "--runtime=runsc", "--network=none", f"--cpus={min(2, os.cpu_count() or 1)}",
        "--memory=2g", "--memory-swap=2g", "--pids-limit=2816", "--user=1000:1000",
@@ -18,21 +20,26 @@ RUN = ["run", "--runtime=runsc", "--network=none", f"--cpus={min(2, os.cpu_count
        "--env=HOME=/workspace", "--env=LANG=C.UTF-8"]
 
 
+def import_image(docker: Shell, image: Path, name: str) -> None:
+    with tempfile.TemporaryDirectory(prefix="glovebox-bench-") as scratch:
+        output_of("fsck.erofs", f"--extract={scratch}/root", "--preserve", image.resolve())
+        os.chown(f"{scratch}/root/workspace", 1000, 1000)
+        output_of("tar", "--numeric-owner", "-C", f"{scratch}/root", "-cf", f"{scratch}/tar", ".")
+        docker("import", f"{scratch}/tar", name)
+    # Otherwise the image would be written out during the first samples.
+    output_of("sync", "--file-system", tempfile.gettempdir())
+
+
 def start_engine(stage: Stage) -> Shell:
     """Gives the `docker` command. The tests' storage driver would copy the image for each run."""
     engine = stage.enter(private_engine({
         "storage-driver": "overlay2",
-        "runtimes": {"runsc": {"path": shutil.which("runsc"), "runtimeArgs": runsc.OPTIONS}}}))
+        "runtimes": {name: {"path": shutil.which("runsc"), "runtimeArgs": runsc.OPTIONS + more}
+                     for name, more in (("runsc", []), (WITH_SOCKETS, ["--host-uds=create"]))}}))
 
     def docker(*arguments: str) -> str:
         return output_of(engine.client, f"--host=unix://{engine.socket}", *arguments)
-    with tempfile.TemporaryDirectory(prefix="glovebox-bench-") as scratch:
-        output_of("fsck.erofs", f"--extract={scratch}/root", "--preserve", stage.image.resolve())
-        os.chown(f"{scratch}/root/workspace", 1000, 1000)
-        output_of("tar", "--numeric-owner", "-C", f"{scratch}/root", "-cf", f"{scratch}/tar", ".")
-        docker("import", f"{scratch}/tar", IMAGE)
-    # Otherwise the image would be written out during the first samples.
-    output_of("sync", "--file-system", engine.socket.parent)
+    import_image(docker, stage.image, IMAGE)
     if "gVisor" not in docker(*RUN, "--rm", IMAGE, "dmesg"):
         raise Failure("Docker's containers are not on gVisor")
     return docker
@@ -50,7 +57,7 @@ def client(stage: Stage) -> Shell:
     return docker
 
 
-def live_container(stage: Stage, *options: str) -> Shell:
+def live_container(stage: Stage, *options: str, image: str = IMAGE) -> Shell:
     docker = client(stage)
-    container = docker(*RUN, "--detach", *options, IMAGE, "sleep", "infinity").strip()
+    container = docker(*RUN, "--detach", *options, image, "sleep", "infinity").strip()
     return lambda *command: docker("exec", container, *command)
