@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.cells import cell, value
 from harness.docker import private_engine
 from harness.executor import Executor, executor_cgroups, read_or_empty
 from harness.host import altered, glovebox, hiding
@@ -142,6 +143,8 @@ def test_ipv6_loopback_and_the_bridge(on_docker):
         result = run.tool("sandbox.run_script", language="bash", source="""
             glovebox-call --get byte_count workspace.write_text path=f content=abc""").ok()
         assert result["stdout"] == "3\n", result
+        cell(run, "x = 41")
+        assert value(run, "x + 1") == "42"
 
 
 def test_egress_goes_through_the_proxy(engine, start_server):

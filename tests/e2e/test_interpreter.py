@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from harness.api import Run, output
 from harness.cells import cell, printed, stream_cell, value
 from harness.waiting import wait_for
 
@@ -248,3 +249,37 @@ def test_bad_arguments_and_a_missing_interpreter(run):
 def test_the_fake_refuses_by_name(start_server):
     with start_server({"sandbox": {"mechanism": "fake"}}).api.start_run() as run:
         assert b"fake" in run.tool("sandbox.run_code", code="1").body
+
+
+@pytest.mark.once
+def test_a_memory_snapshot_keeps_each_context(run):
+    for language in SET:
+        printed(run, SET[language], language=language)
+    (made,) = run.post("fork", {"memory": True}).ok()["runs"]
+    printed(run, "x = 0")
+    with Run(run.api, made) as copy:
+        assert remembers(copy) and remembers(copy, "bash")
+        printed(copy, "import glovebox_bridge\nglovebox_bridge.call('workspace.list_files')")
+        assert cell(copy, "while True: pass", timeout_seconds=1)["timed_out"] and remembers(copy)
+        assert not remembers(copy, restart=True) and remembers(copy, "bash")
+    assert value(run, "x") == "0"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("keep, kept", [("memory", True), ("files", False)])
+def test_a_resumed_run_has_its_contexts_if_it_keeps_its_memory(server, keep, kept):
+    with server.api.start_run(keep=keep) as run:
+        printed(run, SET["python"])
+        run.post("suspend").ok()
+        run.post("resume").ok()
+        assert remembers(run) == kept
+
+
+@pytest.mark.once
+def test_in_a_run_with_root_a_context_is_roots(start_server):
+    with start_server({"policy": {"root": "allow"}}).api.start_run(root=True) as run:
+        assert value(run, "import os\nos.mkdir('/made')\nos.getuid()") == "0"
+        printed(run, "glovebox-call workspace.list_files", language="bash")
+        for language, source in ("bash", "id -u"), ("python", "import os; print(os.getuid())"):
+            script = run.tool("sandbox.run_script", language=language, source=source, user="nobody")
+            assert output(script.ok()) == "65534\n"

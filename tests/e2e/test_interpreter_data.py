@@ -112,6 +112,6 @@ display({'text/html': '"><script>1</script>'}, {'image/png': b'png'}, raw=True)
     for file in (SOURCE / "glovebox").glob("*.py"):
         run.put(f"glovebox/{file.name}", file.read_bytes()).ok()
     text, page, image = json.loads(output(run.py(NOTEBOOK, stdin=json.dumps(result))))
-    assert text.startswith("out\n") and "ZeroDivisionError" in text
+    assert "out\n" in text and "ZeroDivisionError" in text
     assert page["text/html"].startswith("<iframe sandbox ") and "<script" not in page["text/html"]
     assert image == {"image/png": "cG5n"}

@@ -15,11 +15,11 @@ API, PACKAGES = "api.example.com", "packages.example.org"
 SETTINGS = {
     "egress": {"mode": "allowlist", "destinations": allowlist(API),
                "package_destinations": allowlist(PACKAGES)},
-    "policy": {"sandbox_network": "allow", "package_install": "ask"},
+    "policy": {"sandbox_network": "ask", "package_install": "ask"},
     "bridge": {"approval_hold_seconds": 0},
 }
 FETCH = """
-import http.client, os, urllib.request
+import os, urllib.request
 def fetch(host):
     try:
         return urllib.request.urlopen(f"http://{host}/hello").status
@@ -34,7 +34,14 @@ def server(network):
         yield started.start()
 
 
-def test_a_grant_lasts_only_for_its_call(run, network):
+@pytest.fixture
+def approved(server):
+    with server.api.start_run(approve=["sandbox_network"]) as started:
+        yield started
+
+
+def test_a_grant_lasts_only_for_its_call(approved, network):
+    run = approved
     assert value(run, f"{FETCH}fetch('{API}')") == "'no network'"
     granted = cell(run, f"fetch('{API}'), fetch('{PACKAGES}')", network=True)
     assert granted["results"][0]["text"] == "(200, 403)"

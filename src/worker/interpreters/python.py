@@ -322,6 +322,7 @@ def run(code: str, name: str) -> int:
             control.answer(None)
         raise
     except BaseException as error:
+        control.running = False  # An interrupt may have come just before it was cleared.
         control.report("error", describe(error))
         # A figure that was left half drawn would turn up under the next cell's.
         getattr(sys.modules.get("matplotlib.pyplot"), "close", id)("all")
