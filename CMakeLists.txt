@@ -10,7 +10,8 @@ include(cmake/Modules.cmake)
 
 # Lowest layer first. A directory may include only from those before it.
 set(layers base confine process ports workspace tls wire cgroup egress images builder mcp db
-           artifacts config runtimes guest anchor keeper packer proxy execd door ingress worker cli manual)
+           artifacts config runtimes guest anchor keeper packer proxy build_init
+           build_runtime execd door ingress worker cli manual)
 foreach(layer IN LISTS layers)
     add_subdirectory(src/${layer})
 endforeach()

@@ -1,11 +1,13 @@
-/* glovebox image build | import | list | rm */
+/* glovebox image build | import | list | rm | prune */
 #include "base/error.h"
 #include "base/fd.h"
 #include "builder/build.h"
+#include "builder/dockerfile/cache.h"
 #include "builder/import.h"
 #include "builder/import_list.h"
 #include "builder/listing.h"
 #include "builder/store.h"
+#include "cli/dockerfile.h"
 #include "cli/verb.h"
 #include "config/config.h"
 
@@ -19,6 +21,7 @@ typedef struct image_options {
     gb_strings with;
     const char *list;
     gb_import_options import;
+    gb_dockerfile_flags dockerfile;
 } image_options;
 
 /* Leaves -1 if no image has ever been installed. */
@@ -80,8 +83,28 @@ static bool from_source(const gb_invocation *invocation, const gb_config *config
                            digest, err);
 }
 
+static bool from_dockerfile(const gb_invocation *invocation, const gb_config *config,
+                            const char *name, char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err)
+{
+    const image_options *options = invocation->options;
+    gb_import_options chosen = import_options_for(invocation, config);
+    return gb_build_from_dockerfile(config, invocation->operands[0], name, &options->dockerfile,
+                                    &chosen, digest, err);
+}
+
 static bool build(gb_invocation *invocation, gb_error *err)
 {
+    const image_options *options = invocation->options;
+    const gb_import_options *import = &options->import;
+    if (invocation->operand_count == 2 && options->with.count)
+        return GB_FAIL(err, GB_BAD_REQUEST, "--with does not go with a Dockerfile: add a RUN step");
+    if (invocation->operand_count == 2)
+        return make(invocation, from_dockerfile, err);
+    if (gb_dockerfile_flags_given(&options->dockerfile) || import->workspace_from ||
+        import->description || import->authfile || strchr(invocation->operands[0], '/') ||
+        strcmp(invocation->operands[0], ".") == 0)
+        return GB_FAIL(err, GB_BAD_REQUEST,
+                       "a Dockerfile needs its context and a name: `glovebox image build DIR NAME`");
     return make(invocation, from_packages, err);
 }
 
@@ -118,20 +141,40 @@ static bool remove_one(gb_invocation *invocation, gb_error *err)
     return gb_image_remove(directory, invocation->operands[0], err);
 }
 
+static bool prune(gb_invocation *invocation, gb_error *err)
+{
+    const image_options *options = invocation->options;
+    GB_AUTO(gb_config) *config = NULL;
+    uint64_t freed;
+    if (!gb_config_load(options->config, NULL, &config, err) ||
+        !gb_build_cache_clear(config->sandbox.image_dir, &freed, err))
+        return false;
+    GB_AUTO_FREE char *size = gb_format_size(freed);
+    printf("Emptied the layer cache of %s.\n", size);
+    return true;
+}
+
 #define CONFIG_OPTION                                                                              \
     {                                                                                              \
         "config", GB_OPTION_TEXT, offsetof(image_options, config), "FILE",                         \
             .help = "the configuration that names the image directory"                             \
     }
 
+// clang-format off
+#define IMPORT_OPTIONS \
+    {"workspace-from", GB_OPTION_TEXT, offsetof(image_options, import.workspace_from), "DIR", \
+     .help = "a directory of the image to copy into each new workspace"}, \
+    {"description", GB_OPTION_TEXT, offsetof(image_options, import.description), "TEXT", \
+     .help = "a line on what the image holds"}, \
+    {"authfile", GB_OPTION_TEXT, offsetof(image_options, import.authfile), "FILE", \
+     .help = "a registry's login, as `skopeo login` or `docker login` saves it"}
+// clang-format on
+
+#define DOCKERFILE(member) offsetof(image_options, dockerfile.member)
+
 static const gb_option import_options[] = {
     CONFIG_OPTION,
-    {"workspace-from", GB_OPTION_TEXT, offsetof(image_options, import.workspace_from), "DIR",
-     .help = "a directory of the image to copy into each new workspace"},
-    {"description", GB_OPTION_TEXT, offsetof(image_options, import.description), "TEXT",
-     .help = "a line on what the image holds"},
-    {"authfile", GB_OPTION_TEXT, offsetof(image_options, import.authfile), "FILE",
-     .help = "a registry's login, as `skopeo login` or `docker login` saves it"},
+    IMPORT_OPTIONS,
     {"list", GB_OPTION_TEXT, offsetof(image_options, list), "FILE",
      .help = "import each line's SOURCE [NAME] that is not installed yet"},
     {"flat", GB_OPTION_FLAG, offsetof(image_options, import.flat),
@@ -142,18 +185,32 @@ static const gb_option import_options[] = {
 static const gb_option options[] = {
     CONFIG_OPTION,
     {"with", GB_OPTION_STRINGS, offsetof(image_options, with), "PKG,...",
-     .help = "Debian packages to add"},
+     .help = "Debian packages to add, without a Dockerfile"},
+    {"file", GB_OPTION_TEXT, DOCKERFILE(file), "FILE",
+     .help = "the Dockerfile, if it is not DIR/Dockerfile", .letter = 'f'},
+    {"build-arg", GB_OPTION_STRINGS, DOCKERFILE(build_arguments), "NAME=VALUE",
+     .help = "set one of its ARGs"},
+    {"target", GB_OPTION_TEXT, DOCKERFILE(target), "STAGE", .help = "stop at this stage"},
+    {"allow", GB_OPTION_STRINGS, DOCKERFILE(allow), "HOST[:PORT]",
+     .help = "a host that it may reach, beside the package list"},
+    {"no-cache", GB_OPTION_FLAG, DOCKERFILE(no_cache), .help = "run every step again"},
+    {"memory", GB_OPTION_TEXT, DOCKERFILE(memory), "SIZE", .help = "the build's memory (4GiB)"},
+    {"pids", GB_OPTION_TEXT, DOCKERFILE(pids), "N", .help = "the processes of a step (1024)"},
+    {"timeout", GB_OPTION_TEXT, DOCKERFILE(timeout), "SECONDS", .help = "the build's time (3600)"},
+    IMPORT_OPTIONS,
 };
 
 static const gb_action actions[] = {
-    {"build", "NAME", "Build an image from Debian packages; `data` and `dev` hold more than others",
-     options, GB_COUNT(options), sizeof(image_options), 1, 1, .run = build},
+    {"build", "[DIR] NAME", "Build an image from Debian packages, or from the Dockerfile in DIR",
+     options, GB_COUNT(options), sizeof(image_options), 1, 2, .run = build},
     {"import", "[SOURCE NAME]",
      "Import from a registry, an OCI layout, `docker save` or a root filesystem", import_options,
      GB_COUNT(import_options), sizeof(image_options), 0, 2, .run = import},
     {"list", NULL, "List the installed images", options, 1, sizeof(image_options), .run = list},
     {"rm", "NAME|DIGEST", "Remove an image that no sandbox uses", options, 1, sizeof(image_options),
      1, 1, .run = remove_one},
+    {"prune", NULL, "Empty the layer cache of Dockerfile builds", options, 1, sizeof(image_options),
+     .run = prune},
 };
 
 const gb_verb gb_verb_image = {actions, GB_COUNT(actions)};
