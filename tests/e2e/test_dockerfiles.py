@@ -209,6 +209,15 @@ def test_a_changed_file_or_base_is_built_again(builder):
 
 
 @long
+@pytest.mark.parametrize("line", [
+    "COPY --from=${START}ny /etc/passwd /m/etc/passwd\nRUN cat /m/etc/passwd",
+    "RUN --mount=type=bind,from=${START}ny,target=/m cat /m/etc/passwd",
+])
+def test_files_come_from_an_installed_image(builder, line):
+    assert "app:x:1234:1234::/home/app:/bin/sh" in builder.build(f"FROM base\nARG START=ti\n{line}")
+
+
+@long
 def test_a_step_that_was_refused_is_not_kept_for_the_next_try(builder):
     dockerfile = "FROM tiny\nRUN wget -q http://api.example.com/hello || true\nRUN cat hello"
     assert "add --allow api.example.com" in builder.refuses(dockerfile)[-1]

@@ -10,7 +10,6 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define MISSING_IMAGE ": image not known"
 #define LAYOUT "layout"
 
 /* In Docker's format, because OCI's has no SHELL. */
@@ -46,12 +45,17 @@ static void add_flags(const gb_dockerfile_options *options, gb_strings *flags)
 /* The image that a failure says buildah does not have, for free(), or NULL. */
 static char *missing_image(const gb_error *err)
 {
-    if (err->status != GB_BAD_REQUEST || !gb_ends_with(err->message, MISSING_IMAGE))
-        return NULL;
-    GB_AUTO_FREE char *before =
-        gb_copy_bytes(err->message, strlen(err->message) - strlen(MISSING_IMAGE));
-    const char *space = strrchr(before, ' ');
-    return gb_copy_string(space ? space + 1 : before);
+    static const char *const endings[] = {": image not known",
+                                          ": no stage or image found with that name"};
+    for (size_t i = 0; err->status == GB_BAD_REQUEST && i < GB_COUNT(endings); i++) {
+        if (!gb_ends_with(err->message, endings[i]))
+            continue;
+        const char *end = err->message + strlen(err->message) - strlen(endings[i]), *start = end;
+        while (start > err->message && !strchr(" =", start[-1]))
+            start--;
+        return gb_copy_bytes(start, (size_t)(end - start));
+    }
+    return NULL;
 }
 
 /* buildah may fetch nothing itself. It stops at an image that it lacks, and starts again from its
