@@ -28,17 +28,17 @@ static json_t *java_options(const char *given)
 
 static json_t *environment(const json_t *given)
 {
-    json_t *entries = json_pack(
-        "[sssssss]", "http_proxy=" GB_BUILD_PROXY_URL, "https_proxy=" GB_BUILD_PROXY_URL,
-        "HTTP_PROXY=" GB_BUILD_PROXY_URL, "HTTPS_PROXY=" GB_BUILD_PROXY_URL, "no_proxy=" OWN_HOSTS,
-        "NO_PROXY=" OWN_HOSTS, "NODE_USE_ENV_PROXY=1");
+    json_t *entries =
+        json_pack("[sssssss]", "http_proxy=" GB_BUILD_PROXY_URL, "https_proxy=" GB_BUILD_PROXY_URL,
+                  "HTTP_PROXY=" GB_BUILD_PROXY_URL, "HTTPS_PROXY=" GB_BUILD_PROXY_URL,
+                  "no_proxy=" OWN_HOSTS, "NO_PROXY=" OWN_HOSTS, "NODE_USE_ENV_PROXY=1");
     const char *java = NULL;
     for (size_t i = 0; i < json_array_size(given); i++) {
         const char *entry = gb_json_string(json_array_get(given, i));
         if (entry && gb_starts_with(entry, "JAVA_TOOL_OPTIONS="))
             java = entry;
-        else if (entry && fnmatch("@(http|https|all|no)_proxy=*", entry,
-                                  FNM_EXTMATCH | FNM_CASEFOLD) != 0)
+        else if (entry &&
+                 fnmatch("@(http|https|all|no)_proxy=*", entry, FNM_EXTMATCH | FNM_CASEFOLD) != 0)
             json_array_append_new(entries, json_string(entry));
     }
     json_array_append_new(entries, java_options(java));
@@ -51,9 +51,9 @@ static json_t *capabilities(json_int_t uid)
     json_auto_t *all = json_pack("[sssssssssss]", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER",
                                  "CAP_FSETID", "CAP_KILL", "CAP_NET_BIND_SERVICE", "CAP_SETFCAP",
                                  "CAP_SETGID", "CAP_SETPCAP", "CAP_SETUID", "CAP_SYS_CHROOT");
-    return uid == 0 ? json_pack("{s:O, s:O, s:O}", "bounding", all, "effective", all, "permitted",
-                                all)
-                    : json_pack("{s:O}", "bounding", all);
+    return uid == 0
+               ? json_pack("{s:O, s:O, s:O}", "bounding", all, "effective", all, "permitted", all)
+               : json_pack("{s:O}", "bounding", all);
 }
 
 static json_t *resource_limit(const char *type, uint64_t value)
@@ -87,8 +87,8 @@ static json_t *standard_mounts(void)
 {
     GB_AUTO_FREE char *hosts = realpath("step-hosts", NULL);
     return json_pack("[{s:s, s:s, s:s, s:[s]}, {s:s, s:s, s:s}]", "destination", "/dev/shm", "type",
-                     "tmpfs", "source", "tmpfs", "options", "mode=1777", "destination", "/etc/hosts",
-                     "type", "bind", "source", hosts);
+                     "tmpfs", "source", "tmpfs", "options", "mode=1777", "destination",
+                     "/etc/hosts", "type", "bind", "source", hosts);
 }
 
 /* It belongs to the step's user, who can then remove it. */
@@ -113,19 +113,19 @@ bool gb_step_prepare_bundle(uint64_t pids_max, gb_error *err)
         return false;
     const char *root;
     json_int_t uid;
-    if (json_unpack(asked, "{s:{s:s}, s:{s:{s:I}}}", "root", "path", &root, "process", "user", "uid",
-                    &uid) != 0)
+    if (json_unpack(asked, "{s:{s:s}, s:{s:{s:I}}}", "root", "path", &root, "process", "user",
+                    "uid", &uid) != 0)
         return GB_FAIL(err, GB_INTERNAL, "the step's config.json lacks its root or its user");
     if (!gb_write_file(AT_FDCWD, "step-hosts", GB_SANDBOX_HOSTS, 0644) || !fill_tmp(root, uid))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare the step's files");
     json_auto_t *mounts = standard_mounts();
     if (!gb_step_mounts(json_object_get(asked, "mounts"), mounts, err))
         return false;
-    json_auto_t *config = json_pack(
-        "{s:s, s:s, s:{s:s}, s:o, s:O, s:o}", "ociVersion", "1.0.2", "hostname",
-        GB_SANDBOX_HOSTNAME, "root", "path", root, "process",
-        process(json_object_get(asked, "process"), uid, pids_max), "mounts", mounts, "linux",
-        isolation());
+    json_auto_t *config =
+        json_pack("{s:s, s:s, s:{s:s}, s:o, s:O, s:o}", "ociVersion", "1.0.2", "hostname",
+                  GB_SANDBOX_HOSTNAME, "root", "path", root, "process",
+                  process(json_object_get(asked, "process"), uid, pids_max), "mounts", mounts,
+                  "linux", isolation());
     if (!config)
         return GB_FAIL(err, GB_INTERNAL, "the step's config.json is incomplete");
     gb_buffer_truncate(&text, 0);

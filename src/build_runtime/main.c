@@ -30,8 +30,17 @@ static bool start_gvisor(int tools, int channel, gb_child *gvisor, gb_error *err
     if (!runsc || init < 0)
         return GB_FAIL(err, GB_CONFIGURATION, "runsc or " GB_BUILD_INIT " is missing");
     const char *const argv[] = {
-        runsc, "--root=state",  "--platform=systrap", "--network=none", "--overlay2=none",
-        "--ignore-cgroups", "run", "--pass-fd=3:3", "--exec-fd=4", "step", NULL,
+        runsc,
+        "--root=state",
+        "--platform=systrap",
+        "--network=none",
+        "--overlay2=none",
+        "--ignore-cgroups",
+        "run",
+        "--pass-fd=3:3",
+        "--exec-fd=4",
+        "step",
+        NULL,
     };
     const int fds[] = {-1, STDOUT_FILENO, STDOUT_FILENO, channel, init};
     gb_spawn spawn = {

@@ -1,4 +1,4 @@
-"""`glovebox image build DIR NAME`, and running what it made. The gate build_confined has the rest."""
+"""`glovebox image build DIR NAME`, and running what it made. Its gate tests the rest."""
 
 import contextlib
 import json

@@ -55,7 +55,8 @@ def test_a_step_reaches_only_the_package_list_and_the_allowed_hosts(builder, net
         ENV http_proxy=http://{sealed.UNLISTED}:80 no_proxy=*
         RUN for host in packages.example.org api.example.com unlisted.example.net \\
                 private.example.com {sealed.UNLISTED}; do wget -qO- http://$host/hello; done; \\
-            wget -Y off -qO- http://{sealed.UNLISTED}/; wget -Y off -qO- http://{sealed.API}/hello; \\
+            wget -Y off -qO- http://{sealed.UNLISTED}/; \\
+            wget -Y off -qO- http://{sealed.API}/hello; \\
             nslookup -timeout=1 leak.example.com {sealed.DNS}; exit 1
         """, "--allow", "api.example.com,private.example.com")
     assert said.count("hello") == 2

@@ -134,14 +134,17 @@ static bool find_installed(int images, const char *reference, char digest[GB_IMA
 {
     char imported_as[GB_ID_SIZE];
     gb_error not_installed;
-    GB_AUTO_FREE char *name = gb_copy_bytes(
-        reference, strlen(reference) - (gb_ends_with(reference, ":latest") ? strlen(":latest") : 0));
+    GB_AUTO_FREE char *name =
+        gb_copy_bytes(reference, strlen(reference) -
+                                     (gb_ends_with(reference, ":latest") ? strlen(":latest") : 0));
     return gb_image_resolve(images, name, digest, &not_installed) ||
-           (!strchr(reference, '@') && gb_image_find_source(images, reference, imported_as, digest));
+           (!strchr(reference, '@') &&
+            gb_image_find_source(images, reference, imported_as, digest));
 }
 
 /* A pull does not pass through the proxy, so a Dockerfile may not choose its host freely. As for
- * Docker, a reference's first part is a host if it has a dot, a port or a capital, or is localhost. */
+ * Docker, a reference's first part is a host if it has a dot, a port or a capital, or is localhost.
+ */
 static bool check_registry(const gb_destination_list *allowed, const char *reference, gb_error *err)
 {
     GB_AUTO_FREE char *first = gb_copy_bytes(reference, strcspn(reference, "/"));
@@ -179,7 +182,8 @@ bool gb_bases_provide(gb_bases *bases, gb_buildah *buildah, const char *referenc
         gb_strings_contain(&bases->references, reference))
         return GB_FAIL(err, GB_BAD_REQUEST, "buildah cannot use \"%s\" as an image", reference);
     if (bases->references.count == GB_BASES_MAX)
-        return GB_FAIL(err, GB_BAD_REQUEST, "a Dockerfile may name at most %d images", GB_BASES_MAX);
+        return GB_FAIL(err, GB_BAD_REQUEST, "a Dockerfile may name at most %d images",
+                       GB_BASES_MAX);
     gb_strings_add(&bases->references, reference);
     return find_installed(buildah->scratch->images, reference, digest)
                ? use_installed(bases, buildah, reference, digest, err)

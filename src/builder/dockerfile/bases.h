@@ -1,6 +1,6 @@
 /* The images that a Dockerfile names. One from a registry is pulled into the layer cache. An
- * installed one is never copied: buildah gets an image with its settings and one almost empty layer,
- * the stand-in, and the installed image is mounted over that layer's directory. */
+ * installed one is never copied: buildah gets an image with its settings and one almost empty
+ * layer, the stand-in, and the installed image is mounted over that layer's directory. */
 #ifndef GB_BUILDER_DOCKERFILE_BASES_H
 #define GB_BUILDER_DOCKERFILE_BASES_H
 

@@ -64,8 +64,8 @@ static bool run_steps(gb_buildah *buildah, gb_bases *bases, gb_error *err)
 {
     GB_AUTO_STRINGS flags = {0};
     add_flags(buildah->options, &flags);
-    while (!gb_buildah_run(buildah, (gb_buildah_call){BUILD, .arguments = gb_strings_vector(&flags)},
-                           err)) {
+    while (!gb_buildah_run(buildah,
+                           (gb_buildah_call){BUILD, .arguments = gb_strings_vector(&flags)}, err)) {
         GB_AUTO_FREE char *reference = missing_image(err);
         if (!reference || !gb_bases_provide(bases, buildah, reference, err))
             return false;

@@ -107,9 +107,10 @@ static bool execute(void *context, gb_error *err)
         GB_AUTO_FREE char *base = gb_format("/" GB_BUILDAH_BASE_PREFIX "%s", stand_ins->items[i]);
         GB_AUTO_FREE char *layer = gb_format(STORAGE "/overlay/%s/diff", stand_ins->items[i]);
         if (mount(base, layer, NULL, MS_BIND, NULL) != 0)
-            return GB_FAIL_ERRNO(err, GB_INTERNAL,
-                                 "cannot put an installed image into the layer cache (try `glovebox "
-                                 "image prune`)");
+            return GB_FAIL_ERRNO(
+                err, GB_INTERNAL,
+                "cannot put an installed image into the layer cache (try `glovebox "
+                "image prune`)");
     }
     /* Parts of buildah ignore TMPDIR. */
     if (!gb_make_directories("/var", 0755) || symlink(GB_BUILD_TMP, "/var/tmp") != 0)
@@ -266,8 +267,9 @@ bool gb_buildah_run(gb_buildah *buildah, gb_buildah_call call, gb_error *err)
                        buildah->options->limits.memory_bytes >> 20);
     if (run.said.length && gb_starts_with(run.said.data, ERROR_MARK))
         return fail_as_buildah(&run.said, err);
-    return *err->message ? false
-                         : GB_FAIL(err, GB_INTERNAL, "buildah failed, for the reason it gave above");
+    return *err->message
+               ? false
+               : GB_FAIL(err, GB_INTERNAL, "buildah failed, for the reason it gave above");
 }
 
 void gb_buildah_tidy(gb_buildah *buildah, const char *script, const char *const *arguments)

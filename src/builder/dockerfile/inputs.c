@@ -48,7 +48,8 @@ static bool read_text(const char *context, const char *path, char **text, gb_err
     if (real && is_by_way_of(context, path) &&
         !(lies_in(context, real) && stat(real, &status) == 0 && S_ISREG(status.st_mode)))
         return GB_FAIL(err, GB_BAD_REQUEST,
-                       "%s is not a regular file, or is a link that leads out of the context", path);
+                       "%s is not a regular file, or is a link that leads out of the context",
+                       path);
     GB_AUTO_BUFFER raw = {0};
     if (!gb_read_file(AT_FDCWD, path, TEXT_MAX, &raw))
         return errno == EFBIG ? GB_FAIL(err, GB_BAD_REQUEST, "%s is larger than 1 MiB", path)
@@ -80,8 +81,9 @@ bool gb_build_inputs_read(const char *context, const char *file, const char *aut
     if (!*context || !(inputs->context = realpath(as_directory, NULL)))
         return GB_FAIL(err, GB_BAD_REQUEST, "the context \"%s\" is not a directory", context);
     GB_AUTO_FREE char *path =
-        file ? first_of(gb_copy_string(file), gb_format("%s/%s", context, file))
-             : first_of(gb_format("%s/Dockerfile", context), gb_format("%s/Containerfile", context));
+        file
+            ? first_of(gb_copy_string(file), gb_format("%s/%s", context, file))
+            : first_of(gb_format("%s/Dockerfile", context), gb_format("%s/Containerfile", context));
     GB_AUTO_FREE char *ignore = first_of(gb_format("%s.dockerignore", path),
                                          first_of(gb_format("%s/.dockerignore", context),
                                                   gb_format("%s/.containerignore", context)));
@@ -100,7 +102,8 @@ void gb_build_inputs_release(gb_build_inputs *inputs)
     free(inputs->login);
 }
 
-/* An owner or a group of the context that lies beyond the confined ids takes one of the last two. */
+/* An owner or a group of the context that lies beyond the confined ids takes one of the last two.
+ */
 static char *context_id_map(const struct stat *context)
 {
     const uint32_t plain = GB_CONFINED_IDS - 2;
@@ -130,6 +133,7 @@ bool gb_build_mount_context(const gb_build_inputs *inputs, const char *place, gb
     bool mounted =
         mount_setattr(tree, "", AT_EMPTY_PATH, &read_only, sizeof read_only) == 0 &&
         (mount_setattr(tree, "", AT_EMPTY_PATH, &mapped, sizeof mapped) == 0 || errno == EINVAL) &&
-        mkdir(place, 0700) == 0 && move_mount(tree, "", AT_FDCWD, place, MOVE_MOUNT_F_EMPTY_PATH) == 0;
+        mkdir(place, 0700) == 0 &&
+        move_mount(tree, "", AT_FDCWD, place, MOVE_MOUNT_F_EMPTY_PATH) == 0;
     return mounted || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot mount the context");
 }

@@ -95,14 +95,16 @@ static bool check_mke2fs(gb_host_report *report, gb_error *err)
 static bool check_image_tools(gb_host_report *report, gb_error *err)
 {
     return find_tool("mmdebstrap", &report->found, err) &&
-           find_tool("mkfs.erofs", &report->found, err) && find_tool("skopeo", &report->found, err);
+           find_tool("mkfs.erofs", &report->found, err) &&
+           find_tool("skopeo", &report->found, err) && find_tool("buildah", &report->found, err);
 }
 
 static bool check_programs(gb_host_report *report, gb_error *err)
 {
     static const char *const programs[] = {
-        "glovebox-execd", "glovebox-worker", "glovebox-proxy",  "glovebox-keeper",
-        "glovebox-guest", "glovebox-anchor", "glovebox-packer",
+        "glovebox-execd",  "glovebox-worker",     "glovebox-proxy",
+        "glovebox-keeper", "glovebox-guest",      "glovebox-anchor",
+        "glovebox-packer", "glovebox-build-init", "glovebox-build-runtime",
     };
     for (size_t i = 0; i < GB_COUNT(programs); i++) {
         GB_AUTO_FREE char *path = gb_sibling_program(programs[i]);
@@ -244,7 +246,8 @@ const gb_host_check gb_installation_checks[] = {
     {"docker", check_docker, .needs_root = true, .needs_config = true},
     {"mke2fs", check_mke2fs, .remedy = "run `apt-get install e2fsprogs`"},
     {"image tools", check_image_tools,
-     "to make images, run `apt-get install mmdebstrap erofs-utils skopeo`", .is_advice = true},
+     "to make images, run `apt-get install mmdebstrap erofs-utils skopeo buildah`",
+     .is_advice = true},
     {"programs", check_programs,
      .remedy = "install again, or run scripts/setup and keep all of build/bin in one directory"},
     {"image", check_image, .needs_config = true},
