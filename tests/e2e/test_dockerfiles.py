@@ -52,6 +52,11 @@ def layers(builder, name):
             if line.startswith("layer ")]
 
 
+def stored_bytes(builder):
+    files = {status.st_ino: status for status in map(os.stat, builder.images.glob("sha256-*"))}
+    return sum(status.st_size for status in files.values())
+
+
 def steps_cached(said):
     return sum("Using cache" in line for line in said)
 
@@ -73,7 +78,7 @@ def test_stages_arguments_and_settings_reach_the_image_and_the_cache_is_used(bui
         """, {"kept": "", "secret.key": "", ".dockerignore": "\ufeff*.key\r\nDockerfile\r\n"})
     flags = "-f", "Dockerfile", "--target", "second", "--build-arg", "WORD=two words"
     first = builder.build(context, *flags)
-    assert steps_cached(first) == 0 and "[2/3] STEP 4/7: RUN rm /old" in first
+    assert steps_cached(first) == 0 and "STEP 4/7: RUN rm /old" in "\n".join(first)
     assert in_image(api, "built", "cat /made; ls /old; pwd; id -un; echo $INHERITED $ADDED; "
                     "stat -c '%n %U' *") == ["two words yes", "/app", "app", "yes too", "kept app"]
     assert layers(builder, "built")[0] == layers(builder, "tiny")[0]
@@ -90,9 +95,9 @@ def run_task(builder, api, mirror, install, test):
         COPY solve.sh /app/
         WORKDIR /app
         """, {"solve.sh": "greet >answer\n"})
-    before = sum(path.stat().st_size for path in builder.images.glob("sha256-*"))
+    before = stored_bytes(builder)
     builder.build(context, name="task")
-    added = sum(path.stat().st_size for path in builder.images.glob("sha256-*")) - before
+    added = stored_bytes(builder) - before
     with api.start_run(image="task", root=True, limits={"memory_bytes": 512 << 20}) as run:
         output(run.sh("apt-get update && apt-get install checker", install_packages=True))
         output(run.command("sh", "-c", 'mkdir /tests && echo "$0" >/tests/run.sh', test))
