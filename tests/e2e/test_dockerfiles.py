@@ -207,7 +207,8 @@ def test_steps_keep_tmp_volumes_cache_mounts_and_their_shell(builder):
 def test_a_changed_file_or_base_is_built_again(builder):
     context = builder.context("ARG BASE\nFROM $BASE\nRUN cat /version\nCOPY a /\nRUN cat /a")
     for version, text, cached in ("one", "first", 0), ("one", "second", 1), ("two", "second", 0):
-        builder.build(f"FROM tiny\nRUN echo {version} >/version", name="moving")
+        if not cached:
+            builder.build(f"FROM tiny\nRUN echo {version} >/version", name="moving")
         (context / "a").write_text(text + "\n")
         said = builder.build(context, "--build-arg", "BASE=moving")
         assert text in said and steps_cached(said) == cached and (cached or version in said)

@@ -15,7 +15,7 @@
 /* In Docker's format, because OCI's has no SHELL. */
 #define BUILD                                                                                      \
     "exec buildah build --layers --format=docker --pull=never --identity-label=false "             \
-    "--isolation=oci --network=none --http-proxy=false --iidfile=id "                              \
+    "--isolation=oci --network=none --http-proxy=false --iidfile=id --force-rm "                   \
     "--runtime=" GB_BUILD_TOOLS "/" GB_BUILD_RUNTIME " --file=" GB_BUILD_TOOLS "/Dockerfile "      \
     "--ignorefile=" GB_BUILD_TOOLS "/dockerignore \"$@\" " GB_BUILD_CONTEXT
 
