@@ -136,6 +136,7 @@ json_t *gb_tenant_settings_describe(const gb_tenant_settings *settings)
     set_number(object, "runs_per_second", quotas->runs_per_second);
     set_number(object, "run_burst", quotas->run_burst);
     set_number(object, "artifact_bytes", quotas->artifact_bytes);
+    set_number(object, "snapshot_bytes", quotas->snapshot_bytes);
     set_number(object, "audit_bytes", quotas->audit_bytes);
     return object;
 }

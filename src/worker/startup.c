@@ -86,7 +86,7 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
     made->followers =
         gb_followers_new(made->db, &made->self, made->roster, made->broker, made->metrics);
     made->snapshots = gb_snapshots_new(made->db, &made->self, &config->storage.snapshots,
-                                       made->store, made->roster, made->metrics);
+                                       made->store, made->roster, made->boundary, made->metrics);
     made->sandboxes = gb_sandboxes_new(made->db, &made->self, made->roster, made->followers,
                                        made->snapshots, made->metrics);
     made->leases = gb_alloc(sizeof *made->leases);

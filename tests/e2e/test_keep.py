@@ -85,13 +85,17 @@ def test_a_suspended_run_holds_nothing_and_comes_back(server, run):
 
 
 def test_a_lapse_keeps_the_files(server):
-    with server.api.start_run(keep="files", lease_seconds=3) as run:
-        run.sh("echo one >a")
+    def in_time(script):
+        """So short a lease can lapse before the call arrives."""
+        def once():
+            run.post("resume").ok()
+            return run.tool("sandbox.run_command", command=["sh", "-c", script]).json.get("stdout")
+        return wait_for(once, "a call in time", 120)
+    with server.api.start_run(keep="files", lease_seconds=2) as run:
+        in_time("echo one | tee a")
         wait_for(lambda: not holds_sandbox(server, run), "the lapse", 60)
         run.post("heartbeat").error(409, "lease_lost")
-        result = wait_for(lambda: run.post("resume").ok() and run.tool(
-            "sandbox.run_command", command=["cat", "a"]).json.get("stdout"), "a call in time")
-        assert result == "one\n"
+        assert in_time("cat a; echo end") == "one\nend\n"
 
 
 def test_an_approval_keeps_the_files(server, run):
@@ -155,6 +159,8 @@ def test_restarts(start_server):
 
     os.kill(server.pid("glovebox-execd"), signal.SIGKILL)
     wait_for(lambda: server.events("daemon.restarted")[1:], "the next executor", 60)
+    assert "could be stored" in run.post("suspend").error(410, "workspace_lost")
+    run.post("resume").ok()
     result = run.sh("cat a")
     assert result["stdout"] == "one\ntwo\n" and "later changes are lost" in note(result)
 

@@ -15,7 +15,7 @@ from harness.server import peak_kib
 from harness.snapshots import fork, listed, read, stored_files, take
 from harness.storage import MIB, serving
 from harness.storage import listed as artifacts
-from harness.tenants import FAKE
+from harness.tenants import FAKE, client
 from harness.waiting import wait_for
 
 CAP = 8 * MIB
@@ -69,7 +69,9 @@ def test_a_run_starts_from_a_snapshot_with_its_files_and_limits(server):
     assert "as the run began" in snapshots.note(result)
     assert [call["outcome"] for call in run.audit() if call["tool"] == "snapshots.create"] == ["ok"]
     assert server.metric("glovebox_snapshot_bytes") == snapshot["byte_count"]
-    assert artifacts(server.api) == []
+    tenant = server.api.request("GET", "/v1/tenant").ok()
+    assert tenant["usage"]["snapshot_bytes"] == snapshot["byte_count"]
+    assert tenant["settings"]["snapshot_bytes"] == CAP and artifacts(server.api) == []
     server.api.request("GET", f"/v1/artifacts/{snapshot['snapshot_id']}").error(404, "not_found")
 
 
@@ -107,8 +109,10 @@ def test_the_cap_refuses_a_snapshot_and_harms_nothing(server, run):
     take(run).ok()
 
 
-@pytest.mark.parametrize("damage", [lambda data: data[:-1] + bytes([data[-1] ^ 1]),
-                                    lambda data: data[:-1], None], ids=["bit", "cut", "missing"])
+@pytest.mark.parametrize("damage", [
+    pytest.param(lambda data: data[:-1] + bytes([data[-1] ^ 1]), id="bit"),
+    pytest.param(lambda data: data[:-1], id="cut", marks=pytest.mark.long),
+    pytest.param(None, id="missing", marks=pytest.mark.long)])
 def test_a_damaged_snapshot_is_not_used(server, run, damage):
     run.put("a", random.randbytes(2 * MIB)).ok()
     snapshot = take(run).ok()
@@ -247,6 +251,30 @@ def test_an_unreachable_store_costs_neither_the_sandbox_nor_the_earlier_snapshot
         run.get("a").error(503, "store_unavailable")
         mock.fault = lambda request: None
         assert run.get("a").body == data
+
+
+@pytest.mark.long
+def test_a_snapshot_must_pass_the_present_policy(start_server):
+    server = start_server({"auth_mode": "token", "policy": {"root": "allow"}})
+    api = client(server, "acme")
+    run = api.start_run(root=True, limits={"pids_max": 300})
+    run.sh("echo mine >/etc/changed")
+    take(run, name="rooted").ok()
+    copy = api.start_run(snapshot="rooted")
+    assert copy.created["root"] and read(copy, "cat /etc/changed") == "mine\n"
+    api.request("POST", "/v1/runs", {"snapshot": "rooted", "root": False}).error(400, "bad_request")
+    api.request("POST", "/v1/runs", {"snapshot": "rooted", "image": "data"}).error(
+        400, "bad_request")
+
+    def refusal(**override):
+        server.stop()
+        server.configure({**server.settings, "tenants": {"overrides": {"acme": override}}})
+        server.start()
+        return api.request("POST", "/v1/runs", {"snapshot": "rooted"}).json["error"]["message"]
+    assert "no root" in refusal(policy={"root": "deny"})
+    assert "pids_max" in refusal(limits={"pids_max": 100}, ceilings={"pids_max": 200},
+                                 snapshot_bytes=1)
+    take(api.start_run()).error(507, "quota_exceeded")
 
 
 @pytest.mark.long

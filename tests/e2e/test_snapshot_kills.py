@@ -82,7 +82,6 @@ def test_kills_lose_nothing_that_was_acknowledged(start_server):
             if answer and step == "suspend":
                 safe = number
 
-            # `serve` waits longer and longer for a daemon that keeps dying, so it is renewed.
             wait_for(lambda: server.pids(victim) not in ([], [pid]), "the restart", 60)
             server.wait_until_ready()
             found, result = version(run)
@@ -91,10 +90,10 @@ def test_kills_lose_nothing_that_was_acknowledged(start_server):
             for copy in api.request("GET", f"/v1/runs?state=active&label=forked_from={run.id}"
                                     ).ok()["runs"]:
                 api.request("POST", f"/v1/runs/{copy['run_id']}/cancel", {}).ok()
-            if number % 4 == 0:
+            if number % 5 == 0:  # `serve` waits ever longer for a daemon that keeps dying.
                 server.stop()
                 server.start()
-                safe = found
+                safe = number if found == number else safe
 
     print(dict(tally))
     stored = {each["snapshot_id"]: each for each in listed(api, "limit=1000")}

@@ -92,7 +92,8 @@ def test_a_tenant_has_its_own_limits_and_sees_them_with_its_usage(shared):
         run.command("true")
         seen = api.request("GET", "/v1/tenant").ok()
     assert seen["usage"].pop("audit_bytes") > 0
-    assert seen["usage"] == {"runs": 1, "sandboxes": 1, "calls": 0, "artifact_bytes": 4}
+    assert seen["usage"] == {"runs": 1, "sandboxes": 1, "calls": 0, "artifact_bytes": 4,
+                             "snapshot_bytes": 0}
     assert seen["settings"].items() >= {"images": ["base"], "max_sandboxes": 1}.items()
 
     other = client(shared, "other")

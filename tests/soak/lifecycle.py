@@ -8,7 +8,7 @@ import http.client
 import time
 
 from harness.storage import sha256
-from soak import background
+from soak import background, snapshots
 from soak.tenant import DISK_FAULTS, PATIENCE_SECONDS, Failed
 
 WORKSPACE_BYTES, MEMORY_BYTES = 8 << 20, 96 << 20
@@ -236,5 +236,5 @@ STEPS = {
     Lifecycle.look_around: 4, Lifecycle.time_out: 1, Lifecycle.fill_workspace: 1,
     Lifecycle.fill_memory: 1, Lifecycle.hang_up: 3, Lifecycle.transfer: 12, Lifecycle.export: 12,
     Lifecycle.export_from_script: 4, Lifecycle.upload: 10, Lifecycle.ask_for_neighbours_things: 7,
-    Lifecycle.suspend: 2, **background.STEPS,
+    Lifecycle.suspend: 2, **background.STEPS, **snapshots.STEPS,
 }

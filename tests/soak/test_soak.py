@@ -166,7 +166,7 @@ def summarize(soak, seconds, memory):
         f"Seed {SEED}, {seconds:,.0f} s": "Count",
         "---": "---",
         "Work": listed(tally, ["lifecycles", "requests", "commands", "processes", "ports",
-                               "trees"]),
+                               "trees", "snapshots"]),
         "Kills survived": listed(soak.faults.counts, [*DAEMONS, *PARTS]),
         "Outages survived": listed(soak.faults.counts, OUTAGES),
         "Refused as retryable": listed(tally, ["execution_unavailable", "store_unavailable"]),

@@ -52,7 +52,8 @@ static void an_override_lies_over_the_operators_settings(void **state)
 {
     (void)state;
     GB_AUTO_TENANT_SETTINGS acme = settings_of(sample, NULL, "acme");
-    const gb_tenant_quotas quotas = {4, 256, 500, 5000, 20000, 200, 10000, GB_MIB, 10 * GB_GIB};
+    const gb_tenant_quotas quotas = {4,   256,   500,    5000,       20000,
+                                     200, 10000, GB_MIB, 8 * GB_GIB, 10 * GB_GIB};
     const gb_limits limits = {2000, GB_GIB, 64, 4 * GB_GIB, 100000, 300};
     assert_memory_equal(&acme.quotas, &quotas, sizeof quotas);
     assert_memory_equal(&acme.limits, &limits, sizeof limits);

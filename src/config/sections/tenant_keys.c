@@ -64,6 +64,8 @@ static const gb_key override_keys[] = {
     {"max_calls", GB_KEY_NUMBER, SETTING(quotas.max_calls), .minimum = 1, .maximum = 16384},
     {"artifact_bytes", GB_KEY_SIZE, SETTING(quotas.artifact_bytes), .minimum = 1,
      .maximum = 1024 * GB_TIB},
+    {"snapshot_bytes", GB_KEY_SIZE, SETTING(quotas.snapshot_bytes), .minimum = 1,
+     .maximum = 1024 * GB_TIB},
     {"images", GB_KEY_STRINGS, SETTING(images)},
     {"policy.sandbox_network", GB_KEY_CHOICE, SETTING(egress.sandbox_network),
      .choices = gb_permission_names},
@@ -303,7 +305,8 @@ static const gb_key keys[] = {
     {OVERRIDES, GB_KEY_CUSTOM, GB_FIELD(tenants.overrides), .gather = gather_overrides,
      .describe = describe_overrides, .release = release_overrides,
      .help = "Single tenants' own settings, such as " EXAMPLE ". Each can set the other keys under "
-             "tenants, and limits, ceilings, artifact_bytes, images, policy, destinations and "
+             "tenants, and limits, ceilings, artifact_bytes, snapshot_bytes, "
+             "images, policy, destinations and "
              "package_destinations. Its ceilings and its destinations must lie within the "
              "operator's."},
     // clang-format on
@@ -337,6 +340,7 @@ static bool check(gb_config *config, gb_error *err)
     tenants->quotas.max_sandboxes = config->worker.tenant_sandboxes;
     tenants->quotas.max_calls = config->worker.tenant_calls;
     tenants->quotas.artifact_bytes = config->storage.tenant_bytes;
+    tenants->quotas.snapshot_bytes = config->storage.snapshots.max_bytes;
     for (size_t i = 0; i < tenants->overrides.count; i++)
         if (!read_override(config, &tenants->overrides.items[i], err))
             return false;

@@ -12,7 +12,7 @@ typedef struct gb_tenant_quotas {
     uint64_t max_runs; /* that have not ended */
     uint64_t requests_per_second, request_burst;
     uint64_t runs_per_second, run_burst;
-    uint64_t artifact_bytes, audit_bytes;
+    uint64_t artifact_bytes, snapshot_bytes, audit_bytes;
 } gb_tenant_quotas;
 
 typedef struct gb_tenant_overrides {

@@ -249,11 +249,14 @@ void gb_consent_suspend(const gb_leases *leases, const gb_run *run, gb_error *er
     };
     gb_error request = *err;
     gb_run now;
-    if (gb_lease_end(leases, run, GB_RUN_SUSPENDED, err))
+    bool kept = gb_lease_end(leases, run, GB_RUN_SUSPENDED, err);
+    if (kept || err->status == GB_WORKSPACE_LOST)
         gb_error_set(err, GB_APPROVAL_REQUIRED,
                      "%s. The run is suspended, and %s: once it is approved, "
                      "resume the run and repeat the call with approval_id",
-                     request.message, fates[run->keep]);
+                     request.message,
+                     kept ? fates[run->keep]
+                          : "its sandbox had ended, so its latest changes are lost");
     else if (run->keep && gb_run_find(leases->db, NULL, run->id, &now, &(gb_error){0}) &&
              now.state == GB_RUN_ACTIVE)
         gb_error_set(err, GB_APPROVAL_REQUIRED,

@@ -238,6 +238,25 @@ static int64_t count_later_calls(gb_db *db, const gb_run *run, const char *call_
     return gb_rows_number(rows, 0, 0);
 }
 
+bool gb_keep_check_saved(gb_db *db, const char *run_id, gb_error *err)
+{
+    GB_AUTO(gb_rows) *unsaved = NULL;
+    gb_run run;
+    if (!gb_db_run(db,
+                   "SELECT 1 FROM runs WHERE run_id = $1 AND state = 'suspended' AND saved_all = 0",
+                   GB_VALUES(GB_SQL_TEXT(run_id)), &unsaved, err))
+        return false;
+    if (gb_rows_count(unsaved) == 0)
+        return true;
+    return gb_run_find(db, NULL, run_id, &run, err) &&
+           (count_later_calls(db, &run, "") == 0 ||
+            GB_FAIL(err, GB_WORKSPACE_LOST,
+                    "the run is suspended, but its sandbox had ended before its latest changes "
+                    "could be stored: resume it to go on with %s",
+                    run.saved_at_ms ? "what it had kept before"
+                                    : "the workspace that it began with"));
+}
+
 static void describe_files(gb_buffer *text, gb_db *db, const gb_run *run, bool saved_all,
                            const char *call_id)
 {

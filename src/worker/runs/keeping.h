@@ -20,6 +20,10 @@ bool gb_keep_begin_script(gb_snapshots *snapshots, const gb_run *run, gb_error *
  * could not. */
 bool gb_keep_end_script(gb_snapshots *snapshots, const gb_run *run, bool undo);
 
+/* For a run whose sandbox has gone: GB_WORKSPACE_LOST if calls were made after it was last stored.
+ */
+bool gb_keep_check_saved(gb_db *db, const char *run_id, gb_error *err);
+
 /* What the model is told of a new sandbox, for free(); NULL if there is nothing to tell. `restored`
  * is NULL unless it started from the run's snapshot, and `call_id` is the call that made it. */
 char *gb_keep_describe_restore(gb_db *db, const gb_run *run, const gb_restore_info *restored,

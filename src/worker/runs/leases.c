@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "worker/calls/list.h"
+#include "worker/runs/keeping.h"
 #include "worker/runs/placements.h"
 #include "worker/runs/sandboxes.h"
 
@@ -136,7 +137,8 @@ bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state
 {
     return end_lease(leases, run, state, err) &&
            (!run->keep || state != GB_RUN_SUSPENDED ||
-            put_away(leases, run, run->state == GB_RUN_ACTIVE, err));
+            (put_away(leases, run, run->state == GB_RUN_ACTIVE, err) &&
+             (!run->save_tried_at_ms || gb_keep_check_saved(leases->db, run->id, err))));
 }
 
 /* A sandbox that is to be kept must be stored before the next epoch, which would destroy it. Its

@@ -23,7 +23,8 @@ bool gb_lease_touch(const gb_leases *leases, gb_run *run, gb_error *err);
 bool gb_leases_renew_busy(const gb_leases *leases, gb_error *err);
 
 /* Suspends, finishes or cancels. Repeating that does no harm, nor does cancelling an ended run. A
- * run with `keep` is suspended only if its sandbox can be stored, and otherwise stays active. */
+ * run with `keep` is suspended only if its sandbox can be stored, and otherwise stays active.
+ * If that sandbox has gone with work in it, the run is suspended and this is GB_WORKSPACE_LOST. */
 bool gb_lease_end(const gb_leases *leases, const gb_run *run, gb_run_state state, gb_error *err);
 
 /* Grants the next epoch. That ends an active run's lease, and so fences its holder. */

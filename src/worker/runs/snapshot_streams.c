@@ -6,9 +6,9 @@
 #include "base/log.h"
 #include "ports/values.h"
 #include "worker/common/times.h"
+#include "worker/egress/boundary.h"
 #include "worker/runs/placements.h"
 
-#include <inttypes.h>
 #include <poll.h>
 #include <string.h>
 
@@ -128,12 +128,18 @@ const char *gb_snapshot_writer_id(const gb_snapshot_writer *writer)
     return writer->id;
 }
 
+static uint64_t cap_of(const gb_snapshot_writer *writer)
+{
+    return gb_boundary_quotas(writer->snapshots->boundary, writer->run.tenant_id).snapshot_bytes;
+}
+
 static bool fail_for_cap(const gb_snapshot_writer *writer, gb_error *err)
 {
-    GB_AUTO_FREE char *cap = gb_format_size(writer->snapshots->config->max_bytes);
+    GB_AUTO_FREE char *cap = gb_format_size(cap_of(writer));
     return GB_FAIL(err, GB_QUOTA_EXCEEDED,
                    "this would bring the tenant's snapshots to over %s, which is "
-                   "snapshots.max_bytes: delete snapshots, finish runs that keep their files, or "
+                   "snapshots.max_bytes or its own snapshot_bytes: delete snapshots, finish runs "
+                   "that keep their files, or "
                    "delete files from the sandbox",
                    cap);
 }
@@ -161,7 +167,7 @@ static bool find_room(gb_db *db, const gb_snapshot_writer *writer, uint64_t *byt
         return GB_FAIL(err, GB_QUOTA_EXCEEDED,
                        "the tenant has %d snapshots, which is the most: delete some first",
                        REQUESTED_MAX);
-    uint64_t cap = writer->snapshots->config->max_bytes;
+    uint64_t cap = cap_of(writer);
     *bytes = GB_MIN(cap - GB_MIN(cap, (uint64_t)gb_rows_number(rows, 0, 0)), GB_ARTIFACT_BYTES_MAX);
     return true;
 }

@@ -59,12 +59,19 @@ const gb_field gb_snapshot_fields[] = {
 };
 
 gb_snapshots *gb_snapshots_new(gb_db *db, const gb_instance *self, const gb_snapshot_config *config,
-                               gb_artifact_store *store, gb_roster *roster, gb_metrics *metrics)
+                               gb_artifact_store *store, gb_roster *roster,
+                               struct gb_boundary *boundary, gb_metrics *metrics)
 {
     gb_snapshots *made = gb_alloc(sizeof *made);
-    *made = (gb_snapshots){
-        db,     self,    config,   gb_artifact_store_section(store, GB_SNAPSHOT_PREFIX),
-        roster, metrics, GB_NEVER, .lock = PTHREAD_MUTEX_INITIALIZER};
+    *made = (gb_snapshots){db,
+                           self,
+                           config,
+                           gb_artifact_store_section(store, GB_SNAPSHOT_PREFIX),
+                           roster,
+                           boundary,
+                           metrics,
+                           GB_NEVER,
+                           .lock = PTHREAD_MUTEX_INITIALIZER};
     return made;
 }
 

@@ -22,6 +22,7 @@ typedef struct gb_snapshots {
     const gb_snapshot_config *config;
     gb_artifact_store *store;
     gb_roster *roster;
+    struct gb_boundary *boundary; /* for each tenant's cap */
     gb_metrics *metrics;
     _Atomic int64_t stop_by; /* a deadline for all writing */
     pthread_mutex_t lock;
@@ -50,7 +51,8 @@ typedef struct gb_stored_snapshot {
 extern const gb_field gb_snapshot_fields[];
 
 gb_snapshots *gb_snapshots_new(gb_db *db, const gb_instance *self, const gb_snapshot_config *config,
-                               gb_artifact_store *store, gb_roster *roster, gb_metrics *metrics);
+                               gb_artifact_store *store, gb_roster *roster,
+                               struct gb_boundary *boundary, gb_metrics *metrics);
 void gb_snapshots_free(gb_snapshots *snapshots);
 
 /* Finds one by its id or name. GB_NOT_FOUND also for one that is not `tenant_id`'s. If that is

@@ -6,6 +6,7 @@
 #include "worker/egress/boundary.h"
 #include "worker/fronts/http/route.h"
 #include "worker/runs/placements.h"
+#include "worker/runs/snapshots.h"
 
 #include <string.h>
 
@@ -20,6 +21,7 @@ static const gb_field usage_fields[] = {
     {"sandboxes", .type = GB_INTEGER},
     {"calls", GB_INTEGER, .about = "In flight on the worker that answers."},
     {"artifact_bytes", .type = GB_INTEGER},
+    {"snapshot_bytes", .type = GB_INTEGER},
     {"audit_bytes", .type = GB_INTEGER},
     {0},
 };
@@ -51,17 +53,18 @@ static bool show(gb_http_request *request, gb_error *err)
     const char *own = request->principal.tenant_id;
     const char *named = gb_member_text(request->query, "tenant"), *id = named ? named : own;
     GB_DB_FOR(own);
-    uint64_t runs, sandboxes, artifact_bytes, audit_bytes;
+    uint64_t runs, sandboxes, artifact_bytes, snapshot_bytes, audit_bytes;
     if ((strcmp(id, own) != 0 &&
          !gb_principal_require(&request->principal, GB_SCOPE_OPERATOR, err)) ||
         !gb_tenant_usage(worker->db, id, GB_TENANT_UNFINISHED_RUNS, &runs, err) ||
         !gb_tenant_usage(worker->db, id, GB_TENANT_TRAIL_BYTES, &audit_bytes, err) ||
         !gb_placements_count(worker->db, id, &sandboxes, err) ||
+        !gb_snapshots_usage(worker->db, id, &snapshot_bytes, err) ||
         !count_artifact_bytes(worker->artifacts, id, &artifact_bytes, err))
         return false;
     GB_AUTO_TENANT_SETTINGS settings = gb_boundary_tenant(worker->boundary, id);
     // clang-format off
-    return gb_reply_json(request, json_pack("{s:s, s:s, s:o, s:{s:I, s:I, s:I, s:I, s:I}}",
+    return gb_reply_json(request, json_pack("{s:s, s:s, s:o, s:{s:I, s:I, s:I, s:I, s:I, s:I}}",
         "tenant_id", id,
         "image", settings.image,
         "settings", gb_tenant_settings_describe(&settings),
@@ -70,6 +73,7 @@ static bool show(gb_http_request *request, gb_error *err)
             "sandboxes", (json_int_t)sandboxes,
             "calls", (json_int_t)gb_calls_count_tenant(worker->calls, id),
             "artifact_bytes", (json_int_t)artifact_bytes,
+            "snapshot_bytes", (json_int_t)snapshot_bytes,
             "audit_bytes", (json_int_t)audit_bytes));
     // clang-format on
 }
