@@ -38,8 +38,8 @@ def test_commands_and_processes_use_a_credential_whichever_worker_lives(network,
         with second.api.start_run() as there:
             here = Run(first.api, there.created)
             assert output(here.sh(ASK, **LENT)) == "<[redacted]>"
-            asking = Process(there, start(
-                here, f"while read go; do {ASK} --retry 5 --retry-all-errors; done", **LENT).started)
+            script = f"while read go; do {ASK} --retry 5 --retry-all-errors; done"
+            asking = Process(there, start(here, script, **LENT).started)
             asking.write("\n")
             asking.expect("<[redacted]>")
             first.stop()

@@ -94,7 +94,8 @@ def test_git_pushes_and_clones(api, run):
         git init -q -b main one && cd one && head -c 3000000 /dev/urandom >big && git add big
         git -c user.name=A -c user.email=a@example.com commit -qm big
         git push -q https://user:dummy@{KEYED}/project.git main
-        git clone -q {URL}/project.git ../two && cmp big ../two/big && git rev-parse HEAD""", **LENT))
+        git clone -q {URL}/project.git ../two && cmp big ../two/big
+        git rev-parse HEAD""", **LENT))
     assert subprocess.check_output(["git", "-C", api.repository, "rev-parse", "main"],
                                    text=True) == commit
     assert run.sh(f"git ls-remote {URL}/project.git", network=True)["exit_code"] == 128
@@ -334,7 +335,8 @@ def test_it_takes_the_scope_and_an_approval_that_shows_the_names(network, settin
     def approve(run, reply, names):
         reply.error(409, "approval_required")
         approval_id = reply.json["error"]["approval_id"]
-        assert ",".join(names) in server.cli("approval", "list", token=approver.token).stdout.decode()
+        listed = server.cli("approval", "list", token=approver.token).stdout.decode()
+        assert f"lends      {','.join(names)}\n" in listed
         assert approver.request("POST", f"/v1/approvals/{approval_id}/approve",
                                 {}).ok()["credentials"] == names
         run.post("resume").ok()

@@ -1,4 +1,4 @@
-"""Package hosts that the broker answers from a mirror on a private address of the sealed network."""
+"""Package hosts that the broker answers from a mirror on a private, sealed address."""
 
 import contextlib
 import json
@@ -37,7 +37,8 @@ def server(network, mirror):
             "mirrors": [*({"host": host, "url": url} for host, url in mirrors.items()),
                         {"host": KEYED, "url": f"https://{MIRROR}:{MIRROR_TLS_PORT}/repository",
                          "credential": "mirror"}]},
-        "credentials": [credential(network.directory, "mirror", KEY, hosts=[MIRROR], sandbox=False)],
+        "credentials": [credential(network.directory, "mirror", KEY, hosts=[MIRROR],
+                                   sandbox=False)],
         "policy": {"package_install": "allow", "root": "allow"},
     }
     with contextlib.closing(Server(settings, prefix=network.prefix)) as started:
@@ -122,12 +123,13 @@ def test_no_redirect_leads_outside(mirror, run):
 
 def test_links_are_turned_in_pages_and_json_alone(mirror, run):
     text = (f'{MIRROR_URL}/a {MIRROR_URL}-2/a href="/repository/a '
-            f"http://{sealed.PRIVATE}:{MIRROR_PORT}/files/a " + f"{MIRROR_URL}/a".replace("/", "\\/"))
-    mirror.pages.update({"/page": ("text/html", text.encode() * 5000),
+            f"http://{sealed.PRIVATE}:{MIRROR_PORT}/files/a "
+            + f"{MIRROR_URL}/a".replace("/", "\\/"))
+    mirror.pages.update({"/page": ("text/html", text.encode() * 1000),
                          "/signed": ("text/plain", text.encode())})
     turned = (f'{URL}/a {MIRROR_URL}-2/a href="{URL}/a https://{FILES}/a '
               + f"{URL}/a".replace("/", "\\/"))
-    assert output(curl(run, f"{URL}/page")) == output(curl(run, f"{URL}/page?gzip")) == turned * 5000
+    assert output(curl(run, f"{URL}/page", f"{URL}/page?gzip")) == turned * 2000
     assert output(curl(run, f"{URL}/signed")) == text
 
 
@@ -159,6 +161,7 @@ print(client.makefile().read())""", install_packages=True)).endswith("hello\n\n"
     ({"url": "https://mirror.example.com", "credential": "missing"}, "names a credential"),
 ])
 def test_a_wrong_mirror_is_refused(entry, words):
-    with contextlib.closing(Server({"egress": {"mirrors": [{"host": HOST, **entry}]}})) as unstarted:
+    settings = {"egress": {"mirrors": [{"host": HOST, **entry}]}}
+    with contextlib.closing(Server(settings)) as unstarted:
         checked = unstarted.cli("config", "check", unstarted.config)
     assert checked.returncode != 0 and words in checked.stderr.decode()

@@ -21,7 +21,7 @@ SHADOW_BYTES = 1 << 30  # A larger mapping is a sanitizer's, or a file that is s
 
 # It keeps all that it is told, in a file and in its memory, and its connection stays open.
 USE = f"""
-import gzip, http.client, os, sys
+import http.client, os, sys
 connection = http.client.HTTPSConnection("127.0.0.1", int(os.environ["https_proxy"][17:]))
 connection.set_tunnel("{KEYED}")
 kept = []
@@ -74,9 +74,9 @@ def holdings(pid):
     except (FileNotFoundError, ProcessLookupError):
         return
     with memory:
-        for start, end in re.findall(r"^(\w+)-(\w+) rw.p", maps, re.M):
-            if int(end, 16) - int(start, 16) < SHADOW_BYTES:
-                yield from read_range(memory.fileno(), int(start, 16), int(end, 16))
+        for low, high in re.findall(r"^(\w+)-(\w+) rw.p", maps, re.M):
+            if int(high, 16) - int(low, 16) < SHADOW_BYTES:
+                yield from read_range(memory.fileno(), int(low, 16), int(high, 16))
     for link in files:
         yield from written_parts(link)
 
@@ -109,7 +109,7 @@ def test_key_never_enters(network, start_server):
         output(run.sh(f"curl -sf https://{KEYED}/echo/{mark} -o /dev/null; echo {mark} >mark; "
                       + DUMP, network=True, credentials=["model"]))
         dump = run.get("dump").body
-        assert b"Bearer [redacted]" in dump and found(texts, [dump]) == {"mark"}
+        assert found(texts, [dump]) == {"mark"} and b"Bearer [redacted]" in dump
 
         executor, worker = server.pid("glovebox-execd"), server.pid("glovebox-worker")
         on_host = {pid: found(texts, holdings(pid)) for pid in [executor, *descendants(executor)]}

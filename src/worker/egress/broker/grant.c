@@ -90,8 +90,8 @@ static gb_strings domains_of(const gb_destination_list *hosts, char sha256[GB_SH
     if (domains.items)
         qsort(domains.items, domains.count, sizeof *domains.items, compare_texts);
     GB_AUTO(gb_digest) *digest = gb_digest_new();
-    for (size_t i = 0; i < domains.count; i++)
-        gb_digest_update(digest, domains.items[i], strlen(domains.items[i]) + 1);
+    for (const char *const *domain = gb_strings_vector(&domains); *domain; domain++)
+        gb_digest_update(digest, *domain, strlen(*domain) + 1);
     gb_digest_finish(digest, sha256);
     return domains;
 }

@@ -309,7 +309,8 @@ gb_broker_request *gb_broker_request_new(gb_broker_client *client, const char *m
         .client = client,
         .method = gb_printable(start_of_method),
         .path = gb_request_path(target),
-        .transfer = {client->pool, client->abandoned, self, dial, record_before_sending},
+        .transfer = {client->pool, client->abandoned, self, dial,
+                     .on_ready = record_before_sending},
     };
     self->detail = (gb_journal_detail){.traffic.connection = gb_traffic_new_connection(),
                                        .method = self->method,
@@ -335,10 +336,13 @@ static void add_secrets(const gb_strings *secrets, bool keeps_length, gb_strings
 {
     for (size_t i = 0; i < secrets->count; i++) {
         size_t length = keeps_length ? strlen(secrets->items[i]) : strlen(GB_REDACTED);
-        char *mark = memset(gb_alloc(length + 1), '*', length);
-        memcpy(mark, GB_REDACTED, GB_MIN(length, strlen(GB_REDACTED)));
+        gb_buffer mark = {0};
+        gb_buffer_append_text(&mark, GB_REDACTED);
+        while (mark.length < length)
+            gb_buffer_append_text(&mark, "*");
+        gb_buffer_truncate(&mark, length);
         gb_strings_add(replacements, secrets->items[i]);
-        gb_strings_adopt(replacements, mark);
+        gb_strings_adopt(replacements, gb_buffer_take(&mark));
     }
 }
 
