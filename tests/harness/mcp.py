@@ -15,6 +15,7 @@ from .build import GLOVEBOX, ROOT
 
 PACKAGES = Path("/var/cache/glovebox-test/mcp")
 NODE = PACKAGES / "node"
+PYTHON = Path("/var/cache/glovebox-test/python-clients/bin/python")
 STATELESS = "2026-07-28"
 ENVELOPE = {"io.modelcontextprotocol/protocolVersion": STATELESS,
             "io.modelcontextprotocol/clientCapabilities": {}}
@@ -23,6 +24,12 @@ ENVELOPE = {"io.modelcontextprotocol/protocolVersion": STATELESS,
 def need_packages():
     if not (PACKAGES / "installed").exists():
         pytest.skip("the official MCP clients are missing: run scripts/install-mcp-clients")
+
+
+def need_python_clients():
+    if not (PYTHON.parents[1] / "installed").exists():
+        pytest.skip("Inspect and the Python MCP client are missing: "
+                    "run scripts/install-python-clients")
 
 
 def is_part(part, whole):
@@ -108,14 +115,18 @@ class Lines:
 
 
 class Official(Lines, Tools):
-    """Release `major` of the official client, connected to a `url` or to a `stdio` entry."""
+    """Release `major` of the official client, or "python", on a `url` or a `stdio` entry."""
 
     def __init__(self, major, prefix=(), **settings):
         need_packages()
         environment = {**os.environ, "DRIVER_SETTINGS": json.dumps({"major": major, **settings}),
                        "NODE_PATH": str(PACKAGES / "node_modules")}
-        source = (ROOT / "tests/mcp/driver.js").read_text()
-        super().__init__([*prefix, NODE, "-e", source], env=environment, cwd="/")
+        program, driver = [NODE, "-e"], "driver.js"
+        if major == "python":
+            need_python_clients()
+            program, driver = [PYTHON, "-c"], "driver.py"
+        source = (ROOT / "tests/mcp" / driver).read_text()
+        super().__init__([*prefix, *program, source], env=environment, cwd="/")
         self.revision = self.outcome(0)["result"].get("revision")
 
     def start(self, method, argument=None, progress=False):
