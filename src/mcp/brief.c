@@ -29,8 +29,8 @@ static bool is_far_off(const char *time)
 
 static bool says_nothing(const char *name, const json_t *value)
 {
-    static const char *const bookkeeping[] = {"sha256", "checksum", "usage", "provenance",
-                                              "cursor", "ended_at", NULL};
+    static const char *const bookkeeping[] = {"sha256", "checksum", "usage",    "provenance",
+                                              "cursor", "is_main",  "ended_at", NULL};
     static const char *const answers[] = {"entries", "processes", "content", "json", NULL};
     if (strcmp(name, "duration_ms") == 0)
         return json_integer_value(value) < NOTABLE_DURATION_MS;

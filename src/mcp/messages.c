@@ -1,5 +1,7 @@
 #include "mcp/messages.h"
 
+#include "base/error.h"
+#include "base/id.h"
 #include "base/text.h"
 
 #include <glovebox/workspace.h>
@@ -145,6 +147,12 @@ void gb_mcp_add_text(json_t *result, const char *format, ...)
         json_object_get(result, "content"),
         json_pack("{s:s, s:o}", "type", "text", "text", format_text(format, values)));
     va_end(values);
+}
+
+bool gb_mcp_check_session_name(const char *name, gb_error *err)
+{
+    return gb_is_id(name) ||
+           GB_FAIL(err, GB_BAD_REQUEST, "a session's name is 1 to 63 letters, digits, _ and -");
 }
 
 const char *gb_mcp_shorten_path(const char *path)

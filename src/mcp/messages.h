@@ -11,6 +11,8 @@
 #define GB_MCP_NO_RUN_YET "-"
 /* In the _meta of a list of tools: the image that their descriptions are about. */
 #define GB_MCP_IMAGE_KEY "glovebox/image"
+/* Our own method, whose result is the "run_id" of the URL's session, or the API's "error". */
+#define GB_MCP_SESSION_METHOD "glovebox/session"
 #define GB_MCP_BATCH_MAX 16
 #define GB_MCP_ID_BYTES_MAX 256
 
@@ -60,6 +62,8 @@ size_t gb_mcp_weight(const json_t *value);
 
 /* Adds a block of text to a tool's result. */
 void gb_mcp_add_text(json_t *result, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+bool gb_mcp_check_session_name(const char *name, gb_error *err);
 
 /* Models write a path in the workspace as a command prints it. This leaves out "/workspace/" and
  * "./", and what is left must be checked as strictly as any path. */

@@ -70,11 +70,12 @@ def test_every_tool(client):
     assert use("sandbox_run_script", language="bash",
                source="glovebox-call --get content workspace.read_text path=b.txt"
                )["stdout"] == "two é"
+    assert use("sandbox_run_code", code="6 * 7")["results"][0]["text"] == "42"
     process = {"process_id": use("process_start", command=["cat"])["process_id"]}
     assert use("process_write", **process, input="é\n")["byte_count"] == 3
     assert use("process_read", **process)["stdout"] == "é\n"
     assert use("process_signal", **process, signal="KILL")["state"] == "ended"
-    assert use("process_list")["processes"][0]["exit_code"] == 137
+    assert use("process_list")["processes"][-1]["exit_code"] == 137
     if "folder_copy_in" in client.tools:
         assert use("folder_copy_in", path="given.txt")["byte_count"] == 5
         unused.remove("folder_list_files")

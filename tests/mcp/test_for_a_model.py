@@ -56,22 +56,24 @@ def generous(tmp_path_factory):
         "egress": {"mode": "allowlist",
                    "destinations": hosts("a.example.com", "b.example.com", *many),
                    "package_destinations": hosts("packages.example.org", *many)},
-        "policy": {"sandbox_network": "ask", "package_install": "allow"},
+        "policy": {"sandbox_network": "ask", "package_install": "allow", "root": "allow"},
         "credentials": [{"name": name, "secret_file": str(secret), "tenants": [tenant],
-                         "hosts": ["a.example.com"]}
-                        for name, tenant in (("billing", "dev"), ("foreign", "acme"))]}
+                         "hosts": ["a.example.com"], "sandbox": name != "fetching"}
+                        for name, tenant in (("billing", "dev"), ("fetching", "dev"),
+                                             ("foreign", "acme"))]}
     with contextlib.closing(Server(settings)) as started:
         yield started.start()
 
 
-@pytest.mark.parametrize("flags", [[], ["--brief"]])
-def test_all_the_tools_take_under_4000_tokens(generous, tmp_path, flags):
-    with Stdio(generous, "--in", tmp_path, "--out", tmp_path, "--image", "data", *flags) as mcp:
+def test_all_the_tools_take_under_4000_tokens(generous, tmp_path):
+    with Stdio(generous, "--in", tmp_path, "--out", tmp_path, "--image", "data", "--root",
+               "--session", "default") as mcp:
         tools = tools_of(mcp)
     assert len(tools) == len(generous.api.request("GET", "/v1/tools").ok()["tools"]) + 2
     read = [{key: tool[key] for key in ("name", "description", "inputSchema")}
             for tool in tools.values()]
-    assert tokens(json.dumps(read)) < 4000
+    print(count := tokens(json.dumps(read)), "tokens")
+    assert count < 4000
 
 
 def test_the_descriptions_name_the_hosts_and_the_credentials(generous):
@@ -81,7 +83,8 @@ def test_the_descriptions_name_the_hosts_and_the_credentials(generous):
         assert "a.example.com, b.example.com" in said and " more" in said and "approval" in said
     said = about(command, "install_packages")
     assert "packages.example.org" in said and "approval" not in said
-    assert "billing (for a.example.com)" in about(fetch, "credential")
+    assert "billing (for a.example.com), fetching (" in about(fetch, "credential")
+    assert about(command, "credentials").endswith("billing (for a.example.com).")
     assert "foreign" not in json.dumps(tools) and "hunter2" not in json.dumps(tools)
 
 
@@ -90,7 +93,8 @@ def test_what_the_policy_forbids_is_not_offered(server):
     assert "http_fetch" not in tools
     assert about(tools["sandbox_run_command"], "network") == "Not available."
     offered = tools_of(Http(server.api, "/mcp?brief=true"))["sandbox_run_command"]["inputSchema"]
-    assert not {"network", "install_packages", "approval_id", "user"} & offered["properties"].keys()
+    assert offered["properties"].keys().isdisjoint(
+        {"network", "install_packages", "credentials", "approval_id", "user"})
 
 
 def test_an_approval_names_the_host_of_its_call(generous):
@@ -146,6 +150,7 @@ def test_brief_results(server):
         flood = "head -c 5000000 /dev/zero | tr '\\0' x; echo end"
         value = mcp.sh(flood)
         assert value["exit_code"] == 0 and value["stdout"].endswith("xend\n")
+        assert mcp.ok("sandbox_run_script", language="bash", source=flood)["exit_code"] == 0
         assert mcp.sh(flood, on_output_limit="kill")["killed_by"] == "OUTPUT_LIMIT"
     assert "run_id" in text_of(Http(server.api, "/mcp?brief=true").call("workspace_list_files"))
     assert Http(server.api).sh(flood)["killed_by"] == "OUTPUT_LIMIT"

@@ -1,42 +1,19 @@
-"""`glovebox setup`, on a host of the test's own: a mount namespace that takes every change."""
+"""`glovebox setup`, on a host of the test's own."""
 
 import json
-import os
 import shutil
 import subprocess
-import tempfile
-from pathlib import Path
 
 import pytest
 
+from harness import setup_host
 from harness.build import GLOVEBOX
-from harness.host import altered
 from harness.mcp import Official, blocks, structure
-from harness.server import SANITIZER_REPORT, program_of
-from harness.waiting import wait_for
+from harness.server import program_of
+from harness.setup_host import CONFIG, IMAGES, PID_FILE, UNIT, as_user
 
-IMAGES = "/var/lib/glovebox/images"
-CONFIG = "/etc/glovebox/glovebox.yaml"
-PID_FILE = "/run/glovebox/serve.pid"
-UNIT = "/etc/systemd/system/glovebox.service"
-MOUNTS = f"""
-cd "$scratch"
-mkdir layers state state/images
-mount -t tmpfs none layers
-for target in /etc /usr/local /usr/lib/systemd/system; do
-    mkdir -p layers$target/upper layers$target/work
-    mount -t overlay none $target -o \
-        lowerdir=$target,upperdir=$PWD/layers$target/upper,workdir=$PWD/layers$target/work
-done
-if [ -L /etc/resolv.conf ]; then cp --remove-destination "$(realpath /etc/resolv.conf)" \
-    /etc/resolv.conf; fi
-mount --bind -o ro {IMAGES} state/images
-mount --rbind state /var/lib/glovebox
-mount -t tmpfs -o mode=755 none /run
-mount -t tmpfs none /var/log
-rm -rf /etc/glovebox /usr/local/lib/glovebox /usr/local/bin/glovebox {UNIT}
-rm -f /usr/lib/systemd/system/glovebox* /usr/local/lib/systemd/system/glovebox*
-"""
+host = setup_host.host
+
 # Stands in for systemd, and runs the unit's own command.
 SYSTEMCTL = f"""#!/bin/sh
 shift
@@ -64,55 +41,6 @@ BAD_CREDENTIALS = {"hunter2": "write it like", "name=a,host=a.example.com": "nee
                    "name=a,host=a.example.com,file=/etc/hostname,header=a:b": "header must",
                    "name=a,host=a.example.com,file=/etc/passwd": "one line",
                    "name=a,host=a.example.com,file=/nowhere": "No such file"}
-
-
-def as_user(uid):
-    return ["setpriv", f"--reuid={uid}", f"--regid={uid}", "--clear-groups"]
-
-
-class Host:
-    def __init__(self, scratch):
-        self.scratch, self.program = scratch, GLOVEBOX
-        self.holder = subprocess.Popen([*altered(MOUNTS), "sh", "-c", "echo; cat"],
-                                       env={**os.environ, "scratch": scratch},
-                                       stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        assert self.holder.stdout.readline(), "cannot make the namespace"
-        self.enter = ["nsenter", f"--mount=/proc/{self.holder.pid}/ns/mnt", "env",
-                      "--unset=GLOVEBOX_URL", "--unset=SUDO_USER"]
-
-    def path(self, inside):
-        return Path(f"/proc/{self.holder.pid}/root{inside}")
-
-    def run(self, *command):
-        done = subprocess.run([*self.enter, *command], capture_output=True, text=True,
-                              stdin=subprocess.DEVNULL, timeout=600)
-        assert not SANITIZER_REPORT.search(done.stderr), done.stderr
-        return done
-
-    def setup(self, *arguments, status=0):
-        done = self.run(self.program, "setup", "--user", "nobody", *arguments)
-        assert done.returncode == status, done.stderr
-        return done
-
-    def pid(self):
-        return int(self.path(PID_FILE).read_text())
-
-    def stop(self):
-        if self.path(PID_FILE).exists():
-            pid = self.pid()
-            self.run("sh", "-c", f"kill $(cat {PID_FILE}); rm {PID_FILE}")
-            wait_for(lambda: not program_of(pid), "the server to stop", 60)
-            assert not SANITIZER_REPORT.search(self.path("/var/log/glovebox.log").read_text())
-
-
-@pytest.fixture
-def host():
-    with tempfile.TemporaryDirectory(prefix="glovebox-test-") as scratch:
-        os.chmod(scratch, 0o755)
-        made = Host(Path(scratch))
-        with made.holder:
-            yield made
-            made.stop()
 
 
 def test_a_user_turns_a_spreadsheet_into_a_chart(host):
@@ -149,10 +77,10 @@ def test_it_restarts_the_server_only_for_a_change(host):
     assert host.pid() != first and not program_of(first)
 
 
-def test_packages_and_a_key_are_set_up_in_one_command(host):
+def test_root_packages_and_a_key_are_set_up_in_one_command(host):
     def set_up(secret, *more):
         (host.scratch / "key").write_text(secret)
-        return host.setup("--allow", "packages.example.org:443", *more)
+        return host.setup("--allow", "packages.example.org:443", "--root", *more)
 
     option = ["--credential", f"name=billing,host=api.example.com,file={host.scratch}/key"]
     copy = host.path("/etc/glovebox/setup-secrets/billing")
@@ -161,6 +89,7 @@ def test_packages_and_a_key_are_set_up_in_one_command(host):
     assert "hunter2" not in done.stdout + done.stderr + host.path(CONFIG).read_text()
     entry = json.loads(done.stdout)["mcpServers"]["glovebox"]
     with Official(1, [*host.enter, *as_user(65534)], stdio=entry) as client:
+        assert client.sh("whoami")["stdout"] == "root\n"
         assert "billing (for api.example.com)" in json.dumps(client.ask("listTools"))
         assert client.sh("echo $https_proxy", install_packages=True)["stdout"].startswith("http://")
     first = host.pid()

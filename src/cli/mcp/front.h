@@ -4,6 +4,7 @@
  *   lines.c       the stdio transport
  *   relay.c       one request to the server
  *   own_run.c     the process's run
+ *   sharing.c     who else uses a session's
  *   in_folder.c   the tools of --in
  *   out_folder.c  the copies of --out */
 #ifndef GB_CLI_MCP_FRONT_H

@@ -130,7 +130,8 @@ static bool ready_run(const call *c, bool *fresh, gb_error *err)
     json_auto_t *run = NULL;
     if (!gb_client_get(c->client, target, &run, err))
         return false;
-    *fresh = !json_is_true(json_object_get(run, "has_sandbox"));
+    *fresh = !json_is_true(json_object_get(run, "has_sandbox")) &&
+             !gb_json_string(json_object_get(run, "snapshot_id"));
     const char *state = gb_json_string(json_object_get(run, "state"));
     return !state || strcmp(state, "suspended") != 0 ||
            gb_client_act_on_run(c->client, c->run_id, "resume", err);
@@ -166,10 +167,10 @@ static bool copy_in(call *c, json_t **value, gb_error *err)
 static const gb_folder_tool tools[] = {
     {
         "folder_list_files", "List the user's files",
-        "Lists the folder that the user has shared from their own computer. Code cannot see it: "
+        "Lists the folder shared from the user's computer. Code cannot see it: "
         "bring files into the workspace with folder_copy_in.",
-        "{" MEMBER("path", "string", "A directory, relative to the folder, which is the default.") ","
-            MEMBER("recursive", "boolean", "Also list the directories inside.") "}",
+        "{" MEMBER("path", "string", "Relative to the folder, the default.") ","
+            MEMBER("recursive", "boolean", "At any depth.") "}",
         "[]",
         "{" MEMBER("entries", "array", "Each has a path, a kind and a byte_count.") ","
             MEMBER("truncated", "boolean", "There are more entries.") "}",
@@ -178,7 +179,7 @@ static const gb_folder_tool tools[] = {
     },
     {
         "folder_copy_in", "Copy in the user's files",
-        "Copies a file or a directory from the user's shared folder into the workspace, replacing "
+        "Copies a file or a directory from the user's folder into the workspace, replacing "
         "files there. The user's own files never change.",
         "{" MEMBER("path", "string", "Relative to the folder, or . for all of it.") ","
             MEMBER("destination", "string", "Relative to /workspace; by default the same path.") "}",

@@ -94,13 +94,14 @@ bool gb_setup_read_credential(const char *option, json_t *entries, json_t *secre
     if (!check(&c, secrets, err) || !read_secret(&c, secrets, err))
         return GB_WRAP(err, "--credential");
     // clang-format off
-    json_array_append_new(entries, json_pack("{s:s, s:s+, s:s, s:s*, s:[s], s:O}",
+    json_array_append_new(entries, json_pack("{s:s, s:s+, s:s, s:s*, s:[s], s:O, s:b}",
         "name", c.name,
         "secret_file", SECRETS "/", c.name,
         "header", c.header,
         "scheme", c.scheme,
         "tenants", "dev",
-        "hosts", hosts));
+        "hosts", hosts,
+        "sandbox", true));
     // clang-format on
     return true;
 }

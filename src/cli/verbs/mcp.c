@@ -3,7 +3,6 @@
 #include "base/fd.h"
 #include "base/signals.h"
 #include "base/text.h"
-#include "cli/listing.h"
 #include "cli/mcp/lines.h"
 #include "cli/private_server.h"
 #include "cli/verb.h"
@@ -34,6 +33,11 @@ static bool open_out(const char *given, gb_out_folder **folder, gb_error *err)
 static bool reach(const mcp_options *options, int signals, gb_client **client,
                   gb_private_server **server, gb_error *err)
 {
+    if (options->choices.session &&
+        (options->config || !(gb_client_has_url() || gb_default_server_exists())))
+        return GB_FAIL(err, GB_BAD_REQUEST,
+                       "--session needs a running server, since a private one keeps nothing: start "
+                       "one with \"sudo glovebox setup --user $USER\"");
     if (gb_reach_server(options->config, &(gb_strings){0}, signals, client, server, err))
         return true;
     if (err->status != GB_FORBIDDEN || options->config)
@@ -43,18 +47,9 @@ static bool reach(const mcp_options *options, int signals, gb_client **client,
                    "set GLOVEBOX_URL");
 }
 
-/* For free(). */
-static char *target_for(const gb_mcp_choices *choices)
-{
-    GB_AUTO_BUFFER query = {0};
-    gb_add_parameter(&query, "image", choices->image);
-    gb_add_parameter(&query, "brief", choices->brief ? "true" : NULL);
-    return query.length ? gb_format("/mcp?%s", query.data + 1) : gb_copy_string("/mcp");
-}
-
 static bool serve(gb_mcp_front *front, int signals, gb_error *err)
 {
-    GB_AUTO_FREE char *target = target_for(front->choices);
+    GB_AUTO_FREE char *target = gb_mcp_target(front->choices);
     front->target = target;
     if (!gb_own_run_open(front->server, front->choices, &front->run, err))
         return false;
@@ -76,6 +71,7 @@ static bool run(gb_invocation *invocation, gb_error *err)
     GB_AUTO_CLOSE int signals = -1;
     gb_private_server *server = NULL;
     if ((options->choices.image && !gb_image_check_name(options->choices.image, err)) ||
+        (options->choices.session && !gb_mcp_check_session_name(options->choices.session, err)) ||
         (options->in && !open_in(options->in, &in, err)) ||
         (options->out && !open_out(options->out, &out, err)) ||
         !gb_signals_take((const int[]){SIGINT, SIGTERM, SIGHUP, 0}, &signals, err) ||
@@ -94,6 +90,10 @@ static const gb_option options[] = {
     {"out", GB_OPTION_TEXT, FIELD(out), "DIR", .help = "save each export in DIR"},
     {"image", GB_OPTION_TEXT, FIELD(choices.image), "NAME",
      .help = "the image to run in, if not the server's usual one"},
+    {"root", GB_OPTION_FLAG, FIELD(choices.root),
+     .help = "give the run root, if the server's policy allows it"},
+    {"session", GB_OPTION_TEXT, FIELD(choices.session), "NAME",
+     .help = "keep the run's files under this name, for the next time"},
     {"brief", GB_OPTION_FLAG, FIELD(choices.brief),
      .help = "truncate long output, and leave empty fields out of results"},
     {"config", GB_OPTION_TEXT, FIELD(config), "FILE",

@@ -25,6 +25,7 @@
 typedef struct setup_options {
     const char *user, *image;
     gb_strings allow, credentials;
+    bool root;
 } setup_options;
 
 /* All that setup is to write. */
@@ -105,6 +106,8 @@ static bool compose(const setup_options *options, const char *user, plan *p, gb_
         return false;
     gb_buffer_printf(&p->text, "socket_owner: \"%s\"\nsandbox.image: \"%s\"\n", user,
                      options->image ? options->image : usual_image());
+    if (options->root)
+        gb_buffer_append_text(&p->text, "policy.root: allow\n");
     return compose_egress(options, p, err);
 }
 
@@ -124,7 +127,8 @@ static bool configure(const setup_options *options, const char *user, const plan
     if (!gb_config_load(NULL, NULL, config, err))
         return false;
     const gb_worker_config *worker = &(*config)->worker;
-    if (names_only_the_user(options) && worker->socket_owner &&
+    if (names_only_the_user(options) &&
+        (!options->root || (*config)->sandbox.root == GB_ROOT_ALLOW) && worker->socket_owner &&
         strcmp(worker->socket_owner, user) == 0 && (*config)->service.auth_mode == GB_AUTH_DEV &&
         gb_strings_contain(&worker->listen, GB_DEFAULT_LISTEN)) {
         fputs("Keeping your own " GB_DEFAULT_CONFIG ".\n", stderr);
@@ -132,9 +136,10 @@ static bool configure(const setup_options *options, const char *user, const plan
     }
     fprintf(stderr, "Setup would have written:\n\n%s\n", p->text.data);
     return GB_FAIL(err, GB_CONFIGURATION,
-                   GB_DEFAULT_CONFIG " is your own, and setup does not change it. Move it away, or "
-                                     "add the lines above to it, leave auth_mode and listen at "
-                                     "their defaults, and run setup with --user alone");
+                   GB_DEFAULT_CONFIG
+                   " is your own, and setup does not change it. Move it away, or "
+                   "add the lines above to it, leave auth_mode and listen at "
+                   "their defaults, and run setup with no option but --user and --root");
 }
 
 /* In a process of its own, since a build takes over the mount namespace and the signals. */
@@ -191,7 +196,7 @@ static bool start(const gb_config *config, gb_digest *state, gb_error *err)
 }
 
 /* Only the entry goes to stdout. */
-static void report(const gb_config *config, const char *user)
+static void report(const gb_config *config, const char *user, bool root)
 {
     const gb_destination_list *allowed = &config->egress.policy.destinations;
     fprintf(stderr, "Glovebox is running for %s, with the image %s.\nCommands can reach ", user,
@@ -206,8 +211,9 @@ static void report(const gb_config *config, const char *user)
     fputs("\nPaste this into your MCP client's settings. To share files, add to \"args\":\n"
           "    \"--in\", \"~/Documents\", \"--out\", \"~/Documents/results\"\n\n",
           stderr);
-    json_auto_t *entry = json_pack("{s:{s:{s:s, s:[s, s]}}}", "mcpServers", "glovebox", "command",
-                                   gb_installed_program(), "args", "mcp", "--brief");
+    json_auto_t *entry = json_pack("{s:{s:{s:s, s:[s, s, s, s, s*]}}}", "mcpServers", "glovebox",
+                                   "command", gb_installed_program(), "args", "mcp", "--brief",
+                                   "--session", "default", root ? "--root" : NULL);
     json_dumpf(entry, stdout, JSON_INDENT(2));
     putchar('\n');
 }
@@ -228,7 +234,7 @@ static bool run(gb_invocation *invocation, gb_error *err)
         !configure(options, user, &p, &config, err) || !check_runsc(config, err) ||
         !start(config, p.state, err))
         return false;
-    report(config, user);
+    report(config, user, options->root);
     return true;
 }
 
@@ -241,6 +247,7 @@ static const gb_option options[] = {
      .help = "let commands reach this destination, and install packages from it"},
     {"credential", GB_OPTION_STRINGS, FIELD(credentials), "SPEC",
      .help = "lend calls a secret: name=NAME,host=HOST,file=FILE[,header=H][,scheme=S]"},
+    {"root", GB_OPTION_FLAG, FIELD(root), .help = "let runs have root inside their sandboxes"},
     {"image", GB_OPTION_TEXT, FIELD(image), "NAME",
      .help = "the image to run in (default: data if it is built, else base)"},
 };

@@ -16,8 +16,8 @@ static const gb_field argument_fields[] = {
      .any_bytes = true, .keeps_empty = true},
     {"filename", GB_STRING, .about = "By default the file's own name.", .optional = true,
      .minimum = 1, .maximum = GB_FILENAME_SIZE - 1, .audited = true},
-    {"media_type", GB_STRING, .about = "By default it follows from the name.", .optional = true,
-     .minimum = 1, .maximum = GB_MEDIA_TYPE_SIZE - 1},
+    {"media_type", GB_STRING, .about = "By default from the name.", .optional = true, .minimum = 1,
+     .maximum = GB_MEDIA_TYPE_SIZE - 1},
     {0},
 };
 

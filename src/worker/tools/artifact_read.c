@@ -68,8 +68,9 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 
 const gb_tool gb_tool_artifact_read = {
     .name = "artifact.read",
-    .description = "Reads a slice of an artifact as text, such as the part of a command's output "
-                   "that was left out of its result. Read on from next_offset.",
+    .description =
+        "Reads a slice of an artifact as text, such as output that was left out of a result. "
+        "Read on from next_offset.",
     .scope = GB_SCOPE_ARTIFACT_READ,
     .side_effect = "ARTIFACT_READ",
     .risk = "LOW",

@@ -11,7 +11,7 @@ static const gb_field argument_fields[] = {
     GB_FILE_PATH_FIELD,
     {"old", GB_STRING, .about = "Text that occurs exactly once in the file.", .any_bytes = true,
      .minimum = 1},
-    {"new", GB_STRING, .about = "What takes its place.", .any_bytes = true},
+    {"new", GB_STRING, .any_bytes = true},
     {0},
 };
 

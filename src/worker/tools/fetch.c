@@ -52,10 +52,9 @@ static const gb_field argument_fields[] = {
      .maximum = HEADERS_MAX,
      .element = &(const gb_field){.type = GB_STRING, .maximum = HEADER_BYTES_MAX},
      .check = check_headers},
-    {"body", GB_STRING, .about = "Sent as UTF-8. Say what it is in a Content-Type header.",
-     .optional = true, .any_bytes = true},
-    {"credential", GB_STRING,
-     .about = "The name of an operator's secret to attach, which you never see.", .optional = true,
+    {"body", GB_STRING, .about = "Set a Content-Type header too.", .optional = true,
+     .any_bytes = true},
+    {"credential", GB_STRING, .about = "A secret to attach by name, unseen.", .optional = true,
      .audited = true, .maximum = GB_ID_SIZE - 1},
     GB_APPROVAL_ID_FIELD,
     {0},
@@ -188,8 +187,7 @@ const gb_tool gb_tool_fetch = {
     .name = "http.fetch",
     .description =
         "Makes one HTTP request from outside the sandbox, and follows redirects among the allowed "
-        "hosts. A large or binary body comes back as an artifact. Waiting for a person's approval "
-        "pauses the run.",
+        "hosts. A large or binary body comes back as an artifact. It may need an approval.",
     .scope = GB_SCOPE_HTTP_FETCH,
     .side_effect = "SANDBOX_NETWORK",
     .risk = "HIGH",

@@ -8,9 +8,9 @@
 static const char *const kinds[] = {"file", "directory", "symlink", "other", NULL};
 
 static const gb_field argument_fields[] = {
-    {"path", GB_STRING, .about = "A directory, relative to /workspace, which is the default.",
-     .optional = true, .audited = true, .check = gb_tool_check_path},
-    {"recursive", GB_BOOLEAN, .about = "Also list the directories inside.", .optional = true},
+    {"path", GB_STRING, .about = "Relative to /workspace, the default.", .optional = true,
+     .audited = true, .check = gb_tool_check_path},
+    {"recursive", GB_BOOLEAN, .optional = true},
     {0},
 };
 

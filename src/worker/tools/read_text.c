@@ -144,8 +144,9 @@ static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_
 
 const gb_tool gb_tool_read_text = {
     .name = "workspace.read_text",
-    .description = "Reads a text file in the workspace, or a range of its lines. If the result is "
-                   "truncated, ask for the rest with start_line.",
+    .description =
+        "Reads a text file in the workspace, or a range of its lines. If it is truncated, read "
+        "on with start_line.",
     .scope = GB_SCOPE_WORKSPACE_READ,
     .side_effect = "WORKSPACE_READ",
     .risk = "LOW",

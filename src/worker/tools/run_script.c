@@ -20,6 +20,7 @@ static const gb_field argument_fields[] = {
      .any_bytes = true},
     {"stdin_base64", GB_STRING, .about = "Input that is not text.", .optional = true},
     GB_ENV_AND_USER_FIELDS,
+    {"on_output_limit", GB_STRING, .optional = true, .choices = gb_output_limit_actions},
     GB_APPROVAL_ID_FIELD,
     {0},
 };

@@ -5,6 +5,6 @@
 /* It comes last in a description. */
 #define GB_ABOUT_LIFETIME                                                                          \
     " Files in /workspace last from one call to the next, and are discarded when the run "         \
-    "finishes or pauses."
+    "finishes, or pauses without keep."
 
 #endif

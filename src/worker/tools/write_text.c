@@ -4,7 +4,7 @@
 
 static const gb_field argument_fields[] = {
     GB_FILE_PATH_FIELD,
-    {"content", GB_STRING, .about = "All of the file's new text.", .any_bytes = true},
+    {"content", GB_STRING, .any_bytes = true},
     {0},
 };
 

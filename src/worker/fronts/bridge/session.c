@@ -312,5 +312,6 @@ bool gb_run_call_script(gb_run_call *call, const gb_script *script, const json_t
     gb_command_request request = {gb_launch_command(&launch), .consent = &consent};
     request.command.stdin_data = input.data;
     request.command.stdin_size = input.length;
+    request.command.truncate_output = gb_command_truncates(arguments);
     return gb_run_call_bridged(call, &request, sha256, arguments, result, err);
 }

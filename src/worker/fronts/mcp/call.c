@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "mcp/brief.h"
 #include "worker/calls/failure.h"
+#include "worker/calls/launch.h"
 #include "worker/common/ticker.h"
 #include "worker/egress/mcp/servers.h"
 #include "worker/fronts/mcp/catalogue.h"
@@ -12,6 +13,7 @@
 #include "worker/fronts/mcp/fit.h"
 #include "worker/fronts/mcp/remote.h"
 #include "worker/fronts/mcp/resources.h"
+#include "worker/fronts/mcp/session.h"
 #include "worker/operations/runs.h"
 #include "worker/runs/leases.h"
 #include "worker/runs/placements.h"
@@ -29,7 +31,7 @@ typedef struct call {
     json_t *arguments; /* less run_id */
     json_t *details, *pictures;
     gb_run run; /* as it was before the tool ran; its id is empty until there is one */
-    bool started, resumed;
+    bool started, resumed, in_session;
     int64_t ticks;
     const char *name; /* of the tool, with dots */
 } call;
@@ -46,7 +48,8 @@ static bool start_run(call *c, gb_error *err)
     gb_worker *worker = c->request->worker;
     const gb_principal *principal = c->request->caller.principal;
     json_auto_t *settings = json_pack(
-        "{s:s*, s:I, s:{s:s}}", "image", c->request->options.image, "lease_seconds",
+        "{s:s*, s:b, s:I, s:{s:s}}", "image", c->request->options.image, "root",
+        c->request->options.root, "lease_seconds",
         (json_int_t)worker->config->worker.mcp_lease_seconds, "labels", LABEL_NAME, LABEL_VALUE);
     gb_run run;
     if (!gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err))
@@ -89,14 +92,22 @@ static bool join_run(call *c, const char *run_id, gb_error *err)
     return c->resumed;
 }
 
+static bool join_session(call *c, gb_error *err)
+{
+    gb_run run;
+    c->in_session = true;
+    return gb_mcp_open_session(c->request, &run, err) && join_run(c, run.id, err);
+}
+
 static bool choose_run(call *c, gb_error *err)
 {
     json_auto_t *named = json_incref(json_object_get(c->arguments, "run_id"));
     json_object_del(c->arguments, "run_id");
     if (named && !json_is_null(named) && !gb_json_string(named))
         return GB_FAIL(err, GB_TOOL_VALIDATION, "run_id must be a string, from an earlier result");
-    return json_string_length(named) ? join_run(c, json_string_value(named), err)
-                                     : start_run(c, err);
+    if (json_string_length(named))
+        return join_run(c, json_string_value(named), err);
+    return c->request->options.session ? join_session(c, err) : start_run(c, err);
 }
 
 static const json_t *progress_token(const gb_mcp_request *request)
@@ -123,7 +134,7 @@ static void shorten_paths(const gb_tool *tool, json_t *arguments)
 {
     for (const gb_field *field = tool->arguments; field->name; field++) {
         const char *given = gb_json_string(json_object_get(arguments, field->name));
-        if (given && field->check == gb_tool_check_path)
+        if (given && (field->check == gb_tool_check_path || field->check == gb_check_directory))
             json_object_set_new(arguments, field->name, json_string(gb_mcp_shorten_path(given)));
     }
 }
@@ -169,8 +180,11 @@ static void name_run(const call *c, json_t *value)
     gb_run now;
     gb_error err;
     bool found = gb_run_find(db, NULL, c->run.id, &now, &err);
-    bool fresh = c->started || c->resumed || gb_member_flag(value, "workspace_fresh") ||
-                 (found && strcmp(now.sandbox.environment_id, c->run.sandbox.environment_id) != 0);
+    bool replaced =
+        c->started || c->resumed ||
+        (found && strcmp(now.sandbox.environment_id, c->run.sandbox.environment_id) != 0);
+    bool restored = *(found ? now.snapshot_id : c->run.snapshot_id);
+    bool fresh = gb_member_flag(value, "workspace_fresh") || (replaced && !restored);
     /* The next command must not say it again, of files that were written since. */
     if (fresh && found && now.loss_unreported && !gb_cancel_fired(c->request->caller.cancel))
         gb_placement_claim_loss(db, &now);
@@ -182,7 +196,7 @@ static void name_run(const call *c, json_t *value)
 static const char *own_run(const call *c)
 {
     const char *id = c->request->options.own_run;
-    return id && strcmp(id, c->run.id) == 0 ? id : NULL;
+    return c->in_session || (id && strcmp(id, c->run.id) == 0) ? c->run.id : NULL;
 }
 
 static json_t *describe_failure(const call *c, gb_error *err)
@@ -282,7 +296,7 @@ json_t *gb_mcp_call_tool(const gb_mcp_request *request)
     json_t *value = NULL;
     json_t *result =
         carry_out(&c, &value, &err) ? describe_success(&c, value) : describe_failure(&c, &err);
-    if (c.resumed)
+    if (c.resumed && !c.run.keep)
         gb_mcp_add_text(result, "The run had been suspended, and this call resumed it with a fresh "
                                 "workspace. Earlier files are gone; artifacts remain.");
     return gb_rpc_result(message->id, result);

@@ -1,5 +1,5 @@
 /* A tool call over MCP. The protocol has no requests for runs, so a call that names no run starts
- * one, and a call on a suspended run resumes it. */
+ * one or uses its session's, and a call on a suspended run resumes it. */
 #ifndef GB_WORKER_FRONTS_MCP_CALL_H
 #define GB_WORKER_FRONTS_MCP_CALL_H
 

@@ -11,6 +11,7 @@
 #define COMMAND_TOOL "sandbox.run_command"
 #define CODE_TOOL "sandbox.run_code"
 #define FETCH_TOOL "http.fetch"
+#define HOST_LIST_BYTES 120
 #define ANY_GRANT (GB_GRANT_NETWORK | GB_GRANT_PACKAGES)
 
 void gb_mcp_rename_tools(char *text)
@@ -70,29 +71,51 @@ static void drop_bounds(json_t *shape)
     json_t *properties = json_object_get(shape, "properties");
     for (void *at = json_object_iter(properties); at; at = json_object_iter_next(properties, at))
         drop_bounds(json_object_iter_value(at));
+    if (json_object_get(shape, "items"))
+        drop_bounds(json_object_get(shape, "items"));
     if (json_is_object(json_object_get(shape, "additionalProperties")))
         drop_bounds(json_object_get(shape, "additionalProperties"));
 }
 
-/* Appends what depends on the run to an argument's description. False if the run cannot use it. */
+static void replace_text(gb_buffer *text, const char *with)
+{
+    gb_buffer_release(text);
+    gb_buffer_append_text(text, with);
+}
+
+static bool tell_hosts(const gb_mcp_profile *profile, unsigned grant, const char *opening,
+                       gb_buffer *text)
+{
+    replace_text(text, opening);
+    return gb_mcp_tell_hosts(profile, grant, HOST_LIST_BYTES, text);
+}
+
+/* Puts what depends on the run in an argument's description. False if the run cannot use it. */
 static bool tell_argument(const gb_mcp_profile *profile, const char *name, gb_buffer *text)
 {
-    if (strcmp(name, "network") == 0 || strcmp(name, "url") == 0)
-        return gb_mcp_tell_hosts(profile, GB_GRANT_NETWORK, text);
+    if (strcmp(name, "url") == 0)
+        return tell_hosts(profile, GB_GRANT_NETWORK, "Only on", text);
+    if (strcmp(name, "network") == 0)
+        return tell_hosts(profile, GB_GRANT_NETWORK, "Lets this call reach", text);
     if (strcmp(name, "install_packages") == 0)
-        return gb_mcp_tell_hosts(profile, GB_GRANT_PACKAGES, text);
+        return tell_hosts(profile, GB_GRANT_PACKAGES, "Lets it install from", text);
     if (strcmp(name, "credential") == 0)
-        return gb_mcp_tell_credentials(profile, text);
+        return gb_mcp_tell_credentials(profile, false, text);
+    if (strcmp(name, "credentials") == 0)
+        return gb_mcp_can_reach(profile, ANY_GRANT) && gb_mcp_tell_credentials(profile, true, text);
     if (strcmp(name, "approval_id") == 0)
         return gb_mcp_needs_approval(profile, ANY_GRANT);
+    if (strcmp(name, "working_directory") == 0)
+        replace_text(text, profile->root ? "Absolute, or relative to /workspace."
+                                         : "Relative to /workspace, which is the default.");
     return strcmp(name, "user") != 0 || profile->root;
 }
 
-/* The tools that run code share many arguments, and only the first of them explains those. */
+/* Several tools share arguments with commands, and only the tool for commands explains those. */
 static bool is_explained_elsewhere(const gb_tool *tool, const gb_field *field)
 {
     const gb_tool *first = gb_mcp_find_tool("sandbox_run_command");
-    if (!runs_code(tool) || tool == first || !field->optional || !field->about)
+    if (tool == first || !field->about)
         return false;
     for (const gb_field *other = first->arguments; other->name; other++)
         if (strcmp(other->name, field->name) == 0)
@@ -165,6 +188,8 @@ static json_t *description_of(const gb_tool *tool, const gb_mcp_profile *profile
         gb_mcp_tell_lifetime(profile, &text);
     if (is_tool(tool, COMMAND_TOOL) || is_tool(tool, CODE_TOOL))
         gb_mcp_tell_image(profile, &text);
+    if (is_tool(tool, CODE_TOOL))
+        gb_buffer_append_text(&text, " Other arguments are as for " COMMAND_TOOL ".");
     if (is_tool(tool, "workspace.read_text"))
         gb_buffer_append_text(&text, " It shows you a PNG or a JPEG as an image.");
     if (strstr(tool->description, FETCH_TOOL) && !gb_mcp_can_reach(profile, GB_GRANT_NETWORK))

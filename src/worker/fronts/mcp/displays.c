@@ -35,6 +35,7 @@ static void reduce(json_t *display, size_t share, json_t *pictures)
     static const char *const markups[] = {"html", "svg", "latex"};
     move_picture(display, "png", pictures);
     move_picture(display, "jpeg", pictures);
+    json_object_del(display, "pdf");
     const char *text = gb_member_text(display, "text");
     bool said = (text && !gb_starts_with(text, NO_TEXT)) || gb_member_text(display, "markdown");
     for (size_t i = 0; i < GB_COUNT(markups); i++)

@@ -22,12 +22,12 @@ void gb_mcp_profile_release(gb_mcp_profile *profile);
 bool gb_mcp_can_reach(const gb_mcp_profile *profile, unsigned grant);
 bool gb_mcp_needs_approval(const gb_mcp_profile *profile, unsigned grant);
 
-/* Each appends sentences, with a space before them. The last two are false if there is nothing to
- * tell, and a list is cut at about 200 bytes. */
+/* Each appends sentences, with a space before them. The hosts end a sentence that the caller has
+ * begun, and are cut after about `room` bytes. False means that there is nothing to tell. */
 void gb_mcp_tell_image(const gb_mcp_profile *profile, gb_buffer *text);
 void gb_mcp_tell_lifetime(const gb_mcp_profile *profile, gb_buffer *text);
-bool gb_mcp_tell_hosts(const gb_mcp_profile *profile, unsigned grant, gb_buffer *text);
-bool gb_mcp_tell_credentials(const gb_mcp_profile *profile, gb_buffer *text);
+bool gb_mcp_tell_hosts(const gb_mcp_profile *profile, unsigned grant, size_t room, gb_buffer *text);
+bool gb_mcp_tell_credentials(const gb_mcp_profile *profile, bool in_sandbox, gb_buffer *text);
 
 /* What a client is told when it connects. */
 json_t *gb_mcp_instructions(const gb_mcp_request *request);

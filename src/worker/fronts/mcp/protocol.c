@@ -6,6 +6,7 @@
 #include "worker/fronts/mcp/pending.h"
 #include "worker/fronts/mcp/profile.h"
 #include "worker/fronts/mcp/resources.h"
+#include "worker/fronts/mcp/session.h"
 
 #include <string.h>
 
@@ -90,6 +91,7 @@ static const gb_mcp_method methods[] = {
     {"initialize", initialize, .era = WITH_HANDSHAKE},
     {"tools/list", gb_mcp_list_tools, .cacheable = true},
     {"tools/call", .answer = gb_mcp_call_tool},
+    {GB_MCP_SESSION_METHOD, .answer = gb_mcp_answer_session},
     {"resources/read", gb_mcp_read_resource, .cacheable = true},
     {"resources/list", gb_mcp_list_resources, .cacheable = true},
     {"resources/templates/list",

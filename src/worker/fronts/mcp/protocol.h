@@ -4,13 +4,14 @@
  *   catalogue.c  the tool table as MCP lists it
  *   profile.c    what is true for the client's run, in words
  *   call.c       a tool call: its run, its progress and its result
+ *   session.c    the run that a named session comes back to
  *   displays.c   what code has displayed
  *   fit.c        cutting a result down to what a model's context can take
  *   resources.c  artifacts as resources, links and images
  *   pending.c    the calls that a notification may cancel
  *
- * No state ties one request to the next. A session's id serves only to tell apart the request ids
- * of clients that cancel by notification. */
+ * No state ties one request to the next. An Mcp-Session-Id serves only to tell apart the request
+ * ids of clients that cancel by notification. */
 #ifndef GB_WORKER_FRONTS_MCP_PROTOCOL_H
 #define GB_WORKER_FRONTS_MCP_PROTOCOL_H
 

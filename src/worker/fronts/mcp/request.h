@@ -19,7 +19,8 @@ typedef struct gb_mcp_headers {
 /* What a client has chosen for all its requests. Each text is NULL if it was not sent. */
 typedef struct gb_mcp_options {
     const char *image; /* of a run that the request starts */
-    bool brief;
+    const char *session;
+    bool root, brief;
     bool relayed;        /* by `glovebox mcp`, which fills in each run_id that is left out */
     const char *own_run; /* the id that it fills in, once there is one */
 } gb_mcp_options;
@@ -41,7 +42,7 @@ typedef struct gb_mcp_request {
 /* Whether the client's calls without run_id all use one run. */
 static inline bool gb_mcp_has_own_run(const gb_mcp_request *request)
 {
-    return request->options.relayed;
+    return request->options.relayed || request->options.session;
 }
 
 #endif

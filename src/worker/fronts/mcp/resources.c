@@ -7,6 +7,7 @@
 #include "worker/common/artifacts.h"
 #include "worker/common/media.h"
 #include "worker/common/page.h"
+#include "worker/fronts/mcp/session.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -157,13 +158,14 @@ static bool list_exports(const gb_mcp_request *request, const char *run_id, json
 json_t *gb_mcp_list_resources(const gb_mcp_request *request)
 {
     const json_t *id = request->message.id;
-    const char *run_id = request->options.own_run;
     json_t *listed = NULL;
+    gb_run run;
     gb_error err;
-    if ((gb_mcp_has_own_run(request) && !run_id) ||
-        !gb_principal_require(request->caller.principal, GB_SCOPE_ARTIFACT_READ, &err))
+    bool known = gb_mcp_find_own_run(request, &run, &err);
+    if (known && ((gb_mcp_has_own_run(request) && !*run.id) ||
+                  !gb_principal_require(request->caller.principal, GB_SCOPE_ARTIFACT_READ, &err)))
         return gb_rpc_result(id, json_pack("{s:[]}", "resources"));
-    if (list_exports(request, run_id, &listed, &err))
+    if (known && list_exports(request, *run.id ? run.id : NULL, &listed, &err))
         return gb_rpc_result(id, listed);
     return gb_rpc_error(
         id, err.status == GB_BAD_REQUEST ? GB_RPC_INVALID_PARAMS : GB_RPC_INTERNAL_ERROR, "%s",

@@ -19,6 +19,8 @@ static gb_mcp_options read_options(gb_http_request *http)
     const char *own_run = gb_http_header(http, GB_MCP_OWN_RUN_HEADER);
     return (gb_mcp_options){
         .image = gb_member_text(http->query, "image"),
+        .session = gb_member_text(http->query, "session"),
+        .root = is_set(http, "root"),
         .brief = is_set(http, "brief"),
         .relayed = own_run,
         .own_run = gb_is_id(own_run) && strcmp(own_run, GB_MCP_NO_RUN_YET) != 0 ? own_run : NULL,
@@ -146,11 +148,22 @@ static bool handle(gb_http_request *http, gb_error *err)
     return true;
 }
 
+static bool check_session(const gb_config *config, const json_t *name, gb_error *err)
+{
+    (void)config;
+    return gb_mcp_check_session_name(json_string_value(name), err);
+}
+
 static const char *const flag_values[] = {"true", "false", NULL};
 
 static const gb_field query_fields[] = {
     {"image", GB_STRING, .about = "The image of the runs that calls start.", .optional = true,
      .maximum = GB_IMAGE_NAME_MAX},
+    {"root", GB_STRING, .about = "Those runs have root, if the policy allows it.", .optional = true,
+     .choices = flag_values},
+    {"session", GB_STRING,
+     .about = "Calls without run_id use this name's run, which keeps its files.", .optional = true,
+     .check = check_session},
     {"brief", GB_STRING, .about = "Truncates long output, and leaves empty fields out of the text.",
      .optional = true, .choices = flag_values},
     {0},
