@@ -55,6 +55,6 @@ bool gb_proxy_report_is_valid(const gb_proxy_report *report, size_t size)
     unsigned char allowed;
     memcpy(&allowed, &decision->allowed, sizeof allowed);
     return report->kind == GB_PROXY_CLOSED ||
-           (report->kind == GB_PROXY_DECISION && allowed <= 1 && IS_TEXT(decision->host) &&
-            IS_TEXT(decision->address) && IS_TEXT(decision->reason));
+           ((report->kind == GB_PROXY_DECISION || report->kind == GB_PROXY_ENDED) && allowed <= 1 &&
+            IS_TEXT(decision->host) && IS_TEXT(decision->address) && IS_TEXT(decision->reason));
 }

@@ -7,7 +7,7 @@
  * goes like this:
  *
  *   keeper:  CONNECTION...  CLOSE
- *   proxy:   DECISION...           CLOSED
+ *   proxy:   DECISION, ENDED...    CLOSED
  *
  * So a keeper chooses only which of root's two lists a connection may use. It must go on reading
  * reports while it sends orders, or both can block. The proxy reads what a sandbox wrote, so the
@@ -16,6 +16,7 @@
 #define GB_EGRESS_CONTROL_H
 
 #include "egress/policy.h"
+#include "egress/traffic.h"
 
 #define GB_PROXY_CONTROL_FD 3
 #define GB_PROXY_LISTS_FD 4
@@ -40,6 +41,7 @@ typedef enum gb_proxy_order_kind {
     /* Carries a stream socket that speaks the HTTP proxy protocol. The first opens its grant. */
     GB_PROXY_CONNECTION = 1,
     GB_PROXY_CLOSE, /* ends the grant's tunnels; always acknowledged */
+    GB_PROXY_RENEW, /* another call shares the grant, and gets its own count of attempts */
 } gb_proxy_order_kind;
 
 typedef struct gb_proxy_order {
@@ -50,13 +52,15 @@ typedef struct gb_proxy_order {
 
 typedef enum gb_proxy_report_kind {
     GB_PROXY_DECISION = 1, /* sent before the client sees its answer */
-    GB_PROXY_CLOSED,       /* follows the grant's last decision */
+    GB_PROXY_CLOSED,       /* follows the grant's last report */
+    GB_PROXY_ENDED,        /* an allowed connection has */
 } gb_proxy_report_kind;
 
 typedef struct gb_proxy_report {
     gb_proxy_report_kind kind;
     uint32_t grant;
     gb_egress_decision decision;
+    gb_traffic traffic;
 } gb_proxy_report;
 
 /* Whether the `size` bytes received are a report whose strings end, and are printable ASCII. */

@@ -23,11 +23,11 @@ typedef struct connection {
     int client;
 } connection;
 
-static void report(void *context, const gb_egress_decision *decision)
+static void report(void *context, const gb_egress_event *event)
 {
     gb_gateway *gateway = context;
     GB_LOCKED(&gateway->reporting);
-    gateway->owner.report(gateway->owner.context, decision);
+    gateway->owner.report(gateway->owner.context, event);
 }
 
 bool gb_gateway_new(gb_session_terms terms, uint64_t attempts_max, gb_gateway **gateway,
@@ -87,9 +87,14 @@ void gb_gateway_accept(gb_gateway *gateway, int client)
     gb_egress_decision decision = {0};
     gb_rule_conclude(&gateway->terms.rule, reason, &decision);
     if (earlier <= gateway->attempts_max)
-        report(gateway, &decision);
+        report(gateway, &(gb_egress_event){.decision = decision});
     gb_session_refuse(client, reason, &decision);
     gb_close(&client);
+}
+
+void gb_gateway_renew(gb_gateway *gateway)
+{
+    gateway->attempts = 0;
 }
 
 static void wait_until_empty(gb_gateway *gateway)

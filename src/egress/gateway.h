@@ -16,6 +16,9 @@ bool gb_gateway_new(gb_session_terms terms, uint64_t attempts_max, gb_gateway **
 /* Takes a client's socket, and serves it in the background. */
 void gb_gateway_accept(gb_gateway *gateway, int client);
 
+/* Starts the count of attempts again. */
+void gb_gateway_renew(gb_gateway *gateway);
+
 /* Ends every connection, and returns after the last report. */
 void gb_gateway_free(gb_gateway *gateway);
 

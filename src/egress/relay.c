@@ -77,8 +77,10 @@ static void push(gb_flow *flow)
     ssize_t sent = 0;
     if (flow->cleared.length)
         sent = send(flow->to, flow->cleared.data, flow->cleared.length, MSG_NOSIGNAL);
-    if (sent > 0)
+    if (sent > 0) {
         gb_buffer_consume(&flow->cleared, (size_t)sent);
+        flow->delivered += (uint64_t)sent;
+    }
     bool broken = sent < 0 && errno != EAGAIN && errno != EINTR;
     flow->finished = broken || (flow->drained && flow->cleared.length == 0);
     if (flow->finished)

@@ -16,7 +16,7 @@ typedef struct gb_flow {
     gb_buffer held, cleared;
     /* A long flow takes one of these, if any is left, and then moves more at a time. Or NULL. */
     atomic_int *wide_places;
-    uint64_t received;
+    uint64_t received, delivered;
     bool wide;
     bool paused;  /* outward only: it takes in nothing until the inward screen has finished */
     bool sealed;  /* whatever else comes is dropped */

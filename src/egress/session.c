@@ -17,6 +17,7 @@ typedef struct session {
     const gb_session_terms *terms;
     gb_proxy_request request;
     gb_egress_decision decision;
+    uint64_t connection; /* once it is allowed */
     gb_flow outward, inward;
     int client, server;
 } session;
@@ -45,7 +46,17 @@ void gb_session_refuse(int client, gb_reason reason, const gb_egress_decision *d
 static void conclude(session *s, gb_reason reason)
 {
     gb_rule_conclude(&s->terms->rule, reason, &s->decision);
-    s->terms->report(s->terms->context, &s->decision);
+    if (reason == GB_REASON_ALLOWED)
+        s->connection = gb_traffic_new_connection();
+    s->terms->report(s->terms->context,
+                     &(gb_egress_event){s->decision, .traffic.connection = s->connection});
+}
+
+static void report_end(const session *s, const gb_egress_decision *allowed)
+{
+    gb_egress_event end = {
+        *allowed, {s->connection, s->outward.delivered, s->inward.delivered}, true};
+    s->terms->report(s->terms->context, &end);
 }
 
 /* Closing with unread input would reset the connection, and could take the answer with it. */
@@ -131,6 +142,7 @@ void gb_session_serve(const gb_session_terms *terms, int client)
         return; /* nothing was asked for */
     gb_reason reason = admit(&s, well_formed);
     conclude(&s, reason);
+    const gb_egress_decision first = s.decision;
     s.outward.from = s.inward.to = client;
     s.outward.to = s.inward.from = s.server;
     s.inward.wide_places = terms->wide_places;
@@ -142,5 +154,7 @@ void gb_session_serve(const gb_session_terms *terms, int client)
         run_upgrade(&s);
     else
         run_plain_request(&s);
+    if (first.allowed)
+        report_end(&s, &first);
     linger(&s);
 }

@@ -4,6 +4,7 @@
 #define GB_EGRESS_SESSION_H
 
 #include "egress/decide.h"
+#include "egress/traffic.h"
 
 #include <stdatomic.h>
 
@@ -12,7 +13,7 @@ typedef struct gb_session_terms {
     gb_rule rule;
     gb_resolver *resolver;
     const gb_cancel *closing;
-    void (*report)(void *context, const gb_egress_decision *decision); /* from any thread */
+    void (*report)(void *context, const gb_egress_event *event); /* from any thread */
     void *context;
     atomic_int *wide_places; /* for downloads; see relay.h */
     gb_crew *crew;           /* for the sessions' threads, or NULL */

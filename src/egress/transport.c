@@ -13,6 +13,7 @@
 #define RETRY_MS 100
 
 struct gb_transport {
+    gb_transport_options options;
     gb_resolver *resolver;
     gb_gateway *gateway;
     gb_cancel *stopping;
@@ -30,6 +31,14 @@ static void log_decision(void *unused, const gb_egress_decision *decision)
            GB_NUMBER("port", decision->port), GB_TEXT("address", decision->address),
            GB_TEXT("outcome", decision->allowed ? "allowed" : "refused"),
            GB_TEXT("reason", decision->reason));
+}
+
+static void report(void *context, const gb_egress_event *event)
+{
+    const gb_transport_options *options = context;
+    if (!event->is_end)
+        (options->on_decision ? options->on_decision : log_decision)(options->context,
+                                                                     &event->decision);
 }
 
 static void *accept_clients(void *argument)
@@ -66,11 +75,11 @@ static bool transport_new(const char *name, const gb_transport_options *given,
     if (!gb_read_sized(&options, sizeof options, given, err))
         return false;
     GB_AUTO(gb_transport) *made = gb_alloc(sizeof *made);
-    *made = (gb_transport){.resolver = gb_resolver_new(), .listener = -1};
+    *made = (gb_transport){options, .resolver = gb_resolver_new(), .listener = -1};
     gb_session_terms terms = {.rule.transport = name,
                               .resolver = made->resolver,
-                              .report = options.on_decision ? options.on_decision : log_decision,
-                              .context = options.context};
+                              .report = report,
+                              .context = &made->options};
     if (!gb_cancel_new(&made->stopping, err) || !listen_on_loopback(made, err) ||
         !gb_gateway_new(terms, UINT64_MAX, &made->gateway, err))
         return false;

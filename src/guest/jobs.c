@@ -61,7 +61,7 @@ static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int st
 {
     bool is_cell = jobs->contexts.cell.length;
     if ((!is_cell && !open_stdio(jobs, job, launch, stdio)) ||
-        !gb_services_open(&job->services, launch))
+        !gb_services_open(&job->services, &jobs->of_run, launch))
         return -1;
     if (!*launch->directory)
         launch->directory =
@@ -223,6 +223,7 @@ void gb_jobs_watch(gb_jobs *jobs, gb_watches *watches)
 {
     gb_streams_watch(&jobs->streams, watches);
     gb_contexts_watch(&jobs->contexts, &jobs->streams, watches);
+    gb_services_watch(&jobs->of_run, &jobs->streams.relay, watches);
     for (gb_job *job = jobs->newest; job; job = job->next) {
         hang_up_if_closed(jobs, job);
         gb_services_watch(&job->services, &jobs->streams.relay, watches);
@@ -234,12 +235,16 @@ bool gb_jobs_serve(gb_jobs *jobs, const gb_watches *watches)
     gb_streams_serve(&jobs->streams, watches);
     gb_contexts_serve(&jobs->contexts, &jobs->streams, watches);
     bool ended = false;
+    uint32_t borrower = GB_RUN_GRANT_JOB;
     for (gb_job *job = jobs->newest; job; job = job->next) {
         gb_services_serve(&job->services, job->id, &jobs->streams.relay, watches);
+        if (job->services.borrows_proxy)
+            borrower = job->id;
         if (job->leader && gb_contexts_answered(&jobs->contexts, job->id, &job->end.exit_code)) {
             job->leader = 0;
             ended = true;
         }
     }
+    gb_services_serve(&jobs->of_run, borrower, &jobs->streams.relay, watches);
     return ended;
 }

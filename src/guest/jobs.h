@@ -30,6 +30,7 @@ typedef struct gb_jobs {
     gb_machine machine;
     gb_manifest manifest;
     gb_job *newest;
+    gb_services of_run;
     gb_contexts contexts;
     uint64_t last_serial; /* that was spawned */
     uint32_t pids_max;

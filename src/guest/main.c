@@ -83,6 +83,7 @@ static void become_copy(guest *self)
 {
     for (gb_job *job = self->jobs.newest; job; job = job->next)
         gb_services_close(&job->services);
+    gb_services_close(&self->jobs.of_run);
     gb_relay_close_sockets(&self->jobs.streams.relay);
     self->requests = 0;
     self->idle = self->paused = false;
@@ -268,6 +269,7 @@ int main(int argc, char **argv)
                   .jobs.root = strcmp(argv[argc - 1], GB_ROOT_ARGUMENT) == 0,
                   .writes.keeper.fd = -1,
                   .jobs.user = GB_SANDBOX_UID,
+                  .jobs.of_run = GB_NO_SERVICES,
                   .idle = true,
                   .next_review = GB_NEVER};
     bool in_container = argc == 2 && strcmp(argv[1], GB_HANDOVER_OPTION) == 0;

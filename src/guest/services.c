@@ -49,9 +49,20 @@ static bool open_bridge(gb_services *services, const char *path, uid_t user)
     return chmod(path, 0600) == 0 && lchown(path, user, user) == 0 && listen(fd, SOMAXCONN) == 0;
 }
 
-bool gb_services_open(gb_services *services, const gb_launch *launch)
+static bool give_proxy(gb_services *services, gb_services *of_run, const gb_spawn_head *head)
 {
-    return (!launch->head.has_proxy || open_proxy(services, launch->head.is_command)) &&
+    if (!head->is_command || (!head->shares_proxy && !of_run->proxy_port))
+        return open_proxy(services, head->is_command);
+    if (!of_run->proxy_port && !open_proxy(of_run, true))
+        return false;
+    services->proxy_port = of_run->proxy_port;
+    services->borrows_proxy = !head->shares_proxy;
+    return true;
+}
+
+bool gb_services_open(gb_services *services, gb_services *of_run, const gb_launch *launch)
+{
+    return (!launch->head.has_proxy || give_proxy(services, of_run, &launch->head)) &&
            (!*launch->bridge_socket ||
             open_bridge(services, launch->bridge_socket, launch->account.user));
 }
@@ -61,6 +72,7 @@ void gb_services_close(gb_services *services)
     for (size_t i = 0; i < GB_KEEPER_SERVICES; i++)
         gb_close(&services->listeners[i]);
     services->proxy_port = 0;
+    services->borrows_proxy = false;
     gb_detours_close(&services->detours);
     if (services->bridge_socket)
         unlink(services->bridge_socket);

@@ -1,5 +1,6 @@
 /* The sockets that the guest listens on while a job has been given the proxy or the bridge. Their
- * connections are relayed to the keeper. At other times nothing listens. */
+ * connections are relayed to the keeper. At other times nothing listens, unless the whole run holds
+ * a grant. */
 #ifndef GB_GUEST_SERVICES_H
 #define GB_GUEST_SERVICES_H
 
@@ -14,15 +15,17 @@
 typedef struct gb_services {
     int listeners[GB_KEEPER_SERVICES];
     size_t slots[GB_KEEPER_SERVICES];
-    int proxy_port; /* 0 while it does not listen */
+    int proxy_port;     /* 0 while it does not listen */
+    bool borrows_proxy; /* the run's, whose connections are this job's until it ends */
     gb_detours detours;
     char *bridge_socket;
 } gb_services;
 
 #define GB_NO_SERVICES ((gb_services){.listeners = {-1, -1}})
 
-/* Sets errno. */
-bool gb_services_open(gb_services *services, const gb_launch *launch);
+/* Sets errno. `of_run` is the proxy that stays open between commands, once a command has asked for
+ * that. A command with a proxy then uses that one. */
+bool gb_services_open(gb_services *services, gb_services *of_run, const gb_launch *launch);
 void gb_services_close(gb_services *services);
 
 void gb_services_watch(gb_services *services, const gb_relay *relay, gb_watches *watches);

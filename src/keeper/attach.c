@@ -81,7 +81,7 @@ static bool take_input(gb_keeper *keeper, gb_session *session, gb_error *err)
 static void send_decisions(gb_keeper *keeper, gb_session *session)
 {
     gb_open_grant *grant = &session->process->grant;
-    const gb_egress_decision *decisions = (const void *)grant->decisions.data;
+    const gb_egress_event *decisions = (const void *)grant->decisions.data;
     size_t count = grant->decisions.length / sizeof *decisions;
     for (size_t i = 0; i < count; i++)
         gb_wire_put(&session->link, GB_WIRE_DECISION, gb_decision_encode(&decisions[i]));

@@ -77,6 +77,13 @@ bool gb_grants_connect(gb_grants *grants, gb_open_grant *grant, int *connection)
     return true;
 }
 
+void gb_grants_renew(gb_grants *grants, gb_open_grant *grant)
+{
+    grant->starts = 0;
+    if (grant->known && !grant->closed)
+        queue(grants, GB_PROXY_RENEW, grant, -1);
+}
+
 void gb_grants_close(gb_grants *grants, gb_open_grant *grant)
 {
     if (grant->known && !grant->closed) {
@@ -89,17 +96,17 @@ void gb_grants_close(gb_grants *grants, gb_open_grant *grant)
 void gb_grants_consume(gb_grants *grants, gb_open_grant *grant, size_t count)
 {
     grants->decisions -= count;
-    if (count * sizeof(gb_egress_decision) == grant->decisions.length)
+    if (count * sizeof(gb_egress_event) == grant->decisions.length)
         gb_buffer_release(&grant->decisions);
     else
-        gb_buffer_consume(&grant->decisions, count * sizeof(gb_egress_decision));
+        gb_buffer_consume(&grant->decisions, count * sizeof(gb_egress_event));
 }
 
 void gb_grants_disown(gb_grants *grants, gb_open_grant *grant)
 {
     grant->disowned = true;
     gb_grants_close(grants, grant);
-    gb_grants_consume(grants, grant, grant->decisions.length / sizeof(gb_egress_decision));
+    gb_grants_consume(grants, grant, grant->decisions.length / sizeof(gb_egress_event));
 }
 
 void gb_grants_watch(gb_grants *grants, gb_watches *watches)
@@ -120,10 +127,11 @@ static bool take_report(gb_grants *grants, const gb_proxy_report *report)
     gb_open_grant *grant = *link;
     if (!grant || grants->decisions >= 2 * GB_DECISIONS_WAITING_MAX)
         return false;
-    if (report->kind == GB_PROXY_DECISION && grant->disowned)
-        return true;
-    if (report->kind == GB_PROXY_DECISION) {
-        gb_buffer_append(&grant->decisions, &report->decision, sizeof report->decision);
+    gb_egress_event event = {report->decision, report->traffic, report->kind == GB_PROXY_ENDED};
+    if (report->kind != GB_PROXY_CLOSED) {
+        if (grant->disowned || (event.is_end && !grant->wants_ends))
+            return true;
+        gb_buffer_append(&grant->decisions, &event, sizeof event);
         grants->decisions++;
         return true;
     }

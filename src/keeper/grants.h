@@ -4,8 +4,7 @@
 #define GB_KEEPER_GRANTS_H
 
 #include "base/watches.h"
-
-#include <glovebox/egress.h>
+#include "egress/traffic.h"
 
 /* Decisions that no client has stored yet. At this many, new connections are refused. */
 #define GB_DECISIONS_WAITING_MAX 16384
@@ -17,8 +16,9 @@ typedef struct gb_open_grant {
     unsigned lists; /* gb_grant bits; 0 means no proxy at all */
     bool known;     /* to the proxy, which may still report on it */
     bool closed, disowned;
+    bool wants_ends;     /* of connections, which an older client would take for decisions */
     int starts;          /* of a proxy, for its sake */
-    gb_buffer decisions; /* of gb_egress_decision */
+    gb_buffer decisions; /* of gb_egress_event */
 } gb_open_grant;
 
 typedef struct gb_grants {
@@ -32,6 +32,9 @@ typedef struct gb_grants {
 
 /* Takes over the connection, unless it fails. */
 bool gb_grants_connect(gb_grants *grants, gb_open_grant *grant, int *connection);
+
+/* Gives a grant that goes on for another call its counts of attempts and starts again. */
+void gb_grants_renew(gb_grants *grants, gb_open_grant *grant);
 
 /* Starts to end its tunnels. It is `known` until its last decision is in. */
 void gb_grants_close(gb_grants *grants, gb_open_grant *grant);

@@ -54,8 +54,9 @@ typedef struct gb_process {
 
     gb_open_grant grant;
     gb_brokered brokered;
-    gb_bridge *bridge; /* or NULL */
-    bool left_a_call;  /* of the bridge, which its client is still answering */
+    const gb_open_grant *run_grant; /* if it is a command that uses that one instead */
+    gb_bridge *bridge;              /* or NULL */
+    bool left_a_call;               /* of the bridge, which its client is still answering */
 
     /* A command's. */
     bool alone;      /* no other process could have filled the volume */

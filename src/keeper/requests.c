@@ -237,6 +237,13 @@ static bool open_stream(gb_keeper *keeper, gb_session *session, gb_error *err)
                        gb_session_go(session, await_connection, false)));
 }
 
+/* Goes through all that can have a grant: the processes, and then the run's own. */
+static gb_process *next_holder(const gb_supervisor *supervisor, const gb_process *after)
+{
+    gb_process *next = after ? after->next : supervisor->table.oldest;
+    return next || after == supervisor->run_grant ? next : supervisor->run_grant;
+}
+
 static bool await_brokered(gb_keeper *keeper, gb_session *session, gb_error *err)
 {
     const char *id = session->request.id;
@@ -244,7 +251,7 @@ static bool await_brokered(gb_keeper *keeper, gb_session *session, gb_error *err
         gb_wire_put(&session->link, GB_WIRE_REPLY, json_object());
         return gb_session_close(session);
     }
-    for (gb_process *each = keeper->supervisor.table.oldest; each; each = each->next) {
+    for (gb_process *each = NULL; (each = next_holder(&keeper->supervisor, each));) {
         if (*id ? strcmp(each->brokered.id, id) != 0 : gb_process_is_command(each))
             continue;
         session->pump.socket = gb_brokered_take(&each->brokered, &session->opening.stream);
@@ -268,7 +275,7 @@ static bool accept_brokered(gb_keeper *keeper, gb_session *session, gb_error *er
 
 static void send_batch(gb_session *session, gb_process *process)
 {
-    const gb_egress_decision *decisions = (const void *)process->grant.decisions.data;
+    const gb_egress_event *decisions = (const void *)process->grant.decisions.data;
     gb_session_hold(session, process);
     session->unconfirmed =
         GB_MIN(process->grant.decisions.length / sizeof *decisions, DECISIONS_PER_BATCH);
@@ -290,8 +297,8 @@ static bool send_decisions(gb_keeper *keeper, gb_session *session, gb_error *err
     if (session->cancelled) /* Another client is about to take over. */
         return !session->link.ended || gb_session_close(session);
     bool more_may_come = session->process || !keeper->supervisor.ended_by;
-    for (gb_process *each = keeper->supervisor.table.oldest; each && !session->process;
-         each = each->next)
+    for (gb_process *each = NULL;
+         !session->process && (each = next_holder(&keeper->supervisor, each));)
         if (!gb_process_is_command(each) && each->info.has_grant) {
             more_may_come |= !each->info.ended || each->grant.decisions.length;
             if (each->grant.decisions.length)

@@ -124,8 +124,10 @@ static bool awaits_decisions(gb_session *session)
 {
     const gb_process *process = session->process;
     int64_t deadline = process->ended_at + DECISIONS_TIMEOUT_MS;
-    bool waits = !gb_process_is_command(process) && process->info.ended &&
-                 process->grant.decisions.length && gb_now_ms() < deadline;
+    const gb_open_grant *followed =
+        gb_process_is_command(process) ? process->run_grant : &process->grant;
+    bool waits =
+        followed && process->info.ended && followed->decisions.length && gb_now_ms() < deadline;
     session->deadline = waits ? deadline : GB_NEVER;
     return waits;
 }

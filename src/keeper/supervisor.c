@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "egress/policy.h"
 #include "keeper/executor.h"
+#include "keeper/run_grant.h"
 #include "keeper/spawn.h"
 #include "workspace/volume.h"
 
@@ -250,6 +251,9 @@ bool gb_supervisor_spawn(gb_supervisor *self, const gb_order *order,
     };
     made->brokered = gb_brokered_for(&order->broker);
     made->grant.number = (uint32_t)made->serial;
+    made->grant.wants_ends = order->wants_ends;
+    if (is_command && granted.count && *order->broker.run_label)
+        gb_run_grant_share(&self->run_grant, &self->grants, order, made);
     describe_start(&made->info, order, request);
     EACH_PROCESS (self, other)
         other->alone = false;
@@ -259,7 +263,8 @@ bool gb_supervisor_spawn(gb_supervisor *self, const gb_order *order,
     gb_spawn_head head = {.serial = made->serial,
                           .terminal_size = request->terminal_size,
                           .has_proxy = made->info.has_grant,
-                          .is_command = is_command};
+                          .is_command = is_command,
+                          .shares_proxy = made->run_grant != NULL};
     gb_spawn_encode(head, self->spec, order, directory, &frame);
     gb_guest_hurry(&self->guest);
     if (is_command && order->code)
@@ -345,10 +350,13 @@ static bool connect_outwards(gb_supervisor *self, gb_process *process, int *conn
 static bool take_open(gb_supervisor *self, const gb_frame *frame)
 {
     gb_stream_request request;
-    gb_process *process;
     if (!gb_frame_struct(frame, &request, sizeof request) ||
-        request.service >= GB_KEEPER_SERVICES || !(frame->stream & GB_GUEST_ID_BIT) ||
-        !(process = gb_table_find_job(&self->table, request.argument)))
+        request.service >= GB_KEEPER_SERVICES || !(frame->stream & GB_GUEST_ID_BIT))
+        return false;
+    bool of_run = request.argument == GB_RUN_GRANT_JOB;
+    gb_process *process =
+        of_run ? self->run_grant : gb_table_find_job(&self->table, request.argument);
+    if (!process)
         return false;
     int ends[2] = {-1, -1};
     bool opened = self->relay.opened_by_guest < GB_STREAMS_MAX && make_pair(ends) &&
@@ -544,6 +552,7 @@ void gb_supervisor_serve(gb_supervisor *self, const gb_watches *watches)
     if (gb_watched(watches, self->slot) & ~POLLOUT)
         gb_supervisor_hear(self);
     keep_time(self);
+    gb_run_grant_serve(self->run_grant, &self->grants, self->ended_by);
     EACH_PROCESS (self, process) {
         gb_brokered_sort(&process->brokered, &self->grants, &process->grant);
         if (process->state == GB_PROCESS_GONE && !self->halting && !process->grant.known) {
@@ -574,6 +583,7 @@ void gb_supervisor_watch(gb_supervisor *self, gb_watches *watches)
     gb_link_flush(&self->guest.channel);
     self->slot = gb_link_watch_in(&self->guest.channel, true, watches);
     gb_relay_watch(&self->relay, watches);
+    gb_run_grant_watch(self->run_grant, watches);
     gb_grants_watch(&self->grants, watches);
     gb_watch_until(watches, self->leftovers_by);
     if (!self->guest.idle)
@@ -587,6 +597,7 @@ void gb_supervisor_release(gb_supervisor *self)
     if (self->guest.state != GB_GUEST_HALTED)
         halt(self, NULL);
     gb_grants_drop_proxy(&self->grants);
+    gb_run_grant_free(self->run_grant);
     for (gb_process *process; (process = self->table.oldest); gb_process_free(process))
         self->table.oldest = process->next;
 }

@@ -24,6 +24,7 @@ typedef struct gb_supervisor {
     gb_relay relay;
     gb_table table;
     gb_grants grants;
+    gb_process *run_grant; /* or NULL; see run_grant.h */
     gb_gauge gauge;
     gb_opening *openings;
     uint64_t serial;

@@ -37,10 +37,12 @@ static void send_report(int control, const gb_proxy_report *report)
             _exit(errno != EPIPE && errno != ECONNRESET);
 }
 
-static void report_decision(void *context, const gb_egress_decision *decision)
+static void report_event(void *context, const gb_egress_event *event)
 {
     const grant *under = context;
-    send_report(under->control, &(gb_proxy_report){GB_PROXY_DECISION, under->number, *decision});
+    send_report(under->control,
+                &(gb_proxy_report){event->is_end ? GB_PROXY_ENDED : GB_PROXY_DECISION,
+                                   under->number, event->decision, event->traffic});
 }
 
 static void close_grant(grant *open)
@@ -73,7 +75,7 @@ static bool open_grant(proxy *p, const gb_proxy_order *order, grant *place, gb_e
     *place = (grant){p->control, order->grant, gb_egress_granted(p->policy, order->lists), NULL};
     gb_session_terms terms = {.rule = {place->destinations, .upstream = p->upstream},
                               .resolver = p->resolver,
-                              .report = report_decision,
+                              .report = report_event,
                               .context = place,
                               .crew = p->crew};
     return gb_gateway_new(terms, ATTEMPTS_PER_GRANT_MAX, &place->gateway, err);
@@ -86,6 +88,11 @@ static bool follow(proxy *p, const gb_proxy_order *order, int *client, gb_error 
         if (place)
             close_grant(place);
         send_report(p->control, &(gb_proxy_report){.kind = GB_PROXY_CLOSED, .grant = order->grant});
+        return true;
+    }
+    if (order->kind == GB_PROXY_RENEW) {
+        if (place && place->gateway)
+            gb_gateway_renew(place->gateway);
         return true;
     }
     if (order->kind != GB_PROXY_CONNECTION || !place)

@@ -40,6 +40,8 @@
 
 /* Stands for processes that outlived their job, in OVER_PIDS and the KILLED that follows it. */
 #define GB_LEFTOVERS_ID 0
+#define GB_RUN_GRANT_JOB 0 /* in place of a job's id, for a connection under the run's own grant   \
+                            */
 
 enum {
     GB_CHANNEL_READY = 1,
@@ -113,8 +115,9 @@ typedef struct gb_spawn_head {
     uint32_t argument_count, caller_variable_count;
     uint32_t terminal_size; /* 0 for pipes */
     uint8_t has_stdin, has_proxy;
-    uint8_t is_command; /* it needs no STARTED, and has the usual port for its proxy */
-    uint8_t unused[5];
+    uint8_t is_command;   /* it needs no STARTED, and has the usual port for its proxy */
+    uint8_t shares_proxy; /* that proxy is the run's, and stays open after it */
+    uint8_t unused[4];
 } gb_spawn_head;
 
 typedef struct gb_job_report {

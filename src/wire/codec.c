@@ -203,8 +203,9 @@ void gb_owned_spec_release(gb_owned_spec *owned)
 
 static json_t *encode_broker(const gb_broker_order *broker)
 {
-    return json_pack("{s:s, s:o, s:s}", "id", broker->id, "hosts", destinations(broker->hosts),
-                     "authorities", broker->authorities ? broker->authorities : "");
+    return json_pack("{s:s, s:s, s:o, s:s}", "id", broker->id, "run_label", broker->run_label,
+                     "hosts", destinations(broker->hosts), "authorities",
+                     broker->authorities ? broker->authorities : "");
 }
 
 static void read_broker(reader *outer, gb_broker_order *broker)
@@ -214,6 +215,7 @@ static void read_broker(reader *outer, gb_broker_order *broker)
     if (!json_is_object(from.object))
         return;
     read_field(&from, "id", broker->id, sizeof broker->id);
+    read_field(&from, "run_label", broker->run_label, sizeof broker->run_label);
     broker->hosts = read_destinations(&from, "hosts", &hosts);
     broker->authorities = gb_copy_string(read_text(&from, "authorities"));
     if (from.fault || strlen(broker->authorities) > AUTHORITIES_BYTES_MAX)
@@ -286,6 +288,7 @@ bool gb_order_decode(json_t *message, gb_order *order, gb_error *err)
     read_vector(&from, "environment", &order->environment);
     order->grant = (unsigned)read_number(&from, "grant", GB_GRANT_NETWORK | GB_GRANT_PACKAGES);
     read_broker(&from, &order->broker);
+    order->wants_ends = json_object_get(message, "broker");
     read_bytes(&from, "bridge_socket", order->bridge_socket, sizeof order->bridge_socket);
     read_bytes(&from, "bridge_token", order->bridge_token, sizeof order->bridge_token);
     order->user = read_optional_bytes(&from, "user");
@@ -481,16 +484,31 @@ bool gb_change_decode(json_t *message, gb_file_change *change, gb_error *err)
     return finish_with_path(&from, &change->path, err);
 }
 
-json_t *gb_decision_encode(const gb_egress_decision *decision)
+json_t *gb_decision_encode(const gb_egress_event *event)
 {
-    return json_pack("{s:s, s:i, s:s, s:b, s:s, s:o}", "host", decision->host, "port",
-                     decision->port, "address", decision->address, "allowed", decision->allowed,
-                     "reason", decision->reason, "at_ms", number((uint64_t)decision->at_ms));
+    const gb_egress_decision *decision = &event->decision;
+    json_t *message =
+        json_pack("{s:s, s:i, s:s, s:b, s:s, s:o, s:o}", "host", decision->host, "port",
+                  decision->port, "address", decision->address, "allowed", decision->allowed,
+                  "reason", decision->reason, "at_ms", number((uint64_t)decision->at_ms),
+                  "connection", number(event->traffic.connection));
+    if (event->is_end)
+        json_object_update_new(message, json_pack("{s:o, s:o}", "sent", number(event->traffic.sent),
+                                                  "received", number(event->traffic.received)));
+    return message;
 }
 
-bool gb_decision_decode(json_t *message, gb_egress_decision *decision, gb_error *err)
+bool gb_decision_decode(json_t *message, gb_egress_event *event, gb_error *err)
 {
     reader from = {message, NULL};
+    gb_egress_decision *decision = &event->decision;
+    if (json_object_get(message, "connection"))
+        event->traffic.connection = read_number(&from, "connection", INT64_MAX);
+    event->is_end = json_object_get(message, "sent");
+    if (event->is_end) {
+        event->traffic.sent = read_number(&from, "sent", INT64_MAX);
+        event->traffic.received = read_number(&from, "received", INT64_MAX);
+    }
     read_field(&from, "host", decision->host, sizeof decision->host);
     decision->port = (uint16_t)read_number(&from, "port", UINT16_MAX);
     read_field(&from, "address", decision->address, sizeof decision->address);

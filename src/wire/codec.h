@@ -5,6 +5,7 @@
 #define GB_WIRE_CODEC_H
 
 #include "base/strings.h"
+#include "egress/traffic.h"
 #include "ports/cell.h"
 #include "ports/values.h"
 
@@ -22,11 +23,21 @@ json_t *gb_spec_encode(const gb_spec *spec);
 bool gb_spec_decode(json_t *message, gb_owned_spec *owned, gb_error *err);
 void gb_owned_spec_release(gb_owned_spec *owned);
 
+#define GB_LABEL_SIZE 160
+
+/* The decisions of the grant that a run holds come as those of a process with this id. */
+#define GB_RUN_GRANT_ID "run-grant"
+
 /* What comes with a grant: the hosts that a worker answers for, and the authorities to trust. */
 typedef struct gb_broker_order {
     char id[GB_ID_SIZE]; /* under which a worker accepts the connections to `hosts` */
     gb_destination_list hosts;
     char *authorities; /* PEM, or NULL */
+    /* Unless this is empty, a command uses the run's grant, which stays open after it. The
+     * decisions then go to the sandbox's follower, under this label. */
+    char run_label[GB_LABEL_SIZE];
+    /* At the client, in place of on_egress. It also gets the end of each connection. */
+    void (*on_event)(void *context, const gb_egress_event *event);
 } gb_broker_order;
 
 void gb_broker_order_release(gb_broker_order *order);
@@ -40,7 +51,7 @@ typedef struct gb_order {
     uint64_t maximum_output_bytes;
     bool has_stdin, shared_stdin, truncate_output;
     bool confirms; /* its client knows GB_FEATURE_PROCESSES */
-    bool wants_started;
+    bool wants_started, wants_ends;
     unsigned grant;
     char bridge_socket[108]; /* empty for none */
     char bridge_token[256];
@@ -60,7 +71,6 @@ void gb_order_release(gb_order *order);
 #define GB_PROCESS_ARGV_SHOWN_MAX 2048 /* bytes */
 #define GB_PROCESS_OUTPUT_BYTES (1024 * 1024)
 #define GB_SANDBOX_OUTPUT_BYTES (16 * 1024 * 1024)
-#define GB_LABEL_SIZE 160
 
 /* What a keeper knows of a process. */
 typedef struct gb_process_info {
@@ -111,8 +121,8 @@ bool gb_result_decode(json_t *message, gb_result *result, gb_error *err);
 json_t *gb_change_encode(const gb_file_change *change);
 bool gb_change_decode(json_t *message, gb_file_change *change, gb_error *err);
 
-json_t *gb_decision_encode(const gb_egress_decision *decision);
-bool gb_decision_decode(json_t *message, gb_egress_decision *decision, gb_error *err);
+json_t *gb_decision_encode(const gb_egress_event *event);
+bool gb_decision_decode(json_t *message, gb_egress_event *event, gb_error *err);
 
 json_t *gb_entry_encode(const gb_entry *entry);
 bool gb_entry_decode(json_t *message, gb_entry *entry, gb_error *err);

@@ -55,8 +55,8 @@ bool gb_wire_expect(gb_link *link, uint8_t kind, int64_t deadline, json_t **mess
 
 json_t *gb_wire_features(void)
 {
-    return json_pack("[ssss]", GB_FEATURE_PROCESSES, GB_FEATURE_SNAPSHOTS, GB_FEATURE_ROOT,
-                     GB_FEATURE_CELLS);
+    return json_pack("[sssss]", GB_FEATURE_PROCESSES, GB_FEATURE_RUN_GRANT, GB_FEATURE_SNAPSHOTS,
+                     GB_FEATURE_ROOT, GB_FEATURE_CELLS);
 }
 
 bool gb_wire_has_feature(const json_t *features, const char *name)

@@ -82,6 +82,9 @@ enum {
 /* A command can be a cell. Its result then has "began_context" and "context_lives". */
 #define GB_FEATURE_CELLS "cells"
 
+/* A grant that stays open between commands. */
+#define GB_FEATURE_RUN_GRANT "run_grant"
+
 /* This release's, as a list of names. */
 json_t *gb_wire_features(void);
 bool gb_wire_has_feature(const json_t *features, const char *name);

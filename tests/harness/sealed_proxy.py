@@ -13,9 +13,10 @@ from .sealed_hosts import in_background
 
 UID = 1879000000
 CONNECTION, CLOSE = 1, 2
+DECISION, ENDED = 1, 3
 NETWORK, PACKAGES = 1, 2
 ORDER = struct.Struct("III")
-REPORT = struct.Struct("I4x256sH46s?32sq")
+REPORT = struct.Struct("I4x256sH46s?32sq3Q")
 Decision = namedtuple("Decision", "host port address allowed reason")
 
 
@@ -47,10 +48,11 @@ class Keeper:
 
     def read_reports(self):
         while message := self.control.recv(4096):
-            kind, *fields, _ = REPORT.unpack(message)
+            kind, *fields = REPORT.unpack(message)[:6]
             values = [field.split(b"\0")[0].decode() if isinstance(field, bytes) else field
                       for field in fields]
-            self.reports.put(Decision(*values) if kind == 1 else None)
+            if kind != ENDED:
+                self.reports.put(Decision(*values) if kind == DECISION else None)
 
     def order(self, kind, descriptors=()):
         socket.send_fds(self.control, [ORDER.pack(kind, self.grant, self.lists)], descriptors)

@@ -120,7 +120,7 @@ static void a_report_must_be_printable_text(void **state)
 {
     (void)state;
     gb_proxy_report report = {
-        GB_PROXY_DECISION, 1, {.host = "example.com", .reason = "allowlisted"}};
+        GB_PROXY_DECISION, 1, {.host = "example.com", .reason = "allowlisted"}, {0}};
     assert_true(gb_proxy_report_is_valid(&report, sizeof report));
     assert_false(gb_proxy_report_is_valid(&report, sizeof report - 1));
     report.decision.host[0] = '\n';

@@ -101,6 +101,10 @@ static bool take_turn(exchange *self, const gb_frame *frame, gb_error *err)
         return gb_client_lacks(GB_FEATURE_CELLS, err) || GB_WRAP(err, "running code in a context");
     if (!gb_call_take_turn(call, err))
         return false;
+    if (call->options.broker && *call->options.broker->run_label &&
+        !gb_wire_has_feature(json_object_get(turn, "features"), GB_FEATURE_RUN_GRANT))
+        return gb_client_lacks(GB_FEATURE_RUN_GRANT, err) ||
+               GB_WRAP(err, "a grant for the whole run");
     json_t *order = gb_order_encode(&call->command, &call->options);
     if (call->cell)
         gb_order_add_cell(order, call->cell);
@@ -135,12 +139,14 @@ static bool take_decision(exchange *self, const gb_frame *frame, gb_error *err)
 {
     const gb_execute_options *options = &self->call->options;
     json_auto_t *message = NULL;
-    gb_egress_decision decision = {0};
+    gb_egress_event event = {0};
     if (!gb_wire_open(frame, GB_WIRE_DECISION, &message, err) ||
-        !gb_decision_decode(message, &decision, err))
+        !gb_decision_decode(message, &event, err))
         return false;
-    if (options->on_egress)
-        options->on_egress(options->context, &decision);
+    if (options->broker && options->broker->on_event)
+        options->broker->on_event(options->context, &event);
+    else if (options->on_egress && !event.is_end)
+        options->on_egress(options->context, &event.decision);
     return true;
 }
 

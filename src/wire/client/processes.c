@@ -265,7 +265,7 @@ bool gb_process_follow_decisions(gb_process_link *self, gb_decisions_sink *store
     GB_AUTO_BUFFER batch = {0};
     for (gb_frame frame; await(self, cancel, &frame, err);) {
         json_auto_t *message = NULL;
-        gb_egress_decision decision = {0};
+        gb_egress_event decision = {0};
         size_t count = batch.length / sizeof decision;
         if (frame.kind == GB_WIRE_DECISION && count < BATCH_MAX) {
             if (!gb_wire_open(&frame, GB_WIRE_DECISION, &message, err) ||

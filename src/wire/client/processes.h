@@ -67,7 +67,7 @@ bool gb_process_interrupt(gb_execution *port, const gb_handle *handle, gb_error 
 
 /* Takes batches of one process's decisions. The keeper forgets a batch only once this succeeds. */
 typedef bool gb_decisions_sink(void *context, const gb_process_info *process,
-                               const gb_egress_decision *decisions, size_t count, gb_error *err);
+                               const gb_egress_event *decisions, size_t count, gb_error *err);
 
 /* Makes this client the one that gets the sandbox's decisions, in place of any other. While there
  * is none, 16384 decisions wait, and then the proxy refuses. */

@@ -10,10 +10,12 @@
 #include "worker/calls/sandbox.h"
 #include "worker/calls/turns.h"
 #include "worker/egress/broker/broker.h"
+#include "worker/egress/followers.h"
 #include "worker/executors/roster.h"
 #include "worker/runs/placements.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <string.h>
 
 #define CEILING_BUDGETS 4 /* an unstreamed command dies at this many times the output budget */
@@ -100,25 +102,56 @@ static void release(execution *self)
     gb_broker_grant_release(&self->brokered);
 }
 
-static bool prepare_broker(execution *self, gb_error *err)
+static void record_egress(void *context, const gb_egress_event *event)
+{
+    execution *self = context;
+    gb_journal_detail detail = {.traffic = event->traffic};
+    gb_error err;
+    if (event->is_end) {
+        gb_journal_finish(&self->journal, &detail);
+    } else if (!gb_journal_record(&self->journal, &event->decision, &detail, &err)) {
+        GB_LOG(GB_ERROR, "egress.not_stored", GB_TEXT("call", self->call->id),
+               GB_TEXT("message", err.message));
+        gb_calls_cancel_one(self->call->worker->calls, self->call->id);
+    }
+}
+
+/* The run's grant outlasts the call, so the sandbox's follower serves it, as it does a process's.
+ */
+static bool share_run_grant(execution *self, gb_error *err)
+{
+    const gb_run_call *call = self->call;
+    gb_broker_order *order = &self->brokered.order;
+    snprintf(order->run_label, sizeof order->run_label, "%s %s", call->id, call->tool);
+    return gb_broker_grant_store(call->worker->db, &call->run.sandbox, &self->brokered, err) &&
+           gb_followers_follow(call->worker->followers, &call->run, err);
+}
+
+static bool prepare_grant(execution *self, gb_error *err)
 {
     const gb_consent *consent = self->request->consent;
     const gb_run_call *call = self->call;
     gb_execution *port;
-    return gb_broker_grant_make(call, consent->grant, consent->credentials, &self->brokered, err) &&
-           (!self->brokered.order.hosts.count ||
-            (gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
-             gb_broker_listen(call->worker->broker, port, &call->run.sandbox, &self->brokered,
-                              &self->listener, err)));
+    if (!gb_broker_grant_make(call, consent->grant, consent->credentials, &self->brokered, err))
+        return false;
+    self->brokered.order.on_event = record_egress;
+    /* The fake runs nothing that could stay behind. */
+    if (consent->is_the_runs && call->worker->config->sandbox.mechanism != GB_MECHANISM_FAKE)
+        return share_run_grant(self, err);
+    return !self->brokered.order.hosts.count ||
+           (gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
+            gb_broker_listen(call->worker->broker, port, &call->run.sandbox, &self->brokered,
+                             &self->listener, err));
 }
 
-/* The broker's threads store their refusals themselves. */
+/* The broker's threads and the follower store their refusals themselves. */
 static json_t *refusals_of(const execution *self)
 {
     const gb_run_call *call = self->call;
+    const gb_broker_order *order = &self->brokered.order;
     json_t *stored;
     gb_error ignored;
-    return self->brokered.order.hosts.count &&
+    return (order->hosts.count || *order->run_label) &&
                    gb_journal_find_refused(call->worker->db, call->run.id, call->id, &stored,
                                            &ignored)
                ? stored
@@ -145,7 +178,7 @@ static bool take_turn(void *context, uint64_t *timeout_seconds, gb_error *err)
            fold_timeout(call, *timeout_seconds, timeout_seconds, err) &&
            (!request->bridge || request->bridge->prepare(request->bridge->context, err)) &&
            (!request->consent ||
-            (prepare_broker(self, err) && gb_consent_spend(call, request->consent, err)));
+            (prepare_grant(self, err) && gb_consent_spend(call, request->consent, err)));
 }
 
 static void start_output(void *context)
@@ -169,17 +202,6 @@ static char *pass_request(void *context, gb_bridge_call *call, const char *reque
     return bridge->answer(bridge->context, call, request, size);
 }
 
-static void record_egress(void *context, const gb_egress_decision *decision)
-{
-    execution *self = context;
-    gb_error err;
-    if (gb_journal_record(&self->journal, decision, NULL, &err))
-        return;
-    GB_LOG(GB_ERROR, "egress.not_stored", GB_TEXT("call", self->call->id),
-           GB_TEXT("message", err.message));
-    gb_calls_cancel_one(self->call->worker->calls, self->call->id);
-}
-
 static bool is_awaited(void *context)
 {
     return gb_run_call_is_awaited(((execution *)context)->call);
@@ -193,7 +215,7 @@ static bool attempt(execution *self, const gb_command *command, gb_result **resu
         GB_INIT(gb_execute_options, .context = self, .cancel = call->caller.cancel,
                 .on_turn = take_turn, .on_start = call->caller.sink ? start_output : NULL,
                 .on_output = call->caller.sink ? pass_output : NULL, .is_awaited = is_awaited,
-                .shared_stdin = request->stream_stdin, .on_egress = record_egress,
+                .shared_stdin = request->stream_stdin,
                 .grant = request->consent ? request->consent->grant : 0,
                 .bridge = request->bridge ? &request->bridge->endpoint : NULL,
                 .on_bridge = pass_request, .broker = &self->brokered.order);

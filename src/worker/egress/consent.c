@@ -179,6 +179,7 @@ bool gb_consent_seek(gb_run_call *call, const json_t *arguments, gb_consent *con
         !apply_run_approvals(&s, held, adds, &subject, err))
         return false;
     subject.credentials = consent->credentials;
+    consent->is_the_runs = held && consent->grant == held && !adds;
     if (!subject.grant)
         return true;
     digest_arguments(arguments, subject.arguments_sha256);

@@ -23,6 +23,7 @@ typedef struct gb_consent {
     char approval_id[GB_ID_SIZE]; /* empty if none was needed */
     gb_destination_list approved;
     json_t *credentials; /* the names that the broker may add, as an array; or NULL */
+    bool is_the_runs;    /* it is exactly what the whole run holds, so it may outlast the call */
     bool spent;
 } gb_consent;
 

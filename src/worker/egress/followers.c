@@ -37,7 +37,7 @@ struct gb_followers {
 typedef struct batch {
     follower *from;
     gb_decision_origin origin;
-    const gb_egress_decision *decisions;
+    const gb_egress_event *decisions;
     size_t count;
 } batch;
 
@@ -90,21 +90,33 @@ void gb_process_call_id(const gb_process_info *process, char id[GB_ID_SIZE])
 static bool store_each(gb_db *tx, void *context, gb_error *err)
 {
     const batch *given = context;
-    for (size_t i = 0; i < given->count; i++)
-        if (!gb_journal_store(tx, given->from->all->metrics, &given->origin, given->from->count++,
-                              &given->decisions[i], NULL, err))
+    gb_metrics *metrics = given->from->all->metrics;
+    for (const gb_egress_event *event = given->decisions; event < given->decisions + given->count;
+         event++) {
+        gb_journal_detail detail = {.traffic = event->traffic};
+        if (event->is_end ? !gb_journal_complete(tx, metrics, &given->origin, &detail, err)
+                          : !gb_journal_store(tx, metrics, &given->origin, given->from->count++,
+                                              &event->decision, &detail, err))
             return false;
+    }
     return true;
 }
 
-static bool store(void *context, const gb_process_info *process,
-                  const gb_egress_decision *decisions, size_t count, gb_error *err)
+/* The label of a run's grant names its latest call, and then that call's tool. */
+static const char *tool_of(const gb_process_info *process)
+{
+    const char *space = strchr(process->label, ' ');
+    return space && strcmp(process->id, GB_RUN_GRANT_ID) == 0 ? space + 1 : GB_PROCESS_START_TOOL;
+}
+
+static bool store(void *context, const gb_process_info *process, const gb_egress_event *decisions,
+                  size_t count, gb_error *err)
 {
     follower *one = context;
     char call_id[GB_ID_SIZE];
     gb_process_call_id(process, call_id);
     batch given = {one,
-                   {one->sandbox.tenant_id, one->sandbox.run_id, call_id, GB_PROCESS_START_TOOL},
+                   {one->sandbox.tenant_id, one->sandbox.run_id, call_id, tool_of(process)},
                    decisions,
                    count};
     GB_DB_FOR(one->sandbox.tenant_id);
