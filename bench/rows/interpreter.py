@@ -72,7 +72,7 @@ def kernel(stage: Stage) -> Interpreter:
                          "ipykernel_launcher", "-f", "/sockets/kernel.json")
     wait_until(lambda: len(list(directory.glob("kernel-*"))) == len(channels), "a Jupyter kernel")
     client = importlib.import_module("jupyter_client").BlockingKernelClient()
-    client.load_connection_info({**settings, "ip": f"{directory}/kernel"})
+    client.load_connection_info(dict(settings, ip=f"{directory}/kernel"))
     client.start_channels(hb=False, stdin=False)
     stage.stack.callback(client.stop_channels)
 
