@@ -82,7 +82,7 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
         !gb_db_open(GB_DATABASE_FILE, url, &made->db, err) || !open_artifacts(made, err))
         return false;
     gb_roster_set_database(made->roster, made->db);
-    made->broker = gb_broker_new(made->db, made->metrics, made->boundary);
+    made->broker = gb_broker_open(made->db, made->metrics, made->boundary);
     made->followers =
         gb_followers_new(made->db, &made->self, made->roster, made->broker, made->metrics);
     made->snapshots = gb_snapshots_new(made->db, &made->self, &config->storage.snapshots,
@@ -102,7 +102,7 @@ void gb_worker_free(gb_worker *worker)
         return;
     /* These first, since their threads use the database. */
     gb_followers_free(worker->followers);
-    gb_broker_free(worker->broker);
+    gb_broker_close(worker->broker);
     gb_roster_free(worker->roster);
     gb_snapshots_free(worker->snapshots);
     gb_artifacts_free(worker->artifacts);

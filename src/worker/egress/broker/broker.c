@@ -75,7 +75,7 @@ static void connection_free(connection *one)
 }
 GB_DEFINE_AUTO(connection)
 
-gb_broker *gb_broker_new(gb_db *db, gb_metrics *metrics, gb_boundary *boundary)
+gb_broker *gb_broker_open(gb_db *db, gb_metrics *metrics, gb_boundary *boundary)
 {
     gb_broker *made = gb_alloc(sizeof *made);
     *made = (gb_broker){db,
@@ -103,7 +103,7 @@ static void end_connections(gb_broker *broker, const gb_broker_grant *grant)
     }
 }
 
-void gb_broker_free(gb_broker *broker)
+void gb_broker_close(gb_broker *broker)
 {
     if (!broker)
         return;

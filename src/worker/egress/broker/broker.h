@@ -15,10 +15,10 @@
 typedef struct gb_broker gb_broker;
 typedef struct gb_broker_listener gb_broker_listener;
 
-gb_broker *gb_broker_new(gb_db *db, gb_metrics *metrics, struct gb_boundary *boundary);
+gb_broker *gb_broker_open(gb_db *db, gb_metrics *metrics, struct gb_boundary *boundary);
 
 /* Ends every connection. Free the listeners first. */
-void gb_broker_free(gb_broker *broker);
+void gb_broker_close(gb_broker *broker);
 
 /* Accepts the connections of a command's `grant`, which must outlive the listener, or if that is
  * NULL those of the sandbox's processes. */

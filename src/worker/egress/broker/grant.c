@@ -191,7 +191,9 @@ bool gb_broker_grant_store(gb_db *db, const gb_handle *sandbox, const gb_broker_
     // clang-format on
     GB_AUTO_BUFFER text = {0};
     gb_json_append(&text, terms);
-    return gb_db_run(db, "INSERT INTO broker_grants VALUES ($1, $2, $3, $4)",
+    return gb_db_run(db,
+                     "INSERT INTO broker_grants VALUES ($1, $2, $3, $4) "
+                     "ON CONFLICT (environment_id, grant_id) DO UPDATE SET terms = $3",
                      GB_VALUES(GB_SQL_TEXT(sandbox->environment_id), GB_SQL_TEXT(grant->order.id),
                                GB_SQL_TEXT(text.data), GB_SQL_NUMBER(sandbox->expires_at_ms)),
                      NULL, err);

@@ -29,7 +29,7 @@ bool gb_broker_grant_make(const gb_run_call *call, unsigned bits, const json_t *
 void gb_broker_grant_release(gb_broker_grant *grant);
 
 /* A process outlives its call, so its grant is stored until the sandbox expires. One with no hosts
- * needs no storing. */
+ * needs no storing. It replaces one of the same id. */
 bool gb_broker_grant_store(gb_db *db, const gb_handle *sandbox, const gb_broker_grant *grant,
                            gb_error *err);
 bool gb_broker_grant_load(gb_db *db, const gb_handle *sandbox, const char *id,

@@ -293,7 +293,7 @@ static void start(gb_broker_request *self, const char *target, const gb_strings 
     if (self->reason != GB_REASON_ALLOWED)
         return;
     add_target(self, target);
-    gb_transfer_start(&self->transfer, client->context->boundary->uplink, self->method, self->url,
+    gb_transfer_begin(&self->transfer, client->context->boundary->uplink, self->method, self->url,
                       length);
 }
 

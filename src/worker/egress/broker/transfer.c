@@ -106,7 +106,7 @@ static void end(gb_transfer *self, CURLcode outcome)
     self->outcome = outcome;
 }
 
-void gb_transfer_start(gb_transfer *self, gb_uplink *uplink, const char *method, const char *url,
+void gb_transfer_begin(gb_transfer *self, gb_uplink *uplink, const char *method, const char *url,
                        int64_t length)
 {
 #define SET(option, value) (curl_easy_setopt(self->handle, CURLOPT_##option, value) == CURLE_OK)

@@ -38,7 +38,7 @@ typedef struct gb_transfer {
 void gb_transfer_add_line(gb_transfer *self, const char *prefix, const char *value);
 
 /* `length` is the body's, or one of the two above. */
-void gb_transfer_start(gb_transfer *self, gb_uplink *uplink, const char *method, const char *url,
+void gb_transfer_begin(gb_transfer *self, gb_uplink *uplink, const char *method, const char *url,
                        int64_t length);
 
 /* Each returns early once the transfer is over. The second ends the request's body. */
