@@ -112,10 +112,12 @@ def test_sudo_follows_the_images_own_rules(machine):
     result = machine.sh("cd /etc; echo in | sudo sh -c 'id -un; echo $SUDO_USER; pwd; cat; exit 7'",
                         user="ann")
     assert (result["exit_code"], result["stdout"]) == (7, "root\nann\n/etc\nin\n"), result
-    assert output(machine.sh("A=b sudo -E -u bob sh -c 'id -un; echo $A'", user="ann")) == "bob\nb\n"
+    kept = machine.sh("A=b sudo -E -u bob sh -c 'id -un; echo $A'", user="ann")
+    assert output(kept) == "bob\nb\n"
     assert output(machine.sh("sudo id -un; sudo -u ann sudo id -un")) == "root\nroot\n"
     assert output(machine.sh("sudo id -un", user="bob")) == "root\n"
-    for user, command in (("bob", "sudo -n whoami"), ("cy", "sudo -n id"), ("sandbox", "sudo -n id"),
+    for user, command in (("bob", "sudo -n whoami"), ("cy", "sudo -n id"),
+                          ("sandbox", "sudo -n id"),
                           ("cy", "GLOVEBOX_REAL_IDS=0:0 LD_PRELOAD= sudo -n id"),
                           ("cy", "sudo --glovebox-runner 0 0")):
         refused = machine.sh(command, user=user)

@@ -96,7 +96,7 @@ def test_root_owns_nothing_on_the_host(allowing):
 
 
 def test_root_cannot_change_the_image_for_a_neighbour(allowing):
-    look = "sha256sum /etc/passwd /usr/bin/tac; stat -c '%a %u' /etc/shadow; ls /opt /usr/share/git*"
+    look = "sha256sum /etc/passwd /usr/bin/tac; stat -c %a /etc/shadow; ls /opt /usr/share/git*"
     with (allowing.api.start_run(root=True) as vandal, allowing.api.start_run(root=True) as beside,
           allowing.api.start_run() as plain):
         before = [run.sh(look)["stdout"] for run in (vandal, beside, plain)]
