@@ -19,13 +19,17 @@ pytest_plugins = ["harness.sealed_fixture"]
 GATED_PORT = 7002
 HELLO = "curl -sS http://api.example.com/hello"
 PACKAGE = "curl -sS http://packages.example.org/hello"
-EGRESS = {"mode": "allowlist", "destinations": allowlist("api.example.com", ports=[80, GATED_PORT]),
+EGRESS = {"mode": "allowlist", "destinations": allowlist("api.example.com",
+                                                         ports=[80, 443, GATED_PORT]),
           "package_destinations": allowlist("packages.example.org")}
 
 
 @pytest.fixture(scope="module")
 def server(network):
+    (key := network.directory / "key").write_text("opal")
     settings = {"auth_mode": "token", "egress": EGRESS,
+                "credentials": [{"name": "key", "secret_file": str(key), "tenants": "acme",
+                                 "hosts": "api.example.com", "sandbox": True}],
                 "policy": {"sandbox_network": "allow", "package_install": "allow"},
                 "tenants": {"overrides": {"careful": {"policy": {"sandbox_network": "ask"}},
                                           "closed": {"policy": {"sandbox_network": "deny"}}}}}
@@ -82,6 +86,8 @@ def test_commands_scripts_and_processes_get_the_runs_list_and_no_other(api):
         assert output(run.sh(HELLO)) == "hello\n"
         script = run.tool("sandbox.run_script", language="bash", source=HELLO).ok()
         assert output(script) == "hello\n"
+        assert run.tool("sandbox.run_code", code=f"import os; os.system('{HELLO}')").ok()[
+            "stdout"] == "hello\n"
         run.tool("process.start", command=["sh", "-c", f"{HELLO} >a && mv a b"]).ok()
         assert finished_file(run, "b") == b"hello\n"
         refusal = {"host": "packages.example.org", "port": 80, "reason": "not_allowlisted"}
@@ -109,6 +115,19 @@ def test_a_download_outlasts_its_command_only_under_the_runs_grant(api, download
         parts.put(None)
         run.put("go", b"").ok()
         assert finished_file(run, "all") == (b"first second hello\n" if whole_run else b"first ")
+
+
+def test_what_stays_behind_keeps_the_runs_credentials(network, api):
+    secure = HELLO.replace("http:", "https:")
+    network.site.requests.clear()
+    with api.start_run(network=True, credentials=["key"]) as run:
+        assert output(run.sh(f"""{secure}
+            (until [ -e go ]; do sleep 0.1; done; {secure} >a 2>&1; mv a b) >/dev/null 2>&1 &
+            """)) == "hello\n"
+        assert run.sh(f"{secure} -X TRACE")["egress_refused"][0]["reason"] == "method_refused"
+        run.put("go", b"").ok()
+        assert finished_file(run, "b") == b"hello\n"
+    assert [each["headers"].get("authorization") for each in network.site.requests] == ["opal"] * 2
 
 
 @pytest.mark.parametrize("memory", [False, pytest.param(True, marks=pytest.mark.long)])

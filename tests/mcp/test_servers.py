@@ -12,6 +12,7 @@ import pytest
 from harness import mcp, sealed
 from harness.api import output
 from harness.build import ROOT
+from harness.sdk import glovebox
 from harness.sealed import allowlist
 from harness.server import Server
 from harness.tenants import client
@@ -313,6 +314,15 @@ def test_a_tenant_has_16_servers_with_plain_names(mock, api):
         add(api, name=f"s{number}").ok()
     assert "16 MCP servers" in add(api).json["error"]["message"]
     add(api, name="s3").ok()
+
+
+def test_the_python_client_manages_and_calls_a_server(server, mock, api):
+    with glovebox.Glovebox(server.url, api.token) as box, box.run(network=True) as run:
+        added = box.add_mcp_server("crm", MOCK, credential="crm")
+        assert added.tools == ["mcp.crm.t"] and box.mcp_servers() == [added]
+        assert run.call("mcp.crm.t")["text"] == "done" and box.run_info(run.id).network
+        box.remove_mcp_server("crm")
+        assert box.mcp_servers() == []
 
 
 def test_a_long_text_reaches_a_model_as_an_excerpt_and_an_artifact(mock, api):

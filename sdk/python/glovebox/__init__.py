@@ -19,9 +19,9 @@ from ._process import Process
 from ._run import Run
 from ._types import (
     Approval, Artifact, ArtifactRef, CommandResult, Destination, Entry, FetchResult, FileChange,
-    FileEvent, FileInfo, FileListing, Limits, Listing, OutputArtifacts, Port, PortInfo, ProcessInfo,
-    ProcessOutput, ProcessResult, ProcessUsage, RefusedHost, RunInfo, SandboxEvent, Snapshot,
-    Tenant, TenantUsage, Usage,
+    FileEvent, FileInfo, FileListing, Limits, Listing, McpServer, OutputArtifacts, Port, PortInfo,
+    ProcessInfo, ProcessOutput, ProcessResult, ProcessUsage, RefusedHost, RunInfo, SandboxEvent,
+    Snapshot, Tenant, TenantUsage, Usage,
 )
 from .errors import GloveboxError
 
@@ -30,8 +30,8 @@ __all__ = [
     "AsyncForward", "AsyncGlovebox", "AsyncOutput", "AsyncProcess", "AsyncRun", "AsyncWatch",
     "Attachment", "Chunk", "CodeError", "CodeOutput", "CodeResult", "CommandResult", "Destination",
     "Display", "Entry", "FetchResult", "FileChange", "FileEvent", "FileInfo", "FileListing",
-    "FileSystem", "Forward", "Glovebox", "GloveboxError", "Limits", "Listing", "Output",
-    "OutputArtifacts", "Port", "PortInfo", "Process", "ProcessInfo", "ProcessOutput",
+    "FileSystem", "Forward", "Glovebox", "GloveboxError", "Limits", "Listing", "McpServer",
+    "Output", "OutputArtifacts", "Port", "PortInfo", "Process", "ProcessInfo", "ProcessOutput",
     "ProcessResult", "ProcessUsage", "RefusedHost", "Run", "RunInfo", "SandboxEvent", "Snapshot",
     "Tenant", "TenantUsage", "Usage", "Watch", "errors",
 ]

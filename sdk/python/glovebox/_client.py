@@ -14,7 +14,9 @@ from ._lease import Lease
 from ._run import Run, id_of
 from ._transfer import LocalPath
 from ._transport import Request, Transport, given, segment
-from ._types import Approval, Artifact, ArtifactRef, Limits, RunInfo, Snapshot, Tenant, parse
+from ._types import (
+    Approval, Artifact, ArtifactRef, Limits, McpServer, RunInfo, Snapshot, Tenant, parse,
+)
 
 CAPACITY_SECONDS = 60
 SILENCE_SECONDS = 120
@@ -162,6 +164,21 @@ class Glovebox:
     def deny(self, approval_id: str) -> Approval:
         """Refuses one call. The token needs the `approve` scope."""
         return self._decide(approval_id, "deny")
+
+    def add_mcp_server(self, name: str, url: str, *, credential: str | None = None) -> McpServer:
+        """Adds or replaces one of the tenant's MCP servers. The token needs `mcp.configure`."""
+        fields = given({"name": name, "url": url, "credential": credential})
+        request = Request("POST", "/v1/mcp-servers", json=fields, patient=True)
+        return parse(McpServer, self._transport.call(request))
+
+    def mcp_servers(self) -> list[McpServer]:
+        """Lists the tenant's MCP servers, by name."""
+        reply = self._transport.call(Request("GET", "/v1/mcp-servers"))
+        return [parse(McpServer, item) for item in reply["mcp_servers"]]
+
+    def remove_mcp_server(self, name: str) -> None:
+        """Removes one of the tenant's MCP servers, and so its tools."""
+        self._transport.call(Request("DELETE", f"/v1/mcp-servers/{segment(name)}"))
 
     def _decide(self, approval_id: str, verdict: str) -> Approval:
         request = Request("POST", f"/v1/approvals/{segment(approval_id)}/{verdict}")

@@ -110,6 +110,17 @@ class Approval:
 
 
 @dataclass(frozen=True)
+class McpServer:
+    name: str
+    url: str
+    credential: str | None
+    protocol_version: str | None
+    tools: list[str]
+    created_at: datetime
+    listed_at: datetime | None
+
+
+@dataclass(frozen=True)
 class TenantUsage:
     runs: int
     sandboxes: int
