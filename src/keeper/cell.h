@@ -6,13 +6,15 @@
 #include "wire/codec.h"
 #include "wire/link.h"
 
-/* An interrupted cell has this long to end by itself, which spares its context. */
-#define GB_INTERRUPT_TIMEOUT_MS 3000
+/* A cell is interrupted so often before it is killed, since one signal may end only a child. */
+#define GB_INTERRUPTS_MAX 3
+#define GB_INTERRUPT_INTERVAL_MS 1000
 
 typedef struct gb_cell_state {
     bool began_context, context_lives;
     bool refused; /* there are too many contexts */
     gb_kill_reason interrupted_for;
+    int interrupts;
     gb_buffer report; /* that its client has not been sent */
     size_t report_size;
 } gb_cell_state;

@@ -30,6 +30,16 @@ static void tell_guest(const gb_process *process, uint8_t kind, uint32_t number)
         gb_link_put_number(&process->guest->channel, kind, process->job, number);
 }
 
+static void interrupt(gb_process *process)
+{
+    process->cell->interrupts++;
+    process->deadline = gb_now_ms() + GB_INTERRUPT_INTERVAL_MS;
+    process->held_at = 0;
+    gb_guest_hurry(process->guest);
+    if (!process->exited)
+        tell_guest(process, GB_CHANNEL_SIGNAL, SIGINT);
+}
+
 void gb_process_stop(gb_process *process, gb_kill_reason reason)
 {
     gb_cell_state *cell = process->cell;
@@ -37,12 +47,19 @@ void gb_process_stop(gb_process *process, gb_kill_reason reason)
         gb_process_kill(process, reason);
     } else if (process->state == GB_PROCESS_RUNNING && !cell->interrupted_for) {
         cell->interrupted_for = reason;
-        process->deadline = gb_now_ms() + GB_INTERRUPT_TIMEOUT_MS;
-        process->held_at = 0;
-        gb_guest_hurry(process->guest);
-        if (!process->exited)
-            tell_guest(process, GB_CHANNEL_SIGNAL, SIGINT);
+        interrupt(process);
     }
+}
+
+void gb_process_pass_deadline(gb_process *process)
+{
+    const gb_cell_state *cell = process->cell;
+    if (!cell || !cell->interrupted_for)
+        gb_process_stop(process, GB_KILL_TIMEOUT);
+    else if (cell->interrupts < GB_INTERRUPTS_MAX && process->state == GB_PROCESS_RUNNING)
+        interrupt(process);
+    else
+        gb_process_kill(process, cell->interrupted_for);
 }
 
 void gb_process_signal(gb_process *process, uint32_t signal)

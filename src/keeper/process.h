@@ -76,6 +76,9 @@ void gb_process_kill(gb_process *process, gb_kill_reason reason);
 /* The same, but a cell is first interrupted, and killed only if it then goes on. */
 void gb_process_stop(gb_process *process, gb_kill_reason reason);
 
+/* For when its deadline has passed: stops it, or takes the next step in that. */
+void gb_process_pass_deadline(gb_process *process);
+
 void gb_process_signal(gb_process *process, uint32_t signal);
 void gb_process_resize(gb_process *process, uint32_t size);
 

@@ -531,10 +531,7 @@ static void keep_time(gb_supervisor *self)
     EACH_PROCESS (self, process) {
         if (!process->held_at && now >= process->deadline) {
             overdue |= process->state == GB_PROCESS_KILLING;
-            if (process->cell && process->cell->interrupted_for)
-                gb_process_kill(process, process->cell->interrupted_for);
-            else
-                gb_process_stop(process, GB_KILL_TIMEOUT);
+            gb_process_pass_deadline(process);
         }
         killing |= process->state == GB_PROCESS_KILLING;
     }

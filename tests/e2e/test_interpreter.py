@@ -129,6 +129,7 @@ def test_code_that_floods_the_report_is_stopped(run):
 @pytest.mark.parametrize("language, code", [
     ("python", "while True: pass"),
     ("python", "import subprocess; subprocess.run(['sleep', '99'])"),
+    ("python", "import os\nos.system('sleep 99')\nwhile True: pass"),
     ("bash", "f() { while :; do :; done; }; f; x=0"), ("bash", "sleep 99; x=0")])
 def test_a_timeout_interrupts_and_keeps_the_state(run, language, code):
     printed(run, SET[language], language=language)
