@@ -123,6 +123,7 @@ static bool share_run_grant(execution *self, gb_error *err)
     const gb_run_call *call = self->call;
     gb_broker_order *order = &self->brokered.order;
     snprintf(order->run_label, sizeof order->run_label, "%s %s", call->id, call->tool);
+    GB_SET_STRING(order->id, "run"); /* so that the sandbox has one row, and not one a command */
     return gb_broker_grant_store(call->worker->db, &call->run.sandbox, &self->brokered, err) &&
            gb_followers_follow(call->worker->followers, &call->run, err);
 }
