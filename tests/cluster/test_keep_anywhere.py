@@ -10,10 +10,11 @@ from harness.api import output
 from harness.apt_mirror import PACKAGE_SETTINGS, AptMirror
 from harness.cluster import Cluster, holds_sandbox
 from harness.door import ExecutorHost
+from harness.mock_s3 import MockS3
 from harness.postgres import shared_postgres
 from harness.sealed import allowlist
-from harness.server import Server
 from harness.snapshots import fork, note, read
+from harness.storage import StorageServer
 from harness.tenants import client
 from harness.waiting import wait_for
 
@@ -67,13 +68,13 @@ def test_an_installed_package_outlives_an_approval_a_restart_and_its_executor(cl
         return cluster.enter_context(contextlib.closing(server))
     old, new = (in_network(ExecutorHost(cluster.keys, settings, prefix=network.prefix))
                 for _ in range(2))
-    worker = in_network(Server(role="worker", prefix=network.prefix))
-    url_file = worker.directory / "database-url"
-    url_file.write_text(f"{cluster.database_url}?host={shared_postgres().directory}")
-    worker.configure({**settings, "auth_mode": "token", "database": {"url_file": str(url_file)},
-                      "artifacts": {"directory": str(worker.directory / "store")},
-                      "cluster": {**cluster.keys.settings("worker"),
-                                  "executors": [old.address, new.address]}})
+    with network.entered():
+        bucket = MockS3()
+    worker = in_network(StorageServer(
+        settings={**settings, "auth_mode": "token", "cluster": {
+            **cluster.keys.settings("worker"), "executors": [old.address, new.address]}},
+        s3=in_network(bucket), role="worker", prefix=network.prefix,
+        database_url=f"{cluster.database_url}?host={shared_postgres().directory}"))
     old.start()
     worker.start()
     run = client(worker, "acme").start_run(root=True, keep="files")

@@ -214,7 +214,7 @@ def test_a_full_disk_costs_neither_the_sandbox_nor_the_earlier_snapshot():
         for leaving in (20 * MIB, 60 * MIB):  # too little for the capture; for the store
             with server.filled(leaving):
                 reply = run.post("suspend")
-                assert reply.status in (503, 507) and "disk" in reply.json["error"]["message"]
+                assert reply.status in (503, 507) and "space" in reply.json["error"]["message"]
             assert kept(run) == earlier and read(run, "sha256sum b") == digest
         pause(run)
         assert read(run, "sha256sum b") == digest
