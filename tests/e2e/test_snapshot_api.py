@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import json
+import os
 import random
 
 import pytest
@@ -155,6 +156,24 @@ def test_memory_goes_on_in_a_copy_and_from_a_snapshot(server, run):
     snapshot = take(run, memory=True).ok()
     later = server.api.start_run(snapshot=snapshot["snapshot_id"])
     assert snapshot["memory"] and [add(run, 1), add(copy, 2), add(later, 3)] == [6, 7, 8]
+
+
+def test_an_image_is_not_removed_from_under_a_snapshot(server, run, tmp_path):
+    """A stand-in for the image lies in a directory of the test's own."""
+    file = tmp_path / "images" / os.readlink("/var/lib/glovebox/images/base")
+    config = tmp_path / "glovebox.yaml"
+    config.write_text(f"state_dir: {server.state_dir}\nsandbox.image_dir: {file.parent}")
+
+    def remove(*options):
+        file.parent.mkdir(exist_ok=True)
+        file.touch()
+        done = server.cli("image", "rm", "--config", config, *options, run.created["image_digest"],
+                          text=True)
+        assert file.exists() == (done.returncode != 0)
+        return done.stderr
+    take(run).ok()
+    assert "cannot be restored without this image" in remove()
+    assert remove("--force") == ""
 
 
 def test_the_command_line(server):

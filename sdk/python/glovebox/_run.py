@@ -299,7 +299,7 @@ class Run:
         self._lease.end("suspend")
 
     def resume(self) -> None:
-        """Takes a new lease, with only what the run has kept. Fails if somebody else has done so."""
+        """Takes a new lease, with only what was kept. Fails if somebody else has done so."""
         self._lease.resume()
 
     def finish(self, attach: Sequence[ArtifactRef | str] = ()) -> None:

@@ -127,6 +127,7 @@ class TenantUsage:
     calls: int
     artifact_bytes: int
     audit_bytes: int
+    snapshot_bytes: int = 0
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@
 #include "builder/import_list.h"
 #include "builder/listing.h"
 #include "builder/store.h"
+#include "cli/database.h"
 #include "cli/dockerfile.h"
 #include "cli/verb.h"
 #include "config/config.h"
@@ -20,6 +21,7 @@ typedef struct image_options {
     const char *config;
     gb_strings with;
     const char *list;
+    bool force;
     gb_import_options import;
     gb_dockerfile_flags dockerfile;
 } image_options;
@@ -139,7 +141,12 @@ static bool remove_one(gb_invocation *invocation, gb_error *err)
         return false;
     if (directory < 0)
         return GB_FAIL(err, GB_NOT_FOUND, "there is no image installed");
-    return gb_image_remove(directory, invocation->operands[0], err);
+    const image_options *options = invocation->options;
+    const char *image = invocation->operands[0];
+    GB_AUTO(gb_config) *config = NULL;
+    return (options->force || (gb_config_load(options->config, NULL, &config, err) &&
+                               gb_check_no_snapshot_needs(config, directory, image, err))) &&
+           gb_image_remove(directory, image, err);
 }
 
 static bool prune(gb_invocation *invocation, gb_error *err)
@@ -201,6 +208,12 @@ static const gb_option options[] = {
     IMPORT_OPTIONS,
 };
 
+static const gb_option remove_options[] = {
+    CONFIG_OPTION,
+    {"force", GB_OPTION_FLAG, offsetof(image_options, force),
+     .help = "remove it even if snapshots need it"},
+};
+
 static const gb_action actions[] = {
     {"build", "[DIR] NAME", "Build an image from Debian packages, or from the Dockerfile in DIR",
      options, GB_COUNT(options), sizeof(image_options), 1, 2, .run = build},
@@ -208,8 +221,8 @@ static const gb_action actions[] = {
      "Import from a registry, an OCI layout, `docker save` or a root filesystem", import_options,
      GB_COUNT(import_options), sizeof(image_options), 0, 2, .run = import},
     {"list", NULL, "List the installed images", options, 1, sizeof(image_options), .run = list},
-    {"rm", "NAME|DIGEST", "Remove an image that no sandbox uses", options, 1, sizeof(image_options),
-     1, 1, .run = remove_one},
+    {"rm", "NAME|DIGEST", "Remove an image that no sandbox or snapshot needs", remove_options,
+     GB_COUNT(remove_options), sizeof(image_options), 1, 1, .run = remove_one},
     {"prune", NULL, "Empty the layer cache of Dockerfile builds", options, 1, sizeof(image_options),
      .run = prune},
 };
