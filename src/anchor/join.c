@@ -70,6 +70,7 @@ static bool run_tool(uid_t id, char **argv, gb_error *err)
     close_range(GB_JOIN_NAMESPACES_FD, UINT_MAX, 0);
     if (!gb_become(id, id, err))
         return false;
+    umask(022); /* The copies of a sandbox read what it saves, under ids of their own. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     execv(argv[0], argv);
     return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", argv[0]);

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "execd/fleet.h"
 #include "execd/snapshot.h"
+#include "execd/task.h"
 #include "wire/protocol.h"
 
 #include <fcntl.h>
@@ -24,6 +25,7 @@ typedef struct gb_held_capture {
     char id[GB_ID_SIZE];
     const char *tenant;
     int stream;
+    gb_scratch *memory;
 } held_capture;
 
 static bool lost(gb_error *err)
@@ -110,7 +112,7 @@ bool gb_serve_capture(gb_fleet *fleet, const gb_handle *handle, json_t *request,
     job.stream = stream;
     if (!run_job(fleet, handle, &job, err))
         return false;
-    held_capture capture = {.tenant = handle->tenant_id, .stream = stream};
+    held_capture capture = {.tenant = handle->tenant_id, .stream = stream, .memory = job.memory};
     gb_new_id(capture.id);
     gb_wire_put(
         client, GB_WIRE_REPLY,
@@ -128,18 +130,21 @@ bool gb_serve_capture(gb_fleet *fleet, const gb_handle *handle, json_t *request,
     if (sent)
         await_frame(fleet, client, GB_CAPTURE_HOLD_MS, &frame);
     set_held(fleet, &capture, false);
+    gb_scratch_release(&capture.memory);
     return sent;
 }
 
-static bool find_capture(gb_fleet *fleet, const char *id, const char *tenant, int *stream,
+static bool find_capture(gb_fleet *fleet, const char *id, const char *tenant, gb_restore *restore,
                          gb_error *err)
 {
     GB_LOCKED(&fleet->mutex);
     for (const held_capture *each = fleet->captures; id && each; each = each->next)
-        if (strcmp(each->id, id) == 0 && strcmp(each->tenant, tenant) == 0)
-            *stream = fcntl(each->stream, F_DUPFD_CLOEXEC, 0);
-    return *stream >= 0 || GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
-                                   "the executor holds no such capture of this tenant's");
+        if (strcmp(each->id, id) == 0 && strcmp(each->tenant, tenant) == 0) {
+            restore->stream = fcntl(each->stream, F_DUPFD_CLOEXEC, 0);
+            restore->memory = restore->wish ? gb_scratch_share(each->memory) : NULL;
+        }
+    return restore->stream >= 0 || GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                                           "the executor holds no such capture of this tenant's");
 }
 
 static bool receive_stream(gb_fleet *fleet, gb_link *client, int *stream, gb_error *err)
@@ -152,7 +157,7 @@ static bool receive_stream(gb_fleet *fleet, gb_link *client, int *stream, gb_err
         if (frame.kind != GB_WIRE_DATA)
             return frame.kind == GB_WIRE_END ||
                    GB_FAIL(err, GB_EXECUTION_REJECTED, "a snapshot's stream holds only DATA");
-        if (!gb_snapshot_check_room(fleet->host, frame.size, err))
+        if (!gb_task_check_room(fleet->host, frame.size, err))
             return false;
         if (!gb_write_all(*stream, frame.data, frame.size))
             return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE,
@@ -167,6 +172,6 @@ bool gb_take_restore(gb_fleet *fleet, const gb_spec *spec, json_t *request, gb_l
     json_t *id = json_object_get(request, "capture");
     restore->is_copy = id;
     return gb_memory_wish_decode(request, &restore->wish, err) &&
-           (id ? find_capture(fleet, gb_json_string(id), spec->tenant_id, &restore->stream, err)
+           (id ? find_capture(fleet, gb_json_string(id), spec->tenant_id, restore, err)
                : receive_stream(fleet, client, &restore->stream, err));
 }

@@ -10,7 +10,7 @@
 bool gb_serve_capture(gb_fleet *fleet, const gb_handle *handle, json_t *request, gb_link *client,
                       gb_error *err);
 
-/* Gets the stream that a request names or brings. The caller closes it. */
+/* Gets the stream that a request names or brings. The caller releases what `restore` then holds. */
 bool gb_take_restore(gb_fleet *fleet, const gb_spec *spec, json_t *request, gb_link *client,
                      gb_restore *restore, gb_error *err);
 

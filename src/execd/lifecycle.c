@@ -106,15 +106,26 @@ static gb_capture_job *begin_capture(gb_environment *environment)
     return job;
 }
 
-static void capture(gb_environment *environment, gb_capture_job *job)
+static void finish_capture(gb_environment *environment, gb_capture_job *job)
 {
-    gb_error err;
-    gb_sandbox_go_on(&environment->sandbox);
-    if (!gb_snapshot_capture(&environment->sandbox, &job->options, job->stream, &job->info, &err))
-        job->failure = err;
     GB_LOCKED(&environment->fleet->mutex);
     job->done = true;
     pthread_cond_broadcast(&environment->fleet->changed);
+}
+
+/* The client need not wait for the sandbox to go on. */
+static void capture(gb_environment *environment, gb_capture_job *job)
+{
+    gb_sandbox *sandbox = &environment->sandbox;
+    gb_error err;
+    gb_sandbox_go_on(sandbox);
+    if (!gb_snapshot_capture(sandbox, &job->options, job->stream, &job->info, &err))
+        job->failure = err;
+    else if (job->options.for_copies && job->info.memory)
+        job->memory = gb_scratch_share(sandbox->scratch);
+    finish_capture(environment, job);
+    gb_sandbox_go_on(sandbox);
+    gb_scratch_release(&sandbox->scratch);
 }
 
 static bool is_abandoned(gb_environment *environment)
@@ -133,8 +144,8 @@ static bool attend(gb_environment *environment)
         capture(environment, job);
         return true;
     }
-    if (sandbox->booted && sandbox->scratch.mount >= 0)
-        gb_disk_erase(&sandbox->scratch, &err);
+    if (sandbox->booted)
+        gb_scratch_release(&sandbox->scratch);
     if (!is_abandoned(environment))
         gb_sandbox_go_on(sandbox);
     else if (!sandbox->paused && gb_sandbox_pause(sandbox, -1, &err))

@@ -37,11 +37,13 @@ bool gb_sandbox_stop(gb_sandbox *sandbox, gb_error *err)
 void gb_sandbox_go_on(gb_sandbox *sandbox)
 {
     gb_error unused; /* The keeper halts a guest that then does not answer. */
+    if (sandbox->runtime_paused && gb_cgroup_freeze(&sandbox->cgroup, false, &unused))
+        sandbox->host->mechanism->memory->go_on(sandbox);
     if (sandbox->stopped)
         gb_cgroup_freeze(&sandbox->cgroup, sandbox->frozen, &unused);
     if (sandbox->paused)
         gb_send_message(sandbox->requests, &sandbox->paused, sizeof sandbox->paused, -1,
                         MSG_DONTWAIT);
-    sandbox->stopped = false;
+    sandbox->stopped = sandbox->runtime_paused = false;
     sandbox->paused = 0;
 }

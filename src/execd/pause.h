@@ -12,7 +12,7 @@ bool gb_sandbox_pause(gb_sandbox *sandbox, int table, gb_error *err);
 /* Freezes a paused sandbox, and waits until nothing in it runs. */
 bool gb_sandbox_stop(gb_sandbox *sandbox, gb_error *err);
 
-/* Undoes both, as far as they were done. */
+/* Undoes both, and the mechanism's `save`, as far as they were done. */
 void gb_sandbox_go_on(gb_sandbox *sandbox);
 
 #endif

@@ -153,7 +153,7 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_restore *restor
     environment->keep = spec->keep;
     if (restore) {
         environment->sandbox.restore = *restore;
-        restore->stream = -1;
+        *restore = (gb_restore){.stream = -1};
         environment->boot_by += RESTORE_BUDGET_MS;
     }
 

@@ -4,7 +4,7 @@
 
 #include "execd/table.h"
 
-/* It takes the fleet's mutex itself. `restore` may be NULL; else its stream may be taken. */
+/* It takes the fleet's mutex itself. `restore` may be NULL; else what it holds may be taken. */
 bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_restore *restore,
                         gb_handle *handle, gb_error *err);
 

@@ -38,7 +38,6 @@ void gb_sandbox_init(gb_sandbox *sandbox, gb_host *host, int image, const gb_lim
         .requests = -1,
         .messages = -1,
         .restore.stream = -1,
-        .scratch = GB_NO_DISK,
     };
     gb_new_id(sandbox->id);
 }
@@ -301,14 +300,15 @@ bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
     if (!gb_child_kill(&sandbox->keeper, deadline) || !gb_child_kill(&sandbox->proxy, deadline))
         return GB_FAIL(err, GB_INTERNAL, "the sandbox's keeper or proxy did not die");
     gb_sandbox_log_output(sandbox);
+    gb_scratch_release(&sandbox->scratch);
+    gb_scratch_release(&sandbox->restore.memory);
     gb_close(&sandbox->keeper_output.fd);
     gb_close(&sandbox->proxy_output.fd);
     gb_close(&(int){atomic_exchange(&sandbox->proxy_lists, -1)});
     gb_close(&sandbox->root_mount);
     gb_close(&sandbox->root_holder);
     *survivors = gb_cgroup_each_thread(&sandbox->cgroup, NULL, NULL) > 0;
-    if (!gb_cgroup_remove(&sandbox->cgroup, err) || !gb_disk_erase(&sandbox->disk, err) ||
-        !gb_disk_erase(&sandbox->scratch, err))
+    if (!gb_cgroup_remove(&sandbox->cgroup, err) || !gb_disk_erase(&sandbox->disk, err))
         return false;
     gb_close(&sandbox->identity.claim);
     gb_close(&sandbox->image);

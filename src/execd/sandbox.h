@@ -6,6 +6,7 @@
 #include "execd/anchor.h"
 #include "execd/child_output.h"
 #include "execd/disk.h"
+#include "execd/scratch.h"
 #include "wire/packer.h"
 #include "wire/snapshots.h"
 
@@ -15,12 +16,10 @@
 typedef struct gb_restore {
     int stream; /* a file, until it is unpacked; else -1 */
     gb_memory_wish wish;
-    bool is_copy; /* of a capture on this host */
+    bool is_copy;       /* of a capture on this host */
+    gb_scratch *memory; /* of that capture, or NULL */
     gb_restore_info info;
 } gb_restore;
-
-/* Where a scratch volume has the files of a snapshot's memory. */
-#define GB_SCRATCH_DIRECTORY GB_VOLUME_WORKSPACE
 
 typedef struct gb_sandbox {
     gb_host *host;
@@ -47,7 +46,7 @@ typedef struct gb_sandbox {
     bool (*may_go_on)(void *owner); /* false once it is to end; asked during each long wait */
     void *owner;
     gb_restore restore;
-    gb_disk scratch;
+    gb_scratch *scratch;       /* while its memory is being saved or loaded */
     bool pausing;              /* its keeper has been told to */
     gb_monitor_request paused; /* the request that waits for its answer, or 0 */
     bool stopped, runtime_paused;

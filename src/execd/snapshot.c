@@ -18,12 +18,9 @@
 #include <sys/mman.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define TABLE_FILE GB_SCRATCH_DIRECTORY "/processes"
-#define SCRATCH_SPARE_BYTES (256 << 20) /* for the kernel's own state, and the keeper's */
-#define SCRATCH_INODES 64
 #define NUMBER_MAX 32
 
 bool gb_snapshot_new_file(const gb_host *host, int *file, gb_error *err)
@@ -33,15 +30,6 @@ bool gb_snapshot_new_file(const gb_host *host, int *file, gb_error *err)
     *file = openat(host->state, name, O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     return (*file >= 0 && unlinkat(host->state, name, 0) == 0) ||
            GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot make a file in state_dir");
-}
-
-bool gb_snapshot_check_room(const gb_host *host, uint64_t bytes, gb_error *err)
-{
-    struct statvfs disk;
-    return (fstatvfs(host->state, &disk) == 0 &&
-            disk.f_bavail * disk.f_frsize >= host->config->min_free_disk_bytes + bytes) ||
-           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
-                   "the disk under the executor's state_dir has no room for the snapshot");
 }
 
 static uint64_t read_number(const char *path)
@@ -79,16 +67,7 @@ static void mark_memory(const gb_sandbox *sandbox, char mark[GB_MARK_SIZE])
 
 static bool make_scratch(gb_sandbox *sandbox, gb_error *err)
 {
-    const gb_host *host = sandbox->host;
-    uint64_t bytes = sandbox->limits.memory_bytes + SCRATCH_SPARE_BYTES;
-    gb_limits own = {.workspace_bytes = bytes, .inodes_max = SCRATCH_INODES};
-    bool template_suits = host->config->limits.workspace_bytes >= bytes &&
-                          host->config->limits.inodes_max >= SCRATCH_INODES;
-    char name[GB_ID_SIZE];
-    gb_new_id(name);
-    return gb_disk_erase(&sandbox->scratch, err) &&
-           gb_disk_create(host->state, name, template_suits ? &host->config->limits : &own,
-                          &host->volume, &(gb_identity){.user = sandbox->identity.runtime},
+    return gb_scratch_new(sandbox->host, &sandbox->limits, sandbox->identity.runtime,
                           &sandbox->scratch, err);
 }
 
@@ -111,10 +90,11 @@ static bool run_packer(gb_sandbox *sandbox, gb_packer_task task, int stream,
         return false;
     GB_AUTO_CLOSE int input = memfd_create("task", MFD_CLOEXEC);
     GB_AUTO_CLOSE int memory =
-        task.memory ? openat(sandbox->scratch.mount, GB_SCRATCH_DIRECTORY, O_PATH | O_CLOEXEC) : -1;
+        task.memory ? openat(sandbox->scratch->disk.mount, GB_SCRATCH_DIRECTORY, O_PATH | O_CLOEXEC)
+                    : -1;
     /* The copies of one capture share its file, so none may write to it. */
     GB_AUTO_FREE char *path = gb_format("/proc/self/fd/%d", stream);
-    GB_AUTO_CLOSE int file = open(path, (task.unpack ? O_RDONLY : O_WRONLY | O_TRUNC) | O_CLOEXEC);
+    GB_AUTO_CLOSE int file = open(path, (task.unpack ? O_RDONLY : O_WRONLY) | O_CLOEXEC);
     if (file < 0 || !gb_write_all(input, &task, sizeof task))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot prepare the packer");
     int fds[GB_PACKER_FD_COUNT] = {input, -1,    -1, file, sandbox->disk.mount, sandbox->root_mount,
@@ -165,8 +145,8 @@ static bool check_mechanism(const gb_sandbox *sandbox, gb_memory_wish wish, cons
 static bool store_table(const gb_sandbox *sandbox, int table, gb_error *err)
 {
     uid_t owner = sandbox->identity.runtime;
-    GB_AUTO_CLOSE int file =
-        openat(sandbox->scratch.mount, TABLE_FILE, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    GB_AUTO_CLOSE int file = openat(sandbox->scratch->disk.mount, TABLE_FILE,
+                                    O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     ssize_t copied = -1;
     for (off_t at = 0; file >= 0 && (copied = sendfile(file, table, &at, 1 << 30)) > 0;)
         continue;
@@ -179,9 +159,10 @@ static bool save_memory(gb_sandbox *sandbox, int table, gb_error *err)
     if (sandbox->paused == GB_MONITOR_PAUSED)
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "the sandbox is too busy to hold still, or does not run");
-    return gb_snapshot_check_room(sandbox->host, gb_footprint_memory(sandbox), err) &&
-           make_scratch(sandbox, err) && store_table(sandbox, table, err) &&
-           sandbox->host->mechanism->memory->save(sandbox, err);
+    sandbox->runtime_paused =
+        gb_task_check_room(sandbox->host, gb_footprint_memory(sandbox), err) &&
+        make_scratch(sandbox, err) && store_table(sandbox, table, err);
+    return sandbox->runtime_paused && sandbox->host->mechanism->memory->save(sandbox, err);
 }
 
 static bool take_paused(gb_sandbox *sandbox, const gb_capture_options *options, int table,
@@ -218,7 +199,7 @@ static bool take_paused(gb_sandbox *sandbox, const gb_capture_options *options, 
     GB_SET_STRING(info->why_no_memory, "with its memory the snapshot would be too large");
     if (*info->mark)
         strrchr(info->mark, ':')[1] = '\0';
-    return run_packer(sandbox, task, stream, &outcome, err);
+    return ftruncate(stream, 0) == 0 && run_packer(sandbox, task, stream, &outcome, err);
 }
 
 bool gb_snapshot_capture(gb_sandbox *sandbox, const gb_capture_options *options, int stream,
@@ -238,9 +219,6 @@ bool gb_snapshot_capture(gb_sandbox *sandbox, const gb_capture_options *options,
         return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot make a file");
     bool taken = gb_sandbox_pause(sandbox, table, err) &&
                  take_paused(sandbox, options, table, stream, info, err);
-    if (methods)
-        methods->go_on(sandbox);
-    gb_sandbox_go_on(sandbox);
     struct stat file;
     info->byte_count = fstat(stream, &file) == 0 ? (uint64_t)file.st_size : 0;
     return taken;
@@ -251,10 +229,11 @@ static bool unpack(gb_sandbox *sandbox, gb_error *err)
     gb_restore *restore = &sandbox->restore;
     gb_restore_info *info = &restore->info;
     gb_packer_task task = {.unpack = true,
-                           .memory = restore->wish && sandbox->host->mechanism->memory};
+                           .memory = restore->wish && sandbox->host->mechanism->memory,
+                           .has_memory = sandbox->scratch != NULL};
     gb_task_outcome outcome;
     if (!check_mechanism(sandbox, restore->wish, "restored", info->why_no_memory, err) ||
-        (task.memory && !make_scratch(sandbox, err)) ||
+        (task.memory && !task.has_memory && !make_scratch(sandbox, err)) ||
         !run_packer(sandbox, task, restore->stream, &outcome, err))
         return false;
     gb_close(&restore->stream);
@@ -279,7 +258,7 @@ static bool load_memory(gb_sandbox *sandbox, gb_error *err)
 static bool tell_keeper(gb_sandbox *sandbox, gb_error *err)
 {
     bool has_memory = sandbox->restore.info.memory;
-    GB_AUTO_CLOSE int table = has_memory ? openat(sandbox->scratch.mount, TABLE_FILE,
+    GB_AUTO_CLOSE int table = has_memory ? openat(sandbox->scratch->disk.mount, TABLE_FILE,
                                                   O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC)
                                          : -1;
     if (has_memory && table < 0)
@@ -289,10 +268,19 @@ static bool tell_keeper(gb_sandbox *sandbox, gb_error *err)
            GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write to the keeper");
 }
 
+/* Where it is known how the runtime must start, it does so while the files are unpacked. A root is
+ * not changed under a runtime that is setting up its mounts. */
 bool gb_snapshot_build(gb_sandbox *sandbox, gb_error *err)
 {
-    return gb_sandbox_prepare(sandbox, err) && unpack(sandbox, err) &&
-           gb_sandbox_boot(sandbox, err) && gb_sandbox_start_keeper(sandbox, true, err) &&
-           (!sandbox->restore.info.memory || load_memory(sandbox, err)) &&
-           tell_keeper(sandbox, err);
+    gb_restore *restore = &sandbox->restore;
+    sandbox->scratch = GB_TAKE(restore->memory);
+    bool expects_memory = restore->info.memory = sandbox->scratch != NULL;
+    bool boots_early = !sandbox->root && (expects_memory || !restore->wish);
+    if (!gb_sandbox_prepare(sandbox, err) || (boots_early && !gb_sandbox_boot(sandbox, err)) ||
+        !unpack(sandbox, err))
+        return false;
+    return ((boots_early && restore->info.memory == expects_memory) ||
+            gb_sandbox_boot(sandbox, err)) &&
+           gb_sandbox_start_keeper(sandbox, true, err) &&
+           (!restore->info.memory || load_memory(sandbox, err)) && tell_keeper(sandbox, err);
 }

@@ -3,20 +3,34 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "execd/footprint.h"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #define LOOK_MS 50
+
+bool gb_task_check_room(const gb_host *host, uint64_t bytes, gb_error *err)
+{
+    struct statvfs disk;
+    return (fstatvfs(host->state, &disk) == 0 &&
+            disk.f_bavail * disk.f_frsize >= host->config->min_free_disk_bytes + bytes) ||
+           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                   "the disk under the executor's state_dir has no room for the snapshot");
+}
 
 bool gb_task_await(gb_sandbox *sandbox, int fd, int64_t deadline, gb_error *err)
 {
     while (sandbox->may_go_on(sandbox->owner)) {
         if (gb_now_ms() >= deadline)
             return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the sandbox did not answer in time");
+        if (sandbox->restore.stream >= 0 &&
+            !gb_task_check_room(sandbox->host, gb_footprint_unwritten(sandbox), err))
+            return false;
         if (gb_wait_fd(fd, POLLIN, gb_now_ms() + LOOK_MS))
             return true;
     }

@@ -12,7 +12,11 @@ typedef struct gb_task_outcome {
     char words[GB_REASON_SIZE - 64];
 } gb_task_outcome;
 
-/* Waits for `fd` to be readable. It fails at the deadline, and once the sandbox is to end. */
+/* Fails unless the disk under state_dir can take so much more, and keep its reserve. */
+bool gb_task_check_room(const gb_host *host, uint64_t bytes, gb_error *err);
+
+/* Waits for `fd` to be readable. It fails at the deadline, once the sandbox is to end, and if
+ * unpacking would fill the host's disk, at the cost of other sandboxes. */
 bool gb_task_await(gb_sandbox *sandbox, int fd, int64_t deadline, gb_error *err);
 
 /* `fds` becomes the spawn's, with the standard error set here. Any exit status is a success. */

@@ -235,6 +235,8 @@ bool gb_unpack_trees(const gb_packer_task *task, const gb_trees *trees, int stre
          !unpack_tree(&self, GB_TREE_ROOT, trees->root, err)))
         return false;
     *why_no_memory = task->memory ? object_to_memory(header, &task->origin) : NULL;
+    if (task->has_memory) /* The stream never left this host, and the rest of it is that memory. */
+        return true;
     if (task->memory && !*why_no_memory &&
         !unpack_tree(&self, GB_TREE_MEMORY, trees->memory, err)) {
         if (errno != ENOSPC)

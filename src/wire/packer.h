@@ -29,6 +29,7 @@ typedef struct gb_snapshot_origin {
 typedef struct gb_packer_task {
     bool unpack, memory;
     gb_snapshot_origin origin;
+    bool has_memory; /* to unpack a copy: its files are there already */
     /* To pack. */
     bool fast;
     uint64_t max_bytes;

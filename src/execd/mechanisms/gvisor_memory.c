@@ -98,7 +98,7 @@ static bool call(gb_sandbox *sandbox, const char *const *words, const char *advi
     gb_strings_adopt(&argv, gb_format("%u", sandbox->identity.runtime));
     gb_strings_add(&argv, GB_GVISOR_STATE);
     gb_strings_add(&argv, SCRATCH);
-    if (!gb_gvisor_command(&argv, err) || !gb_disk_mount(&sandbox->scratch, &scratch, err))
+    if (!gb_gvisor_command(&argv, err) || !gb_disk_mount(&sandbox->scratch->disk, &scratch, err))
         return false;
     for (const char *const *word = words; *word; word++)
         gb_strings_add(&argv, *word);
@@ -130,7 +130,6 @@ static bool save(gb_sandbox *sandbox, gb_error *err)
 {
     static const char *const checkpoint[] = {"checkpoint", "--leave-running", "--compression=none",
                                              (IMAGE_PATH), NULL};
-    sandbox->runtime_paused = true;
     return call(sandbox, (const char *[]){"pause", NULL}, "", err) &&
            call(sandbox, checkpoint, ", as it does while a deleted file is still open", err);
 }
@@ -138,10 +137,7 @@ static bool save(gb_sandbox *sandbox, gb_error *err)
 /* If this fails, the keeper soon halts the guest for not answering. */
 static void go_on(gb_sandbox *sandbox)
 {
-    gb_error unused;
-    if (sandbox->runtime_paused && gb_cgroup_freeze(&sandbox->cgroup, false, &unused))
-        call(sandbox, (const char *[]){"resume", NULL}, "", &unused);
-    sandbox->runtime_paused = false;
+    call(sandbox, (const char *[]){"resume", NULL}, "", &(gb_error){0});
 }
 
 static bool load(gb_sandbox *sandbox, gb_error *err)
