@@ -1,16 +1,20 @@
 """The executor's half of snapshots: what comes back, what does not, and what a failure leaves."""
 
 import contextlib
+import os
+import signal
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from harness.build import ROOT
-from harness.captures import (IF_POSSIBLE, REQUIRED, archive, provision, restore, spec_of,
-                              with_header)
+from harness.captures import (IF_POSSIBLE, REQUIRED, WITHOUT_MEMORY, archive, provision, restore,
+                              spec_of, with_header)
 from harness.executor import LIMITS, STDOUT, Executor, Refused
 from harness.mechanism import MICROVM
 from harness.server import Server
+from harness.small_disk import SmallDiskServer
 from harness.waiting import wait_for
 
 FIXTURE = ROOT / "tests/fixtures/snapshots/format-1.zst"
@@ -277,3 +281,86 @@ def test_the_grace_ends(start_server):
     wait_for(gone, "the end of the grace", 90)
     assert [event["cause"] for event in wait_for(lambda: server.events("sandbox.destroyed"),
                                                  "the log")] == ["not_vouched_for"]
+
+
+@pytest.mark.long
+def test_busy_streams_lose_no_byte(executor, sandbox):
+    """Output, a terminal and a connection to a port are all in use as the snapshot is taken."""
+    sandbox.spawn("numbers", "sh", "-c", "read go; i=0; while :; do echo $((i += 1)); done")
+    sandbox.spawn("shell", "sh", terminal_size=80 << 16 | 24)
+    sandbox.spawn("server", "python3", "-u", "-c", """
+import socket
+listener = socket.create_server(("127.0.0.1", 8000))
+print("listening")
+connection = listener.accept()[0]
+print("accepted")
+print("closed" if not connection.recv(1) else "data")""")
+    sandbox.expect("server", "listening")
+    sandbox.write("shell", "kept=4\n")
+    sandbox.write("numbers", "\n")
+    with sandbox.ask("connect", port=8000) as port:
+        port.reply()
+        sandbox.expect("server", "accepted")
+        with sandbox.capture(REQUIRED, for_copies=True) as capture, capture.copy(REQUIRED) as copy:
+            copy.expect("server", "closed")
+            assert "closed" not in sandbox.output("server")
+            for each in (copy, sandbox):
+                each.write("shell", "echo ${kept}2\n")
+                each.expect("shell", "42")
+                seen = each.processes()["numbers"]["output_bytes"]
+                wait_for(lambda: each.processes()["numbers"]["output_bytes"] > seen, "more output")
+                numbers = list(map(int, each.output("numbers").split("\n")[1:-1]))
+                assert numbers == list(range(numbers[0], numbers[-1] + 1))
+
+
+@pytest.mark.long
+def test_a_sandbox_near_its_memory_limit_survives_a_snapshot(executor):
+    with provision(executor, memory_bytes=256 << 20) as sandbox:
+        sandbox.spawn("counter", "python3", "-c",
+                      "import os; state = os.urandom(180 << 20)" + COUNTER)
+        sandbox.expect("counter", "ready")
+        with sandbox.capture(REQUIRED, for_copies=True) as capture:
+            with capture.copy(REQUIRED, memory_bytes=256 << 20) as copy:
+                for each in (sandbox, copy):
+                    each.write("counter", "after\n")
+                    each.expect("counter", "1 after")
+            with capture.copy(IF_POSSIBLE, memory_bytes=96 << 20) as small:
+                assert not small.info["memory"] and small.sh("ls") == "seen\n"
+
+
+@pytest.mark.long
+def test_a_packer_that_dies_leaves_the_sandbox_whole(executor, sandbox):
+    start_counter(sandbox)
+    sandbox.sh("head -c 300M /dev/urandom > large")
+
+    def kill_one():
+        with ThreadPoolExecutor() as pool:
+            taking = pool.submit(sandbox.mark, REQUIRED)
+            while not taking.done():
+                for pid in executor.server.pids("glovebox-packer"):
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+            return taking.exception()
+    assert "the packer ended" in str(wait_for(kill_one, "a kill in time", 300))
+    sandbox.write("counter", "after\n")
+    sandbox.expect("counter", "2 after\n")
+
+
+@pytest.mark.long
+def test_a_full_disk_leaves_the_sandbox_whole():
+    settings = {"sandbox": {"pool": 0, "reaper_interval_seconds": 3600, "disk_overcommit": 1000,
+                            "min_free_disk_bytes": "64MiB"}}
+    with contextlib.closing(SmallDiskServer(512 << 20, settings)) as server:
+        executor = Executor(server.start())
+        with provision(executor) as sandbox:
+            start_counter(sandbox)
+            sandbox.sh("head -c 60M /dev/urandom > large; head -c 60M /dev/zero > zeros")
+            stream = sandbox.snapshot()
+            with server.filled(leaving=100 << 20):
+                for memory in (WITHOUT_MEMORY, IF_POSSIBLE, REQUIRED):
+                    assert "no room" in refusal(sandbox.snapshot, memory)
+                assert "no room" in refusal(restore, executor, stream)
+            sandbox.write("counter", "after\n")
+            sandbox.expect("counter", "2 after\n")
+            with restore(executor, stream) as copy:
+                assert copy.sh("sha256sum large") == sandbox.sh("sha256sum large")
