@@ -234,7 +234,8 @@ static bool unpack(gb_sandbox *sandbox, gb_error *err)
     gb_task_outcome outcome;
     if (!check_mechanism(sandbox, restore->wish, "restored", info->why_no_memory, err) ||
         (task.memory && !task.has_memory && !make_scratch(sandbox, err)) ||
-        !run_packer(sandbox, task, restore->stream, &outcome, err))
+        !run_packer(sandbox, task, restore->stream, &outcome, err) ||
+        !gb_task_check_room(sandbox->host, gb_footprint_unwritten(sandbox), err))
         return false;
     gb_close(&restore->stream);
     info->memory = task.memory && outcome.status == GB_PACKER_DONE;

@@ -9,8 +9,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.build import ROOT
-from harness.captures import (IF_POSSIBLE, REQUIRED, WITHOUT_MEMORY, archive, provision, restore,
-                              spec_of, with_header)
+from harness.captures import (IF_POSSIBLE, REQUIRED, WITHOUT_MEMORY, archive, file, provision,
+                              restore, spec_of, with_header)
+from harness.docker import private_engine
 from harness.executor import LIMITS, STDOUT, Executor, Refused
 from harness.mechanism import MICROVM
 from harness.server import Server
@@ -99,6 +100,13 @@ def test_files_come_back_in_a_microvm(start_server):
     files_come_back(executor)
     with provision(executor) as sandbox:
         assert "microvm has no snapshots of memory" in refusal(sandbox.snapshot, REQUIRED)
+
+
+@pytest.mark.long
+def test_files_come_back_on_docker():
+    with private_engine() as engine, contextlib.closing(Server(
+            engine.settings(pool=0, reaper_interval_seconds=3600), **engine.options)) as server:
+        files_come_back(Executor(server.start()))
 
 
 def test_the_first_format_still_opens(executor):
@@ -354,13 +362,14 @@ def test_a_full_disk_leaves_the_sandbox_whole():
         executor = Executor(server.start())
         with provision(executor) as sandbox:
             start_counter(sandbox)
-            sandbox.sh("head -c 60M /dev/urandom > large; head -c 60M /dev/zero > zeros")
-            stream = sandbox.snapshot()
+            sandbox.sh("head -c 60M /dev/urandom > large")
+            sandbox.sh("sync large")
+            zeros = archive(*(file(str(number), bytes(256 << 10)) for number in range(200)))
             with server.filled(leaving=100 << 20):
                 for memory in (WITHOUT_MEMORY, IF_POSSIBLE, REQUIRED):
                     assert "no room" in refusal(sandbox.snapshot, memory)
-                assert "no room" in refusal(restore, executor, stream)
+                assert "no room" in refusal(restore, executor, zeros)
             sandbox.write("counter", "after\n")
             sandbox.expect("counter", "2 after\n")
-            with restore(executor, stream) as copy:
+            with restore(executor, sandbox.snapshot()) as copy:
                 assert copy.sh("sha256sum large") == sandbox.sh("sha256sum large")
