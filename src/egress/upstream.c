@@ -12,6 +12,7 @@
 #include <sys/socket.h>
 
 #define SCHEME "http://"
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 #define STEP_BYTES 4096
 
 const char *const gb_upstream_send_names[] = {"address", "name", NULL};
@@ -52,6 +53,7 @@ static void wipe(gb_buffer *buffer)
 
 bool gb_upstream_read_credential(const char *text, gb_upstream *upstream, gb_error *err)
 {
+    text += gb_starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
     size_t length = strcspn(text, "\r\n");
     if (length > GB_UPSTREAM_CREDENTIAL_MAX || !memchr(text, ':', length) ||
         text[length + strspn(text + length, "\r\n")])

@@ -130,7 +130,8 @@ def test_what_stays_behind_keeps_the_runs_credentials(network, api):
     assert [each["headers"].get("authorization") for each in network.site.requests] == ["opal"] * 2
 
 
-@pytest.mark.parametrize("memory", [False, pytest.param(True, marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("memory", [False, True])
 def test_the_grant_passes_into_no_copy(network, api, memory):
     with api.start_run(network=True) as run:
         assert output(run.sh(f"""{HELLO}

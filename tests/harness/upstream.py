@@ -17,7 +17,7 @@ class Upstream:
     def __init__(self, network):
         self.log, config = network.directory / "tinyproxy.log", network.directory / "tinyproxy.conf"
         self.credential = network.directory / "proxy.credential"
-        self.credential.write_text(f"glovebox:{PASSWORD}\n")
+        self.credential.write_text(f"\ufeffglovebox:{PASSWORD}\r\n")
         config.write_text(
             f"Listen {PROXY[0]}\nPort {PROXY[1]}\nMaxClients 1024\nLogLevel Connect\n"
             f'LogFile "{self.log}"\nBasicAuth glovebox {PASSWORD}\n'

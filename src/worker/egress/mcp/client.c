@@ -66,7 +66,8 @@ static bool take_body(void *context, const gb_outbound_reply *head, const char *
     if (e->received > (size_t)REPLY_MIB_MAX << 20)
         return GB_FAIL(err, GB_FETCH_FAILED, "its reply is over %d MiB", REPLY_MIB_MAX);
     if (is_stream(head))
-        return gb_mcp_reply_take_events(&e->reply, data, size, err) && !e->reply.message;
+        return gb_mcp_reply_take_events(&e->reply, data, size, err) &&
+               (!e->reply.message || GB_FAIL(err, GB_OK, "the response has come"));
     gb_mcp_reply_take_body(&e->reply, data, size);
     return true;
 }
