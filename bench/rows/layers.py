@@ -60,11 +60,10 @@ def imported(stage: Stage) -> Sample:
     top = stage.directory()
     make_layout(stage, top / "layout")
     (top / "glovebox.yaml").write_text("sandbox.image_dir: images")
-    (top / "list").write_text(
-        "".join(f"oci:{top}/layout:{number} task-{number}\n" for number in range(stage.size)))
-    made = output_of(stage.glovebox, "image", "import", "--config", top / "glovebox.yaml",
-                     "--list", top / "list")
-    expect(len(set(made.split()[1::2])), stage.size, "the number of different images")
+    digests = {output_of(stage.glovebox, "image", "import", "--config", top / "glovebox.yaml",
+                         f"oci:{top}/layout:{number}", f"task-{number}").split()[1]
+               for number in range(stage.size)}
+    expect(len(digests), stage.size, "the number of different images")
     return lambda: [sum(path.lstat().st_blocks * 512 for path in (top / "images").iterdir())]
 
 
