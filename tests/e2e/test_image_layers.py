@@ -94,14 +94,13 @@ def test_unpacking_has_none_of_roots_powers(images):
         for path in /etc/shadow {images.path} /var/lib; do [ ! -r $path ] || echo $path; done
         for path in /usr /etc /proc/sys/kernel/core_pattern; do [ ! -w $path ] || echo $path; done
         mknod disk b 7 0 2>/dev/null && echo mknod
-        ls /proc/1/fd | wc -l; echo end; exit 1""")
+        ls -l /proc/1/fd | grep {images.path}; echo end; exit 1""")
     (tools / "mkfs.erofs").chmod(0o755)
     done = glovebox("image", "import", "--config", images.directory / "glovebox.yaml",
                     images.layout(COMMON).path, "a",
                     prefix=altered(f"mount --bind {tools} /usr/local/sbin"))
     said = done.stderr.partition("layers\n")[2].partition("end\n")[0].split()
-    # The ids, the loopback alone, and the standard descriptors with the two that run the tool.
-    assert said[:4] == ["0", "1879048192", "65536", "1"] and len(said) == 5 and int(said[4]) <= 6
+    assert said == ["0", "1879048192", "65536", "1"]  # its ids, and the loopback alone
     assert done.returncode == 1 and os.listdir(images.path) == []
 
 
