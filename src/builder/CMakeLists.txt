@@ -1,1 +1,1 @@
-gb_module(builder USES base cgroup config egress images ports process PACKAGES libarchive)
+gb_module(builder USES base cgroup egress images ports process PACKAGES libarchive)

@@ -5,7 +5,7 @@
 #include "builder/dockerfile/cache.h"
 #include "builder/import.h"
 #include "builder/import_list.h"
-#include "builder/listing.h"
+#include "cli/image_list.h"
 #include "builder/store.h"
 #include "cli/database.h"
 #include "cli/dockerfile.h"

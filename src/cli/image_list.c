@@ -1,4 +1,4 @@
-#include "builder/listing.h"
+#include "cli/image_list.h"
 
 #include "base/clock.h"
 #include "base/fd.h"

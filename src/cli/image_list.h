@@ -1,6 +1,6 @@
 /* The table of installed images, with their sizes and what they share. */
-#ifndef GB_BUILDER_LISTING_H
-#define GB_BUILDER_LISTING_H
+#ifndef GB_CLI_IMAGE_LIST_H
+#define GB_CLI_IMAGE_LIST_H
 
 #include <glovebox/error.h>
 
