@@ -13,8 +13,9 @@
 
 static const gb_recipe recipes[] = {
     {"data",
-     "ipython3,python3-docx,python3-matplotlib,python3-openpyxl,python3-pandas,python3-pil,"
-     "python3-pypdf,python3-scipy,python3-seaborn,python3-sklearn,python3-tabulate,python3-xlrd",
+     "ipython3,python3-docx,python3-jinja2,python3-matplotlib,python3-openpyxl,python3-pandas,"
+     "python3-pil,python3-pypdf,python3-scipy,python3-seaborn,python3-sklearn,python3-tabulate,"
+     "python3-xlrd",
      /* Debian's SciPy depends on the compiler that built it, and so on g++ and Boost. */
      .unneeded = "python3-pythran", .without_python_tests = true},
     {"dev", "build-essential,nodejs,npm,pkgconf,python3-dev", .unneeded = NULL},

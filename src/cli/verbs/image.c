@@ -5,10 +5,10 @@
 #include "builder/dockerfile/cache.h"
 #include "builder/import.h"
 #include "builder/import_list.h"
-#include "cli/image_list.h"
 #include "builder/store.h"
 #include "cli/database.h"
 #include "cli/dockerfile.h"
+#include "cli/image_list.h"
 #include "cli/verb.h"
 #include "config/config.h"
 
