@@ -49,10 +49,10 @@ def installed(network, tmp_path_factory):
 def inspect(network, server, installed, tmp_path):
     def run(script, *arguments):
         return subprocess.run(
-            [*network.prefix, f"GLOVEBOX_URL={server.url}", f"PYTHONPATH={installed}",
-             f"HOME={tmp_path}", PYTHON, "-B", ROOT / "tests/e2e/inspect_tasks" / script,
-             *map(json.dumps, arguments)], cwd=tmp_path, capture_output=True, text=True,
-            timeout=900)
+            [*network.prefix, "env", f"--chdir={tmp_path}", f"GLOVEBOX_URL={server.url}",
+             f"PYTHONPATH={installed}", f"HOME={tmp_path}", PYTHON, "-B",
+             ROOT / "tests/e2e/inspect_tasks" / script, *map(json.dumps, arguments)],
+            capture_output=True, text=True, timeout=900)
     return run
 
 
