@@ -47,9 +47,12 @@ def test_a_grant_lasts_only_for_its_call(approved, network):
     assert granted["results"][0]["text"] == "(200, 403)"
     assert [row["host"] for row in granted["egress_refused"]] == [PACKAGES]
     printed(run, "import socket\nport = int(os.environ['http_proxy'].split(':')[2])\n"
-                 "held = socket.create_connection(('127.0.0.1', port))", network=True)
+                 "held = socket.create_connection(('127.0.0.1', port))\n"
+                 f"held.sendall(b'CONNECT {API}:443 HTTP/1.1\\r\\n\\r\\n')\n"
+                 "reply = held.makefile('rb')\nassert b' 200' in reply.readline()\n"
+                 "while reply.readline().strip(): pass", network=True)
     network.site.requests.clear()
-    assert value(run, f"fetch('{API}'), held.recv(1)") == "('no network', b'')"
+    assert value(run, f"fetch('{API}'), reply.read(1)") == "('no network', b'')"
     printed(run, "import threading, time\ndef later():\n"
                  "    while not os.path.exists('go'): time.sleep(.01)\n"
                  f"    open('said', 'w').write(str(fetch('{API}')))\n"
