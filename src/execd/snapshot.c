@@ -46,7 +46,10 @@ static bool mark_files(const gb_sandbox *sandbox, char mark[GB_MARK_SIZE], gb_er
 {
     const gb_disk *disk = &sandbox->disk;
     GB_AUTO_CLOSE int top = openat(disk->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (syncfs(top) != 0 || gb_footprint_lost_writes(sandbox))
+    bool synced = true; /* twice, since the end of a write can leave ext4's own records unwritten */
+    for (int pass = 0; pass < 2; pass++)
+        synced = synced && syncfs(top) == 0;
+    if (!synced || gb_footprint_lost_writes(sandbox))
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
                        "the disk under the executor's state_dir did not take the sandbox's writes");
     GB_AUTO_FREE char *counting = gb_format("/sys/block/%s/queue/iostats", basename(disk->device));

@@ -54,7 +54,10 @@ def sandbox(executor):
 
 
 def describe(sandbox, *trees):
-    return set(sandbox.sh(DESCRIBE.replace("TREES", " ".join(trees))).splitlines())
+    """On Docker, the user has another number in each sandbox."""
+    listing = sandbox.sh(DESCRIBE.replace("TREES", " ".join(trees)))
+    return set(listing.replace(sandbox.sh("printf ' %s:%s ' $(id -u) $(id -g)"), " own ")
+               .splitlines())
 
 
 def refusal(action, *arguments, **options):
@@ -185,8 +188,8 @@ def test_processes_go_on_in_each_copy(executor, root):
                     assert each.expect("counter", word) == f"ready\n1 before\n2 {word}\n"
                 assert copy.processes()["ended"]["exit_code"] == 3
                 assert copy.output("ended") == "last words\n"
-                assert copy.sh("cat seen; cat /proc/[0-9]*/cmdline | grep -ac 'sleep.60[1]'; :") == (
-                    "before\ncopy\n0\n")
+                assert copy.sh("cat seen") == "before\ncopy\n"
+                assert "sleep" not in copy.sh("cat /proc/[0-9]*/comm")
                 stream = copy.snapshot(REQUIRED)
         assert sandbox.sh("cat seen") == "before\noriginal\n"
     with restore(executor, stream, REQUIRED, root=root) as again:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from harness.captures import (CONTENT, DIRECTORY, FIFO, FILE, IF_POSSIBLE, LINK, REMOVE, REQUIRED,
-                              SYMLINK, UP, archive, directory, file, provision, record, restore,
-                              spec_of, zstd)
+from harness.captures import (CONTENT, DIRECTORY, FIFO, FILE, HEAD, IF_POSSIBLE, LINK, REMOVE,
+                              REQUIRED, SYMLINK, UP, archive, directory, file, provision, record,
+                              restore, spec_of, zstd)
 from harness.executor import Executor, Refused
 from harness.server import Server
 
@@ -95,8 +95,8 @@ def test_damaged_bytes_are_refused(executor):
     whole = archive(file("a", random.Random(1).randbytes(5000)))
     flipped = whole[:2000] + bytes([whole[2000] ^ 1]) + whole[2001:]
     deep = record(DIRECTORY, "d") * 1001 + record(UP) * 1001
-    for stream in (b"", flipped, whole + whole, archive(deep),
-                   archive(record(FILE, "a", number=1), record(CONTENT, data=b"x", number=1 << 62))):
+    beyond = record(FILE, "a", number=1) + record(CONTENT, data=b"x", number=1 << 62)
+    for stream in (b"", flipped, whole + whole, archive(deep), archive(beyond)):
         assert "damaged" in refusal(executor, stream)
     assert executor.sandboxes() == []
 
@@ -105,8 +105,8 @@ def test_damaged_memory_costs_only_the_memory(executor):
     with provision(executor) as sandbox:
         sandbox.sh("echo kept > file")
         plain = bytearray(zstd(sandbox.snapshot(REQUIRED), "-d"))
-    state = plain.index(b"checkpoint.img") + 2000
-    plain[state:state + 1000] = bytes(1000)
+    state = plain.index(b"checkpoint.img") + len("checkpoint.img") + HEAD.size
+    plain[state:state + 100] = bytes(100)
     stream = zstd(bytes(plain))
     assert "memory cannot be restored" in refusal(executor, stream, memory=REQUIRED)
     with restore(executor, stream, IF_POSSIBLE) as copy:

@@ -146,7 +146,8 @@ def zstd(data, *options):
 
 def record(kind, name="", data=b"", number=0, mode=0o755, owner=1000):
     name, data = os.fsencode(name), data if isinstance(data, bytes) else os.fsencode(data)
-    return HEAD.pack(kind, len(name), mode, len(data), owner, owner, number, 1, 1, 0, 0) + name + data
+    head = HEAD.pack(kind, len(name), mode, len(data), owner, owner, number, 1, 1, 0, 0)
+    return head + name + data
 
 
 def file(name, content=b"x", **fields):
