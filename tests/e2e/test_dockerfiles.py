@@ -181,6 +181,7 @@ def test_windows_line_ends_and_a_byte_order_mark(builder):
     ('RUN ["/nowhere"]', "exit status 127"),
     ("COPY missing /", "no such file"),
     ("BAKE cake", "BAKE"),
+    ("COPY --newer Dockerfile /", "may be too old for that flag"),
     (f"RUN false {'x' * 5000}", "exit status 1"),
 ])
 def test_a_failed_step_is_named(builder, line, complaint):

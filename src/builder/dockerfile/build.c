@@ -83,9 +83,10 @@ static void add_to_message(gb_error *err, const char *more)
  * its empty lists would fail the build again once the host was allowed. */
 static bool explain_failure(gb_buildah *buildah, const char *dockerfile, gb_error *err)
 {
-    if (strcasestr(err->message, "unknown instruction") && strstr(dockerfile, "<<"))
+    if (strstr(err->message, "\"/<<") ||
+        (strstr(err->message, "Unknown instruction") && strstr(dockerfile, "<<")))
         add_to_message(err, "here-documents (<<EOF) need buildah 1.33 or later");
-    else if (strcasestr(err->message, "flag"))
+    else if (strstr(err->message, " only supports the --"))
         add_to_message(err, "this buildah may be too old for that flag");
     GB_AUTO_FREE char *refusals = gb_build_proxy_refusals(&buildah->proxy);
     if (!refusals)

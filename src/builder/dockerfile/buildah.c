@@ -204,13 +204,22 @@ static bool watch(void *context, int child, gb_error *err)
     return true;
 }
 
+/* Where /etc/resolv.conf leads if it is a link out of /etc, as under systemd-resolved. Or NULL. */
+static char *resolver_directory(void)
+{
+    GB_AUTO_FREE char *path = realpath("/etc/resolv.conf", NULL);
+    if (!path || gb_starts_with(path, "/etc/") || strrchr(path, '/') == path)
+        return NULL;
+    return gb_copy_bytes(path, (size_t)(strrchr(path, '/') - path));
+}
+
 static bool confine(running *run, gb_error *err)
 {
     const gb_buildah *buildah = run->buildah;
     if (pipe2(run->out, O_CLOEXEC) != 0 || pipe2(run->errors, O_CLOEXEC) != 0 ||
         !gb_set_nonblocking(run->out[0]) || !gb_set_nonblocking(run->errors[0]))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot take the output of buildah");
-    GB_AUTO_FREE gb_bind *binds = gb_resize(NULL, buildah->stand_ins.count + 4, sizeof *binds);
+    GB_AUTO_FREE gb_bind *binds = gb_resize(NULL, buildah->stand_ins.count + 5, sizeof *binds);
     GB_AUTO_STRINGS bases = {0};
     size_t count = 0;
     binds[count++] = (gb_bind){GB_BUILDAH_TOOLS, GB_BUILD_TOOLS, false};
@@ -218,6 +227,9 @@ static bool confine(running *run, gb_error *err)
     binds[count++] = (gb_bind){CONTEXT, GB_BUILD_CONTEXT, false};
     binds[count++] = run->call->pulls ? (gb_bind){"login", "/login", false}
                                       : (gb_bind){SETTINGS, "/etc/containers", false};
+    GB_AUTO_FREE char *resolver = run->call->pulls ? resolver_directory() : NULL;
+    if (resolver)
+        binds[count++] = (gb_bind){resolver, resolver, false};
     for (size_t i = 0; i < buildah->stand_ins.count; i++) {
         gb_strings_adopt(&bases,
                          gb_format("/" GB_BUILDAH_BASE_PREFIX "%s", buildah->stand_ins.items[i]));
