@@ -23,5 +23,6 @@ WITH_ROOT = "GLOVEBOX_TEST_ROOT" in os.environ
 # The gates that another mechanism, or root, must pass too.
 RUNTIME_GATES = [f"gates/{gate.name}"
                  for gate in sorted(Path(__file__).parent.parent.glob("gates/test_*.py"))
-                 if gate.stem not in ("test_artifact_key_opaque", "test_build_confined", "test_layers",
-                                      "test_production_refuses_dev", "test_root_confined")]
+                 if gate.stem not in ("test_artifact_key_opaque", "test_build_confined",
+                                      "test_layers", "test_production_refuses_dev",
+                                      "test_root_confined")]
