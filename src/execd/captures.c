@@ -25,7 +25,7 @@ typedef struct gb_held_capture {
     char id[GB_ID_SIZE];
     const char *tenant;
     int stream;
-    gb_scratch *memory;
+    gb_scratch_volume *memory;
 } held_capture;
 
 static bool lost(gb_error *err)
@@ -130,7 +130,7 @@ bool gb_serve_capture(gb_fleet *fleet, const gb_handle *handle, json_t *request,
     if (sent)
         await_frame(fleet, client, GB_CAPTURE_HOLD_MS, &frame);
     set_held(fleet, &capture, false);
-    gb_scratch_release(&capture.memory);
+    gb_scratch_volume_release(&capture.memory);
     return sent;
 }
 
@@ -141,7 +141,7 @@ static bool find_capture(gb_fleet *fleet, const char *id, const char *tenant, gb
     for (const held_capture *each = fleet->captures; id && each; each = each->next)
         if (strcmp(each->id, id) == 0 && strcmp(each->tenant, tenant) == 0) {
             restore->stream = fcntl(each->stream, F_DUPFD_CLOEXEC, 0);
-            restore->memory = restore->wish ? gb_scratch_share(each->memory) : NULL;
+            restore->memory = restore->wish ? gb_scratch_volume_share(each->memory) : NULL;
         }
     return restore->stream >= 0 || GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
                                            "the executor holds no such capture of this tenant's");

@@ -122,10 +122,10 @@ static void capture(gb_environment *environment, gb_capture_job *job)
     if (!gb_snapshot_capture(sandbox, &job->options, job->stream, &job->info, &err))
         job->failure = err;
     else if (job->options.for_copies && job->info.memory)
-        job->memory = gb_scratch_share(sandbox->scratch);
+        job->memory = gb_scratch_volume_share(sandbox->scratch);
     finish_capture(environment, job);
     gb_sandbox_go_on(sandbox);
-    gb_scratch_release(&sandbox->scratch);
+    gb_scratch_volume_release(&sandbox->scratch);
 }
 
 static bool is_abandoned(gb_environment *environment)
@@ -145,7 +145,7 @@ static bool attend(gb_environment *environment)
         return true;
     }
     if (sandbox->booted)
-        gb_scratch_release(&sandbox->scratch);
+        gb_scratch_volume_release(&sandbox->scratch);
     if (!is_abandoned(environment))
         gb_sandbox_go_on(sandbox);
     else if (!sandbox->paused && gb_sandbox_pause(sandbox, -1, &err))

@@ -64,7 +64,7 @@ static bool restore(request *self, gb_error *err)
     gb_restore from = {.stream = -1};
     bool restored = provision_from(self, &from, err);
     gb_close(&from.stream);
-    gb_scratch_release(&from.memory);
+    gb_scratch_volume_release(&from.memory);
     return restored;
 }
 

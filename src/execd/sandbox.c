@@ -300,8 +300,8 @@ bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
     if (!gb_child_kill(&sandbox->keeper, deadline) || !gb_child_kill(&sandbox->proxy, deadline))
         return GB_FAIL(err, GB_INTERNAL, "the sandbox's keeper or proxy did not die");
     gb_sandbox_log_output(sandbox);
-    gb_scratch_release(&sandbox->scratch);
-    gb_scratch_release(&sandbox->restore.memory);
+    gb_scratch_volume_release(&sandbox->scratch);
+    gb_scratch_volume_release(&sandbox->restore.memory);
     gb_close(&sandbox->keeper_output.fd);
     gb_close(&sandbox->proxy_output.fd);
     gb_close(&(int){atomic_exchange(&sandbox->proxy_lists, -1)});

@@ -16,8 +16,8 @@
 typedef struct gb_restore {
     int stream; /* a file, until it is unpacked; else -1 */
     gb_memory_wish wish;
-    bool is_copy;       /* of a capture on this host */
-    gb_scratch *memory; /* of that capture, or NULL */
+    bool is_copy;              /* of a capture on this host */
+    gb_scratch_volume *memory; /* of that capture, or NULL */
     gb_restore_info info;
 } gb_restore;
 
@@ -46,9 +46,9 @@ typedef struct gb_sandbox {
     bool (*may_go_on)(void *owner); /* false once it is to end; asked during each long wait */
     void *owner;
     gb_restore restore;
-    gb_scratch *scratch;       /* while its memory is being saved or loaded */
-    bool pausing;              /* its keeper has been told to */
-    gb_monitor_request paused; /* the request that waits for its answer, or 0 */
+    gb_scratch_volume *scratch; /* while its memory is being saved or loaded */
+    bool pausing;               /* its keeper has been told to */
+    gb_monitor_request paused;  /* the request that waits for its answer, or 0 */
     bool stopped, runtime_paused;
     uint64_t memory_generation; /* rises unless nothing has run since the last snapshot */
 } gb_sandbox;

@@ -6,8 +6,8 @@
 #define SPARE_BYTES (256 << 20) /* for the kernel's own state, and the keeper's */
 #define INODES 64
 
-bool gb_scratch_new(const gb_host *host, const gb_limits *limits, uid_t owner, gb_scratch **scratch,
-                    gb_error *err)
+bool gb_scratch_volume_new(const gb_host *host, const gb_limits *limits, uid_t owner,
+                           gb_scratch_volume **scratch, gb_error *err)
 {
     gb_limits least = {.workspace_bytes = limits->memory_bytes + SPARE_BYTES, .inodes_max = INODES};
     const gb_limits *usual = &host->config->limits;
@@ -21,20 +21,20 @@ bool gb_scratch_new(const gb_host *host, const gb_limits *limits, uid_t owner, g
     if (gb_disk_create(host->state, name, template_suits ? usual : &least, &host->volume,
                        &(gb_identity){.user = owner}, &(*scratch)->disk, err))
         return true;
-    gb_scratch_release(scratch);
+    gb_scratch_volume_release(scratch);
     return false;
 }
 
-gb_scratch *gb_scratch_share(gb_scratch *scratch)
+gb_scratch_volume *gb_scratch_volume_share(gb_scratch_volume *scratch)
 {
     if (scratch)
         scratch->references++;
     return scratch;
 }
 
-void gb_scratch_release(gb_scratch **scratch)
+void gb_scratch_volume_release(gb_scratch_volume **scratch)
 {
-    gb_scratch *self = GB_TAKE(*scratch);
+    gb_scratch_volume *self = GB_TAKE(*scratch);
     if (!self || --self->references)
         return;
     /* If a runtime still has a file open, the kernel frees it all when that runtime ends. */

@@ -10,17 +10,17 @@
 
 #define GB_SCRATCH_DIRECTORY GB_VOLUME_WORKSPACE /* where the files are */
 
-typedef struct gb_scratch {
+typedef struct gb_scratch_volume {
     atomic_uint references;
     gb_disk disk;
-} gb_scratch;
+} gb_scratch_volume;
 
 /* One that `owner` can write to, with room for the memory of a sandbox of these limits. */
-bool gb_scratch_new(const gb_host *host, const gb_limits *limits, uid_t owner, gb_scratch **scratch,
-                    gb_error *err);
+bool gb_scratch_volume_new(const gb_host *host, const gb_limits *limits, uid_t owner,
+                           gb_scratch_volume **scratch, gb_error *err);
 
 /* Both take NULL. The last release erases the volume. */
-gb_scratch *gb_scratch_share(gb_scratch *scratch);
-void gb_scratch_release(gb_scratch **scratch);
+gb_scratch_volume *gb_scratch_volume_share(gb_scratch_volume *scratch);
+void gb_scratch_volume_release(gb_scratch_volume **scratch);
 
 #endif

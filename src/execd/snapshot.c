@@ -70,8 +70,8 @@ static void mark_memory(const gb_sandbox *sandbox, char mark[GB_MARK_SIZE])
 
 static bool make_scratch(gb_sandbox *sandbox, gb_error *err)
 {
-    return gb_scratch_new(sandbox->host, &sandbox->limits, sandbox->identity.runtime,
-                          &sandbox->scratch, err);
+    return gb_scratch_volume_new(sandbox->host, &sandbox->limits, sandbox->identity.runtime,
+                                 &sandbox->scratch, err);
 }
 
 static bool describe_origin(const gb_sandbox *sandbox, gb_packer_task *task, gb_error *err)

@@ -34,7 +34,7 @@ typedef struct gb_capture_job {
     int stream;
     bool begun, done;
     gb_capture_info info;
-    gb_scratch *memory; /* for its copies, or NULL */
+    gb_scratch_volume *memory; /* for its copies, or NULL */
     gb_error failure;
 } gb_capture_job;
 
