@@ -217,6 +217,6 @@ def test_soak(soak, network, lifecycles, faults):
             assert kib <= memory[name] + MEMORY_SLACK_KIB, name
     assert set(+soak.faults.counts) == set(KINDS)
     assert all(any(each.tally[work] for each in soak.tenants)
-               for work in ("processes", "ports", "trees"))
+               for work in ("processes", "ports", "trees", "snapshots"))
     assert not server.events("sandbox.escape_suspected")
     assert len(server.events("daemon.exited")) == sum(soak.faults.counts[kind] for kind in DAEMONS)
