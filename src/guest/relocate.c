@@ -5,6 +5,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/sendfile.h>
 #include <unistd.h>
 
@@ -12,8 +13,10 @@
 
 bool gb_guest_relocate(char **argv, gb_error *err)
 {
-    if (getenv(MARK))
+    if (getenv(MARK)) {
+        prctl(PR_SET_NAME, "glovebox-guest");
         return true;
+    }
     GB_AUTO_CLOSE int original = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
     GB_AUTO_CLOSE int copy = memfd_create("glovebox-guest", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     ssize_t copied;
