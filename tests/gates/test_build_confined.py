@@ -1,5 +1,6 @@
 """Gate: a Dockerfile's steps run in gVisor, without host root, and reach only what is allowed."""
 
+import json
 import os
 import re
 import subprocess
@@ -8,8 +9,10 @@ from pathlib import Path
 import pytest
 
 from harness import sealed
+from harness.build import GLOVEBOX
 from harness.debian import unpacked
 from harness.dockerfiles import Builder
+from harness.host import altered
 from harness.server import descendants, program_of
 
 pytest_plugins = ["harness.sealed_fixture"]
@@ -89,9 +92,9 @@ def test_no_other_instruction_reaches_further(builder, network, line, refusal):
 
 
 @pytest.mark.parametrize("line", [
-    "RUN --mount=type=bind,source=../etc,target=/m cat /m/hosts",
+    "RUN --mount=type=bind,source=out,target=/m cat /m/hosts",
     *(pytest.param(line, marks=pytest.mark.long) for line in [
-        "RUN --mount=type=bind,source=out,target=/m cat /m/hosts",
+        "RUN --mount=type=bind,source=../etc,target=/m cat /m/hosts",
         "RUN --mount=type=bind,source=..,target=/m cat /m/etc/hosts",
         "RUN --mount=type=bind,from=tiny,source=../../../../../etc,target=/m cat /m/hosts",
         "RUN --mount=type=cache,id=../../../etc,target=/m cat /m/hosts",
@@ -111,6 +114,22 @@ RUN false""", {"inside/hosts": "the control\n"})
     assert CANARY in network.run("cat", context / "out/hosts").stdout
     said = builder.refuses(context, "--no-cache")
     assert "the control" in said and CANARY not in "\n".join(said)
+
+
+def test_the_runtime_refuses_such_a_mount_if_buildah_does_not(tmp_path):
+    """Debian's buildah has been mended, so the mount is made here as an older one would make it."""
+    outside, bound = tmp_path / "outside", tmp_path / "bound"
+    for directory in outside, bound:
+        directory.mkdir()
+    (tmp_path / "config.json").write_text(json.dumps({
+        "root": {"path": str(tmp_path / "root")},
+        "process": {"args": ["true"], "cwd": "/", "user": {"uid": 0, "gid": 0}},
+        "mounts": [{"destination": "/m", "type": "bind", "source": str(bound)}]}))
+    done = subprocess.run(
+        [*altered("mount --bind outside bound"), GLOVEBOX.with_name("glovebox-build-runtime"),
+         "--pids=8", "create", "--pid-file", "pid"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 125 and "the mount at /m leads outside the context" in done.stderr
+    assert not (tmp_path / "pid").exists()
 
 
 @pytest.mark.parametrize("name", ["Dockerfile", ".dockerignore"])
