@@ -232,7 +232,7 @@ def test_a_step_that_was_refused_is_not_kept_for_the_next_try(builder):
 
 
 @long
-def test_a_base_is_pulled_from_an_allowed_registry_once(builder, network, monkeypatch):
+def test_a_base_is_pulled_once_unless_it_was_imported(builder, network, monkeypatch):
     layout = Layout(builder.directory / "remote").add([*busybox(), entry("from", b"afar\n")])
     repository = network.site.directory / "v2/app"
     for kind in "blobs", "manifests":
@@ -249,6 +249,9 @@ def test_a_base_is_pulled_from_an_allowed_registry_once(builder, network, monkey
     assert layers(builder, "one")[0] == layers(builder, "two")[0]
     assert "cannot be pulled" in builder.refuses(
         "FROM api.example.com/app:2", "--allow", "api.example.com")[-1]
+    builder.succeeds(builder.image("prune"))
+    builder.succeeds(builder.image("import", "api.example.com/app:1.oci", "imported"))
+    assert "afar" in builder.build("FROM api.example.com/app:1.oci\nRUN cat /from")
 
 
 @long
