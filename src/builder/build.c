@@ -81,9 +81,9 @@ static bool install_packages(const gb_scratch *scratch, const gb_recipe *recipe,
     return gb_scratch_run(scratch, (gb_host_tool){.argv = argv}, err);
 }
 
-static bool finish(const gb_scratch *scratch, gb_error *err)
+static bool finish(const gb_scratch *scratch, const gb_recipe *recipe, gb_error *err)
 {
-    GB_AUTO_FREE char *script = gb_recipe_script();
+    GB_AUTO_FREE char *script = gb_recipe_script(recipe);
     const char *const argv[] = {"chroot", "root", "/bin/sh", "-ec", script, NULL};
     fputs("[2/3] Preparing the root for a sandbox\n", stderr);
     return gb_scratch_run(scratch, (gb_host_tool){.argv = argv}, err);
@@ -98,9 +98,12 @@ bool gb_image_build(const char *image_dir, const char *name, const gb_strings *e
         !gb_recipe_packages(recipe, extra_packages, &packages, err))
         return false;
     GB_AUTO_FREE char *holds = gb_format("Debian with the packages %s", packages.data);
+    gb_manifest manifest = {
+        .holds = holds, .user = (char *)recipe->user, .workdir = (char *)recipe->workdir};
     GB_CLEANUP(gb_scratch_release) gb_scratch scratch = GB_NO_SCRATCH;
     return (gb_scratch_enter(&scratch, image_dir, err) &&
-            install_packages(&scratch, recipe, packages.data, err) && finish(&scratch, err) &&
-            gb_scratch_install(&scratch, &(gb_manifest){.holds = holds}, name, digest, err)) ||
+            install_packages(&scratch, recipe, packages.data, err) &&
+            finish(&scratch, recipe, err) &&
+            gb_scratch_install(&scratch, &manifest, name, digest, err)) ||
            GB_WRAP(err, "the image \"%s\" was not built", name);
 }

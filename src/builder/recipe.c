@@ -19,6 +19,14 @@ static const gb_recipe recipes[] = {
      /* Debian's SciPy depends on the compiler that built it, and so on g++ and Boost. */
      .unneeded = "python3-pythran", .without_python_tests = true},
     {"dev", "build-essential,nodejs,npm,pkgconf,python3-dev", .unneeded = NULL},
+    /* What programs that were written for E2B take for granted. */
+    {"e2b", "ipython3,nodejs",
+     .script = "useradd --create-home --shell /bin/bash user\n"
+               "echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' >/etc/sudoers.d/user\n"
+               "chmod 440 /etc/sudoers.d/user\n"
+               "mkdir /code\n"
+               "find /code /usr/local -type d -exec chmod 777 {} +\n",
+     .user = "user", .workdir = "/home/user"},
 };
 
 const gb_run_directory gb_run_directories[] = {
@@ -111,7 +119,7 @@ bool gb_recipe_packages(const gb_recipe *recipe, const gb_strings *extra, gb_buf
     return true;
 }
 
-char *gb_recipe_script(void)
+char *gb_recipe_script(const gb_recipe *recipe)
 {
     gb_buffer script = {0};
     gb_buffer_printf(&script,
@@ -122,6 +130,8 @@ char *gb_recipe_script(void)
     for (size_t i = 0; i < GB_COUNT(files); i++)
         gb_buffer_printf(&script, "rm -f %s\ncat >%s <<'END'\n%sEND\n", files[i].path,
                          files[i].path, files[i].text);
+    if (recipe->script)
+        gb_buffer_append_text(&script, recipe->script);
     for (size_t i = 0; i < GB_COUNT(commands); i++)
         gb_buffer_printf(&script, "%s\n", commands[i]);
     for (const gb_run_directory *at = gb_run_directories; at->path; at++)

@@ -36,9 +36,11 @@ extern const gb_run_directory gb_run_directories[];
 /* What an image of a known name has beyond `base`. */
 typedef struct gb_recipe {
     const char *name;
-    const char *packages;      /* joined by commas, or NULL */
-    const char *unneeded;      /* a dependency that is taken as met, or NULL */
-    bool without_python_tests; /* the libraries' own, which take long to compile */
+    const char *packages;       /* joined by commas, or NULL */
+    const char *unneeded;       /* a dependency that is taken as met, or NULL */
+    bool without_python_tests;  /* the libraries' own, which take long to compile */
+    const char *script;         /* more for gb_recipe_script, or NULL */
+    const char *user, *workdir; /* as in the manifest */
 } gb_recipe;
 
 const gb_recipe *gb_recipe_for(const char *name);
@@ -48,6 +50,6 @@ bool gb_recipe_packages(const gb_recipe *recipe, const gb_strings *extra, gb_buf
                         gb_error *err);
 
 /* A shell script to run inside the new root, where no link can lead to the host. For free(). */
-char *gb_recipe_script(void);
+char *gb_recipe_script(const gb_recipe *recipe);
 
 #endif

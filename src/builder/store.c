@@ -6,7 +6,6 @@
 #include "base/fd.h"
 #include "base/text.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -17,17 +16,6 @@
 
 #define LOCK_TIMEOUT_MS (5 * 60 * 1000)
 
-bool gb_image_entries(int directory, gb_strings *entries, gb_error *err)
-{
-    GB_AUTO_FREE struct dirent **found = NULL;
-    int count = scandirat(directory, ".", &found, NULL, alphasort);
-    for (int i = 0; i < count; i++) {
-        gb_strings_add(entries, found[i]->d_name);
-        free(found[i]);
-    }
-    return count >= 0 || GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot list the images");
-}
-
 void gb_image_names(int directory, const gb_strings *entries, const char *digest, gb_strings *names)
 {
     for (size_t i = 0; i < entries->count; i++) {
@@ -37,30 +25,6 @@ void gb_image_names(int directory, const gb_strings *entries, const char *digest
             strcmp(named, digest) == 0)
             gb_strings_add(names, entries->items[i]);
     }
-}
-
-bool gb_image_describe(int directory, const char *digest, gb_image_index *index, gb_error *err)
-{
-    GB_AUTO_CLOSE int image = -1;
-    return gb_image_open(directory, digest, &image, err) && gb_image_index_read(image, index, err);
-}
-
-bool gb_image_find_source(int directory, const char *source, char name[GB_ID_SIZE],
-                          char digest[GB_IMAGE_DIGEST_SIZE])
-{
-    GB_AUTO_STRINGS entries = {0};
-    gb_error ignored;
-    gb_image_entries(directory, &entries, &ignored);
-    for (size_t i = 0; i < entries.count; i++) {
-        gb_image_index index;
-        if (gb_image_resolve(directory, entries.items[i], digest, &ignored) &&
-            gb_image_describe(directory, digest, &index, &ignored) && index.count &&
-            strcmp(index.source, source) == 0) {
-            snprintf(name, GB_ID_SIZE, "%s", entries.items[i]);
-            return true;
-        }
-    }
-    return false;
 }
 
 /* The wait has an end, since anyone who can read the directory can hold its lock. */

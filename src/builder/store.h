@@ -4,11 +4,7 @@
 #ifndef GB_BUILDER_STORE_H
 #define GB_BUILDER_STORE_H
 
-#include "base/strings.h"
-#include "images/index.h"
-
-/* The directory's entries, in byte order. */
-bool gb_image_entries(int directory, gb_strings *entries, gb_error *err);
+#include "images/search.h"
 
 /* Those of `entries` that are names for `digest`. */
 void gb_image_names(int directory, const gb_strings *entries, const char *digest,
@@ -16,13 +12,6 @@ void gb_image_names(int directory, const gb_strings *entries, const char *digest
 
 /* Waits for the directory's lock, which lasts until `lock` is closed. */
 bool gb_image_lock(int directory, int *lock, gb_error *err);
-
-/* The index of an installed image, which is empty for a flat one. */
-bool gb_image_describe(int directory, const char *digest, gb_image_index *index, gb_error *err);
-
-/* Finds a named image that records `source` as where it came from. */
-bool gb_image_find_source(int directory, const char *source, char name[GB_ID_SIZE],
-                          char digest[GB_IMAGE_DIGEST_SIZE]);
 
 /* Moves in the EROFS file at `path`, on the same filesystem, and points `name` at it. An image that
  * had the name stays, since a server may have chosen its digest. */

@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "execd/captures.h"
 #include "execd/provision.h"
-#include "images/catalog.h"
+#include "images/search.h"
 #include "wire/codec.h"
 #include "wire/protocol.h"
 
@@ -137,13 +137,29 @@ static bool image(request *self, gb_error *err)
            reply(self, json_pack("{s:s}", "digest", digest));
 }
 
+static bool match_image(request *self, gb_error *err)
+{
+    const char *reference = gb_json_string(json_object_get(self->message, "reference"));
+    char name[GB_ID_SIZE];
+    return gb_image_match(self->server->images, reference ? reference : "", name, err) &&
+           reply(self, json_pack("{s:s}", "name", name));
+}
+
 static const struct {
     const char *name;
     bool (*serve)(request *self, gb_error *err);
 } operations[] = {
-    {"provision", provision}, {"execute", execute}, {"files", files}, {"destroy", destroy},
-    {"vouch", vouch},         {"status", status},   {"image", image}, {"processes", processes},
-    {"capture", capture},     {"restore", restore},
+    {"provision", provision},
+    {"execute", execute},
+    {"files", files},
+    {"destroy", destroy},
+    {"vouch", vouch},
+    {"status", status},
+    {"image", image},
+    {"processes", processes},
+    {"capture", capture},
+    {"restore", restore},
+    {"match_image", match_image},
 };
 
 static bool dispatch(request *self, gb_error *err)

@@ -12,6 +12,8 @@ typedef struct gb_roster_backend {
     bool (*refresh)(gb_roster *roster, gb_error *err);
     bool (*resolve_image)(gb_roster *roster, const char *name, char digest[GB_IMAGE_DIGEST_SIZE],
                           gb_error *err);
+    bool (*match_image)(gb_roster *roster, const char *reference, char name[GB_ID_SIZE],
+                        gb_error *err);
     bool (*provision)(gb_roster *roster, const gb_spec *spec, const gb_starter *starter,
                       char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err);
     bool (*destroy)(gb_roster *roster, const char *address, const gb_handle *handle, gb_error *err);

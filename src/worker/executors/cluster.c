@@ -1,6 +1,7 @@
 #include "worker/executors/cluster.h"
 
 #include "base/error.h"
+#include "wire/client/image.h"
 #include "wire/status.h"
 #include "worker/executors/placement.h"
 #include "worker/executors/report.h"
@@ -23,6 +24,25 @@ static bool resolve_image(gb_roster *roster, const char *name, char digest[GB_IM
     return gb_image_check_name(name, err) &&
            gb_place(roster->state, &roster->config->sandbox, resolve_on,
                     &(image_question){name, digest}, err);
+}
+
+typedef struct reference_question {
+    const char *reference;
+    char *name;
+} reference_question;
+
+static bool match_on(gb_executor *executor, void *context, gb_error *err)
+{
+    const reference_question *question = context;
+    return gb_executor_match_image(gb_executor_port(executor), question->reference, question->name,
+                                   err);
+}
+
+static bool match_image(gb_roster *roster, const char *reference, char name[GB_ID_SIZE],
+                        gb_error *err)
+{
+    return gb_place(roster->state, &roster->config->sandbox, match_on,
+                    &(reference_question){reference, name}, err);
 }
 
 typedef struct order {
@@ -120,6 +140,7 @@ static void close_roster(gb_roster *roster)
 static const gb_roster_backend backend = {
     .refresh = refresh,
     .resolve_image = resolve_image,
+    .match_image = match_image,
     .provision = provision,
     .destroy = destroy,
     .reach = reach,

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "config/daemon.h"
+#include "images/search.h"
 #include "wire/client/voucher.h"
 #include "wire/status.h"
 #include "worker/common/schema.h"
@@ -38,6 +39,12 @@ static bool resolve_image(gb_roster *roster, const char *name, char digest[GB_IM
     /* The fake boots nothing, but a spec must still carry a digest. */
     gb_sha256(name, strlen(name), stpcpy(digest, "sha256:"));
     return true;
+}
+
+static bool match_image(gb_roster *roster, const char *reference, char name[GB_ID_SIZE],
+                        gb_error *err)
+{
+    return gb_image_match(((const local *)roster->state)->images, reference, name, err);
 }
 
 static bool provision(gb_roster *roster, const gb_spec *spec, const gb_starter *starter,
@@ -124,6 +131,7 @@ static void close_roster(gb_roster *roster)
 static const gb_roster_backend backend = {
     .refresh = refresh,
     .resolve_image = resolve_image,
+    .match_image = match_image,
     .provision = provision,
     .destroy = destroy,
     .reach = reach,

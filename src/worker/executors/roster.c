@@ -40,6 +40,12 @@ bool gb_roster_resolve_image(gb_roster *roster, const char *name, char digest[GB
     return roster->backend->resolve_image(roster, name, digest, err);
 }
 
+bool gb_roster_match_image(gb_roster *roster, const char *reference, char name[GB_ID_SIZE],
+                           gb_error *err)
+{
+    return roster->backend->match_image(roster, reference, name, err);
+}
+
 bool gb_roster_provision(gb_roster *roster, const gb_spec *spec,
                          char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err)
 {

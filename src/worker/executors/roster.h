@@ -22,6 +22,10 @@ bool gb_roster_refresh(gb_roster *roster, gb_error *err);
 bool gb_roster_resolve_image(gb_roster *roster, const char *name, char digest[GB_IMAGE_DIGEST_SIZE],
                              gb_error *err);
 
+/* As gb_image_match. */
+bool gb_roster_match_image(gb_roster *roster, const char *reference, char name[GB_ID_SIZE],
+                           gb_error *err);
+
 /* `address` says where a sandbox is. That of this host's executor is empty. */
 bool gb_roster_provision(gb_roster *roster, const gb_spec *spec,
                          char address[GB_EXECUTOR_ADDRESS_SIZE], gb_handle *handle, gb_error *err);
