@@ -2,9 +2,9 @@
 #ifndef GB_BUILDER_DOCKERFILE_BUILDAH_H
 #define GB_BUILDER_DOCKERFILE_BUILDAH_H
 
-#include "builder/dockerfile/build.h"
 #include "builder/dockerfile/cache.h"
 #include "builder/dockerfile/inputs.h"
+#include "builder/dockerfile/options.h"
 #include "builder/dockerfile/proxy.h"
 #include "builder/dockerfile/step.h"
 
