@@ -4,9 +4,11 @@
 
 #include "builder/scratch.h"
 
-/* The host ids of confined work. They end where the default sandbox.first_host_id begins. */
-#define GB_CONFINED_FIRST_ID 1879048192U
+/* The host ids of confined work, and after them that of a build's proxy. They begin where the
+ * default ids from sandbox.first_host_id on end. */
+#define GB_CONFINED_FIRST_ID 1880162304U
 #define GB_CONFINED_IDS 65536U
+#define GB_BUILD_PROXY_ID (GB_CONFINED_FIRST_ID + GB_CONFINED_IDS)
 
 /* In the scratch directory, and under the confined root. */
 #define GB_CONFINED_WORK "work"

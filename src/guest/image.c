@@ -66,7 +66,8 @@ static bool copy_entry(const char *source, gb_strings *directories)
     const char *name = source + strlen(GB_SEED_PATH "/");
     struct stat status;
     return lstat(source, &status) == 0 && make_copy(source, &status, name, directories) &&
-           (!status.st_uid || geteuid() != 0 || lchown(name, status.st_uid, status.st_gid) == 0);
+           ((!status.st_uid && !status.st_gid) || geteuid() != 0 ||
+            lchown(name, status.st_uid, status.st_gid) == 0);
 }
 
 /* Returns 0 or an errno. This does without fts, which takes a failed read for a directory's end. */
@@ -108,28 +109,8 @@ static int copy_tree(const gb_jobs *jobs)
     return failure;
 }
 
-/* An image whose USER or WORKDIR is unusable still boots, and each command says what is wrong. */
-void gb_image_prepare_root(const gb_jobs *jobs)
+static int copy_project(const gb_jobs *jobs)
 {
-    gb_sudo_link();
-    if (jobs->manifest.workdir)
-        gb_make_directories(jobs->manifest.workdir, 0755);
-}
-
-static bool prepare_for_root(const gb_jobs *jobs)
-{
-    GB_AUTO_ACCOUNT account = {0};
-    gb_image_prepare_root(jobs);
-    return !jobs->user || !gb_jobs_find_account(jobs, "", &account) ||
-           chown(".", account.user, account.group) == 0;
-}
-
-int gb_image_fill_workspace(const gb_jobs *jobs)
-{
-    if (jobs->root && !prepare_for_root(jobs))
-        return errno;
-    if (!jobs->manifest.workspace)
-        return 0;
     pid_t copier = fork();
     if (copier == 0)
         _exit(copy_tree(jobs));
@@ -137,4 +118,31 @@ int gb_image_fill_workspace(const gb_jobs *jobs)
     if (copier < 0 || TEMP_FAILURE_RETRY(waitpid(copier, &status, 0)) < 0)
         return errno;
     return WIFEXITED(status) ? WEXITSTATUS(status) : EINTR;
+}
+
+/* An image whose USER or WORKDIR is unusable still boots, and each command says what is wrong. */
+static bool give_to_user(const gb_jobs *jobs, const char *path)
+{
+    GB_AUTO_ACCOUNT account = {0};
+    return !jobs->user || !gb_jobs_find_account(jobs, "", &account) ||
+           chown(path, account.user, account.group) == 0;
+}
+
+/* The image has its WORKDIR, unless that lies under a mount such as /workspace. */
+void gb_image_prepare_root(const gb_jobs *jobs)
+{
+    const char *workdir = jobs->manifest.workdir;
+    gb_sudo_link();
+    if (workdir && access(workdir, F_OK) != 0 && gb_make_directories(workdir, 0755))
+        give_to_user(jobs, workdir);
+}
+
+/* The project comes first, since the WORKDIR may be one of its directories. */
+int gb_image_fill_workspace(const gb_jobs *jobs)
+{
+    int failure = jobs->manifest.workspace ? copy_project(jobs) : 0;
+    if (failure || !jobs->root)
+        return failure;
+    gb_image_prepare_root(jobs);
+    return give_to_user(jobs, ".") ? 0 : errno;
 }

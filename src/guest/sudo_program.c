@@ -21,10 +21,11 @@
 #include <unistd.h>
 
 #define REAL_SUDO "/usr/bin/sudo"
-#define KEPT_PATH "/etc/sudoers.d/glovebox"
+#define KEPT_PATH "/etc/sudoers.d/glovebox-run"
 #define WORDS_BYTES_MAX (4 * 1024 * 1024)
 
-/* Without these, nothing under sudo would find the proxy or trust the sandbox's authority. */
+/* Without these, nothing under sudo would find the proxy or trust the sandbox's authority. A built
+ * image has a shorter list under another name, for the steps of a Dockerfile. */
 #define KEPT_VARIABLES                                                                             \
     "Defaults env_keep += \"http_proxy https_proxy no_proxy HTTP_PROXY HTTPS_PROXY NO_PROXY "      \
     "NODE_USE_ENV_PROXY JAVA_TOOL_OPTIONS SSL_CERT_FILE CURL_CA_BUNDLE REQUESTS_CA_BUNDLE "        \

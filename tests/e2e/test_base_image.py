@@ -2,6 +2,8 @@
 
 import subprocess
 
+import pytest
+
 from harness.api import output
 from harness.build import ROOT
 from harness.host import glovebox
@@ -55,6 +57,20 @@ def test_files_keep_debians_owners(tmp_path):
     script = "mount -o ro /var/lib/glovebox/images/base $0; cd $0/etc; stat -c %g:%a shadow sudoers"
     found = subprocess.check_output(["unshare", "--mount", "sh", "-ec", script, tmp_path])
     assert found.split() == [b"42:640", b"0:440"]
+
+
+@pytest.mark.long
+def test_the_libraries_of_the_data_image_work(server):
+    with server.api.start_run(image="data") as run:
+        assert output(run.py("""
+import IPython, PIL.Image, docx, openpyxl, pandas, pypdf, scipy.stats, seaborn, xlrd
+from sklearn.linear_model import LinearRegression
+table = pandas.DataFrame({"x": [1, 2, 3], "y": [2, 4, 6]})
+seaborn.lineplot(table, x="x", y="y").figure.savefig("plot.pdf")
+docx.Document().save("empty.docx")
+print(round(LinearRegression().fit(table[["x"]], table.y).coef_[0]), scipy.stats.norm.cdf(0),
+      len(pypdf.PdfReader("plot.pdf").pages), table.to_markdown()[0])
+""")) == "2 0.5 1 |\n"
 
 
 def test_the_example_writes_its_report(server, tmp_path):

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.debian import unpacked
 from harness.host import altered, glovebox
 from harness.images import MODIFIED, Images, busybox, entry, folder, link, registry, script
 from harness.mechanism import MICROVM
@@ -100,8 +101,17 @@ def test_unpacking_has_none_of_roots_powers(images):
                     images.layout(COMMON).path, "a",
                     prefix=altered(f"mount --bind {tools} /usr/local/sbin"))
     said = done.stderr.partition("layers\n")[2].partition("end\n")[0].split()
-    assert said == ["0", "1879048192", "65536", "1"]  # its ids, and the loopback alone
+    assert said == ["0", "1880162304", "65536", "1"]  # its ids, and the loopback alone
     assert done.returncode == 1 and os.listdir(images.path) == []
+
+
+@pytest.mark.parametrize("setting", [
+    "worker_user: 1880162304", "worker_user: 1880227840", "sandbox.first_host_id: 1880000000",
+    "sandbox.first_root_host_id: 1880227840"])
+def test_an_import_refuses_ids_that_the_server_has(images, setting):
+    (images.directory / "glovebox.yaml").write_text(
+        f"sandbox.image_dir: images\npolicy.root: allow\n{setting}\n")
+    assert f"{setting.split(':')[0]} overlap" in images.refuses(images.layout(COMMON).path)
 
 
 def test_layers_are_shared_listed_and_removed_with_their_last_image(images):
@@ -141,6 +151,53 @@ def test_a_run_with_root_gets_the_images_owners_modes_user_and_directory(served)
         result = run.sh("echo more >>/data/key; cat /data/key; stat -c '%U %a' /data/key; ls /old",
                         user="root")
         assert result["stdout"] == "key\nmore\ndb 600\n"
+
+
+@pytest.mark.parametrize("flags, seen", [
+    (["--workspace-from", "/workspace"], "db\nroot 999\n"), ([], "node\n")],
+    ids=["project", "empty"])
+def test_a_workdir_inside_the_workspace(served, flags, seen):
+    project = [entry("workspace/repo", type=tarfile.DIRTYPE, mode=0o755, uid=999, gid=999),
+               entry("workspace/repo/shared", gid=999)]
+    source = served.layout(SERVICE[0], project, User="node", WorkingDir="/workspace/repo")
+    served.add(source.path, *flags, name="inside")
+    with served.api.start_run(image="inside", root=True) as run:
+        result = run.sh("pwd; stat -c %U .; stat -c '%U %g' shared")
+        assert result["stdout"] == f"/workspace/repo\n{seen}"
+
+
+def test_a_sudo_that_is_linked_with_musl_sees_its_caller(served):
+    libc, loader = unpacked("lib/*-linux-musl/libc.so"), f"lib/{unpacked('lib/ld-musl-*').name}"
+    program = served.fresh("sudo")
+    subprocess.run(["gcc", "-xc", "-", "-xnone", libc, "-nostdlib", "-o", program,
+                    f"-Wl,--dynamic-linker=/{loader}"], check=True, input=rb"""
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        int __libc_start_main(int (*)(void), int, char **);
+        static int show(void)
+        {
+            printf("%d %d %d\n", getuid(), geteuid(), !getenv("LD_PRELOAD"));
+            return 0;
+        }
+        /* musl runs the constructors from here. */
+        __attribute__((used)) static void begin(long *stack)
+        {
+            __libc_start_main(show, (int)stack[0], (char **)(stack + 1));
+        }
+        #ifdef __aarch64__
+        __asm__(".text; .globl _start; _start: mov x0, sp; b begin");
+        #else
+        __asm__(".text; .globl _start; _start: mov %rsp, %rdi; call begin");
+        #endif
+        """)
+    served.add(served.layout(SERVICE[0], [
+        entry(loader, libc.read_bytes(), mode=0o755), link(f"/{libc}"[2:], f"/{loader}"),
+        entry("usr/bin/sudo", program.read_bytes(), mode=0o4755), folder("etc/sudoers.d")],
+        User="node").path, name="musl")
+    with served.api.start_run(image="musl", root=True) as run:
+        result = run.sh("sudo")
+        assert result["stdout"] == "1000 0 1\n", result
 
 
 def test_a_sandbox_keeps_its_image_through_another_import(served):

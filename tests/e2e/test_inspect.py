@@ -84,6 +84,18 @@ def test_a_task_runs_with_the_mock_model(server, inspect, tmp_path, config, seen
     assert (runs(server)[0]["limits"]["memory_bytes"] == 600 << 20) == (config == "compose.yaml")
 
 
+def test_tasks_with_the_same_dockerfile_have_images_of_their_own(installed, tmp_path):
+    for task in "ab":
+        (tmp_path / task / "environment").mkdir(parents=True)
+        (tmp_path / task / "environment/Dockerfile").write_text("FROM base\nCOPY . /app\n")
+    names = subprocess.check_output(["env", f"PYTHONPATH={installed}", PYTHON, "-B", "-c", """
+from glovebox.inspect_sandbox import GloveboxConfig
+for task in "a", "b", "b/../a":
+    print(GloveboxConfig(dockerfile=f"{task}/environment/Dockerfile").image_name())
+"""], cwd=tmp_path).split()
+    assert names[0] == names[2] != names[1]
+
+
 @pytest.mark.parametrize("name, text, complaint", [
     ("Dockerfile", "FROM base\n", "glovebox image build -f"),
     ("compose.yaml", COMPOSE + "    privileged: true\n", "asks with privileged"),

@@ -124,6 +124,11 @@ def test_sudo_follows_the_images_own_rules(machine):
         assert (refused["exit_code"], refused["stdout"]) == (1, ""), (user, refused)
 
 
+def test_sudo_keeps_the_variables_that_name_the_sandboxs_authority(machine):
+    script = "SSL_CERT_FILE=/a OTHER=/b sudo sh -c 'echo $SSL_CERT_FILE $OTHER'"
+    assert [output(machine.sh(script, user=user)) for user in ("ann", "root")] == ["/a\n"] * 2
+
+
 def test_what_sudo_starts_belongs_to_its_caller(machine):
     def sleepers():
         return machine.command("pgrep", "-x", "sleep")["stdout"]

@@ -38,17 +38,26 @@ class GloveboxConfig(BaseModel):
         return hash(self.model_dump_json())
 
     def image_name(self) -> str | None:
-        """A Dockerfile's image is named after its directory and its text."""
+        """A Dockerfile's image is named after its text and its context's path.
+
+        Tasks often have the same Dockerfile, in directories of one name, beside different files.
+        """
         if not self.dockerfile:
             return self.image
         path = Path(self.dockerfile).resolve()
         label = re.sub("[^a-z0-9]+", "-", path.parent.name.lower()).strip("-")[:32] or "task"
-        return f"inspect-{label}-{hashlib.sha256(path.read_bytes()).hexdigest()[:12]}"
+        digest = hashlib.sha256(bytes(self._context()) + b"\0" + path.read_bytes())
+        return f"inspect-{label}-{digest.hexdigest()[:12]}"
+
+    def _context(self) -> Path:
+        if self.context:
+            return Path(self.context).resolve()
+        return Path(self.dockerfile or "").resolve().parent
 
     def build_command(self) -> str:
         file = Path(self.dockerfile or "").resolve()
         return shlex.join(["sudo", "glovebox", "image", "build", "-f", str(file),
-                           self.context or str(file.parent), self.image_name() or ""])
+                           str(self._context()), self.image_name() or ""])
 
 
 def _bytes(size: object) -> int:

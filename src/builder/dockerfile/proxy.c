@@ -20,7 +20,6 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
-#define PROXY_ID (GB_CONFINED_FIRST_ID + GB_CONFINED_IDS - 1)
 #define OWN_NETWORK "/proc/thread-self/ns/net"
 #define REFUSED_MAX 8
 
@@ -59,7 +58,7 @@ static bool start_process(gb_build_proxy *proxy, const gb_destination_list *allo
     GB_AUTO_CLOSE int theirs = pair[1];
     GB_AUTO_STRINGS argv = {0};
     gb_strings_adopt(&argv, gb_sibling_program("glovebox-proxy"));
-    gb_strings_adopt(&argv, gb_format("%u", PROXY_ID));
+    gb_strings_adopt(&argv, gb_format("%u", GB_BUILD_PROXY_ID));
     for (size_t i = 0; i < upstream->count; i++)
         gb_strings_add(&argv, upstream->items[i]);
     const int fds[] = {-1, -1, STDERR_FILENO, theirs, lists};

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "builder/build.h"
+#include "builder/confine.h"
 #include "builder/dockerfile/cache.h"
 #include "builder/import.h"
 #include "builder/import_list.h"
@@ -11,6 +12,7 @@
 #include "cli/image_list.h"
 #include "cli/verb.h"
 #include "config/config.h"
+#include "config/tenant.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -68,6 +70,29 @@ static bool from_packages(const gb_invocation *invocation, const gb_config *conf
     return gb_image_build(config->sandbox.image_dir, name, &options->with, digest, err);
 }
 
+static bool overlaps_confined_ids(uint64_t first, uint64_t count)
+{
+    return first <= GB_BUILD_PROXY_ID && GB_CONFINED_FIRST_ID < first + count;
+}
+
+/* Only here, so that a server whose images come from elsewhere may use those ids. */
+static bool check_confined_ids(const gb_config *config, gb_error *err)
+{
+    const char *key = NULL;
+    if (overlaps_confined_ids(config->service.worker_uid, 1) ||
+        overlaps_confined_ids(config->service.worker_gid, 1))
+        key = "worker_user";
+    else if (overlaps_confined_ids(config->sandbox.first_host_id, GB_HOST_ID_COUNT))
+        key = "sandbox.first_host_id";
+    else if (gb_config_allows_root(config) &&
+             overlaps_confined_ids(config->sandbox.first_root_host_id, GB_ROOT_HOST_ID_COUNT))
+        key = "sandbox.first_root_host_id";
+    return !key || GB_FAIL(err, GB_CONFIGURATION,
+                           "imports and builds take the host ids %u to %u, and those of %s overlap "
+                           "them: move it",
+                           GB_CONFINED_FIRST_ID, GB_BUILD_PROXY_ID, key);
+}
+
 /* A microVM reads a flat image as a disk, which is faster than the host's stack of layers. */
 static gb_import_options import_options_for(const gb_invocation *invocation,
                                             const gb_config *config)
@@ -81,7 +106,8 @@ static bool from_source(const gb_invocation *invocation, const gb_config *config
                         char digest[GB_IMAGE_DIGEST_SIZE], gb_error *err)
 {
     gb_import_options chosen = import_options_for(invocation, config);
-    return gb_image_import(config->sandbox.image_dir, invocation->operands[0], name, &chosen,
+    return check_confined_ids(config, err) &&
+           gb_image_import(config->sandbox.image_dir, invocation->operands[0], name, &chosen,
                            digest, err);
 }
 
@@ -90,7 +116,8 @@ static bool from_dockerfile(const gb_invocation *invocation, const gb_config *co
 {
     const image_options *options = invocation->options;
     gb_import_options chosen = import_options_for(invocation, config);
-    return gb_build_from_dockerfile(config, invocation->operands[0], name, &options->dockerfile,
+    return check_confined_ids(config, err) &&
+           gb_build_from_dockerfile(config, invocation->operands[0], name, &options->dockerfile,
                                     &chosen, digest, err);
 }
 
@@ -125,7 +152,8 @@ static bool import(gb_invocation *invocation, gb_error *err)
     if (!gb_config_load(options->config, NULL, &config, err))
         return false;
     gb_import_options chosen = import_options_for(invocation, config);
-    return gb_image_import_list(config->sandbox.image_dir, options->list, &chosen, err);
+    return check_confined_ids(config, err) &&
+           gb_image_import_list(config->sandbox.image_dir, options->list, &chosen, err);
 }
 
 static bool list(gb_invocation *invocation, gb_error *err)
