@@ -9,7 +9,7 @@ include(cmake/Flags.cmake)
 include(cmake/Modules.cmake)
 
 # Lowest layer first. A directory may include only from those before it.
-set(layers base confine process ports workspace tls wire cgroup egress images builder mcp db
+set(layers base confine process ports workspace tls egress wire cgroup images builder mcp db
            artifacts config runtimes guest anchor keeper packer proxy build_init
            build_runtime execd door ingress worker cli manual)
 foreach(layer IN LISTS layers)
