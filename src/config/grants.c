@@ -1,6 +1,10 @@
 #include "config/grants.h"
 
-#include "egress/reason.h"
+#include "egress/decide.h"
+#include "egress/own_server.h"
+#include "egress/policy.h"
+
+#include <string.h>
 
 const gb_grant_class gb_grant_classes[GB_GRANT_CLASSES] = {
     {GB_GRANT_NETWORK, "network", "egress.destinations"},
@@ -24,25 +28,60 @@ unsigned gb_grants_asked(const json_t *object)
     return grant;
 }
 
+/* NULL unless a mirror answers for a listed package host. `decision` is then about that mirror. */
+static const char *explain_mirror(const gb_egress_config *config, const char *host, uint16_t port,
+                                  gb_egress_decision *decision)
+{
+    GB_AUTO_DESTINATIONS listed = gb_egress_granted(&config->policy, GB_GRANT_PACKAGES);
+    gb_rule rule = {.allowed = listed};
+    if (gb_rule_match(&rule, host, strlen(host), port, decision) != GB_REASON_ALLOWED)
+        return NULL;
+    for (size_t i = 0; i < config->mirrors.count; i++) {
+        const gb_mirror *mirror = &config->mirrors.items[i];
+        if (strcmp(mirror->host, decision->host) != 0)
+            continue;
+        GB_AUTO(gb_resolver) *resolver = gb_resolver_new();
+        gb_reason reason = gb_own_server_find(resolver, mirror->server, mirror->port, NULL,
+                                              decision, &(gb_route){0});
+        gb_rule_conclude(&rule, reason, decision);
+        if (reason == GB_REASON_PRIVATE_ADDRESS)
+            return "its mirror has a loopback or link-local address";
+        return decision->allowed ? "its mirror in egress.mirrors answers for it"
+                                 : "the name of its mirror could not be looked up";
+    }
+    return NULL;
+}
+
+/* Decides, and says why. */
+static const char *explain_class(const gb_egress_config *config, gb_grant bit, const char *host,
+                                 uint16_t port, gb_egress_decision *decision)
+{
+    const char *mirrored =
+        bit == GB_GRANT_PACKAGES ? explain_mirror(config, host, port, decision) : NULL;
+    if (mirrored)
+        return mirrored;
+    *decision = gb_egress_check(&config->policy, bit, host, port);
+    gb_reason reason = gb_reason_from_name(decision->reason);
+    bool inert = reason == GB_REASON_NOT_ALLOWLISTED && config->policy.mode == GB_EGRESS_DENY;
+    return inert ? "egress.mode is deny, so no list applies" : gb_reasons[reason].explanation;
+}
+
 json_t *gb_grants_explain(const gb_egress_config *config, const char *host, uint16_t port)
 {
     json_t *classes = json_array();
     bool reachable = false;
     gb_egress_decision decision;
     for (size_t i = 0; i < GB_GRANT_CLASSES; i++) {
-        decision = gb_egress_check(&config->policy, gb_grant_classes[i].bit, host, port);
+        const char *why = explain_class(config, gb_grant_classes[i].bit, host, port, &decision);
         gb_permission permission = gb_permission_of(config, i);
         reachable |= decision.allowed && permission != GB_PERMISSION_DENY;
-        gb_reason reason = gb_reason_from_name(decision.reason);
-        bool inert = reason == GB_REASON_NOT_ALLOWLISTED && config->policy.mode == GB_EGRESS_DENY;
         // clang-format off
         json_array_append_new(classes, json_pack("{s:s, s:s, s:s, s:s, s:s, s:s?}",
             "class", gb_grant_class_names[i],
             "policy", gb_permission_names[permission],
             "outcome", decision.allowed ? "allowed" : "refused",
             "reason", decision.reason,
-            "explanation", inert ? "egress.mode is deny, so no list applies"
-                                 : gb_reasons[reason].explanation,
+            "explanation", why,
             "address", *decision.address ? decision.address : NULL));
         // clang-format on
     }

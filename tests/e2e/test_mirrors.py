@@ -10,6 +10,7 @@ from harness.api import output
 from harness.apt_mirror import AptMirror
 from harness.broker import (MIRROR, MIRROR_PORT, MIRROR_TLS_PORT, MIRROR_URL, PrivateMirror,
                             credential)
+from harness.build import GLOVEBOX
 from harness.sealed import allowlist
 from harness.server import Server
 
@@ -96,6 +97,19 @@ def test_a_mirror_is_never_on_loopback_or_link_local(network, run):
         assert reasons(curl(run, f"https://{host}/")) == ["private_address"]
     network.prove_decoy("127.0.0.1", 80)
     network.prove_decoy(sealed.LINK_LOCAL, 80)
+
+
+def test_a_check_describes_the_mirror(network, server):
+    def check(host, port=443):
+        verdict = server.api.request("GET", f"/v1/egress/check?host={host}&port={port}").ok()
+        packages = verdict["classes"][1]
+        return (verdict["reachable"], packages["reason"], packages["address"],
+                "mirror" in packages["explanation"])
+    assert check(HOST) == check(FILES) == (True, "allowlisted", sealed.PRIVATE, True)
+    assert check("b.example.org") == (False, "private_address", "127.0.0.1", True)
+    assert check(HOST, MIRROR_PORT) == (False, "port_not_allowlisted", None, False)
+    by_file = network.run(GLOVEBOX, "egress", "check", f"{FILES}:443", "--config", server.config)
+    assert by_file.returncode == 0 and sealed.PRIVATE in by_file.stdout
 
 
 def test_no_path_leads_outside(mirror, run):

@@ -1,7 +1,7 @@
 #include "worker/egress/broker/mirror.h"
 
 #include "base/text.h"
-#include "egress/dial.h"
+#include "egress/own_server.h"
 #include "worker/egress/url.h"
 
 #include <stdio.h>
@@ -45,27 +45,6 @@ gb_mirror_views gb_mirror_views_for(const gb_mirrors *mirrors, const gb_destinat
     return views;
 }
 
-static gb_reason dial_directly(const struct addrinfo *found, const gb_cancel *cancel,
-                               gb_egress_decision *decision, int *socket)
-{
-    gb_route route = {0};
-    for (; found; found = found->ai_next) {
-        gb_address address = {.v6 = {0}};
-        memcpy(&address, found->ai_addr, GB_MIN(found->ai_addrlen, sizeof address));
-        gb_address_text(&address, decision->address);
-        if (gb_address_is_local(&address))
-            return GB_REASON_PRIVATE_ADDRESS;
-        if (route.count < GB_ROUTE_MAX)
-            route.addresses[route.count++] = address;
-    }
-    size_t chosen;
-    *socket = gb_dial(&route, cancel, &chosen);
-    if (*socket < 0)
-        return GB_REASON_CONNECT_FAILED;
-    gb_address_text(&route.addresses[chosen], decision->address);
-    return GB_REASON_ALLOWED;
-}
-
 gb_reason gb_mirror_connect(gb_uplink *uplink, gb_resolver *resolver, const gb_mirror *mirror,
                             const gb_cancel *cancel, gb_egress_decision *decision, int *socket)
 {
@@ -75,13 +54,16 @@ gb_reason gb_mirror_connect(gb_uplink *uplink, gb_resolver *resolver, const gb_m
                                          only.port, cancel, decision, socket);
     if (reason != GB_REASON_PRIVATE_ADDRESS && reason != GB_REASON_IP_LITERAL)
         return reason;
-    struct addrinfo *found;
-    reason = gb_resolver_ask(resolver, only.host, only.port, cancel, &found);
+    gb_route route;
+    size_t chosen;
+    reason = gb_own_server_find(resolver, only.host, only.port, cancel, decision, &route);
     if (reason != GB_REASON_ALLOWED)
         return reason;
-    reason = dial_directly(found, cancel, decision, socket);
-    freeaddrinfo(found);
-    return reason;
+    *socket = gb_dial(&route, cancel, &chosen);
+    if (*socket < 0)
+        return GB_REASON_CONNECT_FAILED;
+    gb_address_text(&route.addresses[chosen], decision->address);
+    return GB_REASON_ALLOWED;
 }
 
 bool gb_mirror_takes_field(const char *name)

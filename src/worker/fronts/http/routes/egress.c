@@ -122,8 +122,10 @@ static bool check(gb_http_request *request, gb_error *err)
 {
     (void)err;
     const char *tenant_id = gb_member_text(request->query, "tenant");
-    GB_AUTO_SETTINGS settings = gb_boundary_settings(
+    GB_AUTO_TENANT_SETTINGS tenant = gb_boundary_tenant(
         request->worker->boundary, tenant_id ? tenant_id : request->principal.tenant_id);
+    gb_egress_config settings = tenant.egress;
+    settings.mirrors = tenant.mirrors;
     uint16_t port = (uint16_t)gb_member_number(request->query, "port", 0);
     return gb_reply_json(
         request, gb_grants_explain(&settings, gb_member_text(request->query, "host"), port));
