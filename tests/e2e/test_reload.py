@@ -91,6 +91,22 @@ def test_a_bad_secret_stays_as_it_was_and_holds_up_no_list(network, server, tmp_
     fetch(server).error(403, "policy_denied")
 
 
+def test_a_bad_secret_holds_up_no_other(network, server, tmp_path):
+    (key,) = server.settings["credentials"]
+    broken = {"name": "broken", "secret_file": str(tmp_path / "missing"), "tenants": "dev",
+              "hosts": "api.example.com"}
+    replace(tmp_path / "key", "second")
+    server.configure({**server.settings, "credentials": [broken, key]})
+    reload(server)
+    assert "credential broken" in server.events("config.not_reloaded")[0]["message"]
+    assert secret_sent(network, server) == "second"
+    server.api.start_run().tool("http.fetch", url="https://api.example.com/hello",
+                                credential="broken").error(422, "credential_unavailable")
+    server.configure({**server.settings, "credentials": [broken]})
+    reload(server)
+    fetch(server).error(422, "credential_unavailable")
+
+
 def test_a_worker_without_serve_needs_the_files_sent(network, server, tmp_path):
     worker = server.pid("glovebox-worker")
     replace(tmp_path / "key", "second")
@@ -105,6 +121,7 @@ def test_a_worker_without_serve_needs_the_files_sent(network, server, tmp_path):
 
 def test_a_fetch_keeps_a_credential_to_its_paths(network, server):
     assert "this path" in fetch(server, "/hello/../echo").error(422, "credential_unavailable")
+    fetch(server, "/echo/%2e%2e/hello").error(422, "credential_unavailable")
     assert secret_sent(network, server, "/redirect?to=/hello") == "first"
     assert secret_sent(network, server, "/redirect?to=/echo") is None
 

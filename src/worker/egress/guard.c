@@ -38,9 +38,12 @@ bool gb_guard_check_credential(const gb_credential *credential, const gb_url *ur
         return GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
                        "credential %s is not for %s: send the request without it", credential->name,
                        url->host);
-    GB_AUTO_FREE char *path = gb_request_path(strchrnul(url->text + strlen("https://"), '/'));
-    return (path ? gb_credential_covers(credential, method, path)
-                 : !credential->paths.count && gb_credential_covers(credential, method, "/")) ||
+    /* The path is sent as it was written, and a server may or may not normalise it. */
+    const char *target = strchrnul(url->text + strlen("https://"), '/');
+    GB_AUTO_FREE char *written = gb_copy_bytes(target, strcspn(target, "?"));
+    GB_AUTO_FREE char *path = gb_request_path(target);
+    return (gb_credential_covers(credential, method, written) &&
+            (path ? gb_credential_covers(credential, method, path) : !credential->paths.count)) ||
            GB_FAIL(err, GB_CREDENTIAL_UNAVAILABLE,
                    "credential %s is not for this method or this path: send the request without it",
                    credential->name);

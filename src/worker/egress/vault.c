@@ -47,7 +47,7 @@ static gb_strings copy_of(const gb_strings *list)
     return copy;
 }
 
-static const gb_credential *find(const gb_vault *vault, const char *name)
+static gb_credential *find(const gb_vault *vault, const char *name)
 {
     for (size_t i = 0; i < vault->entries.count; i++)
         if (strcmp(vault->entries.items[i].name, name) == 0)
@@ -127,30 +127,48 @@ static bool read_secret(const gb_credential_binding *binding, gb_secret_value **
                    binding->secret_file);
 }
 
+static bool read_entry(const gb_credential_binding *binding, gb_credential *entry, gb_error *err)
+{
+    *entry = (gb_credential){
+        .prefix = gb_format("%s: %s%s", binding->header, binding->scheme ? binding->scheme : "",
+                            binding->scheme ? " " : ""),
+        .tenants = copy_of(&binding->tenants),
+        .hosts = copy_of(&binding->hosts),
+        .methods = copy_of(&binding->methods),
+        .paths = copy_of(&binding->paths),
+        .sandbox = binding->sandbox,
+    };
+    GB_SET_STRING(entry->name, binding->name);
+    return read_secret(binding, &entry->secret, err) ||
+           GB_WRAP(err, "credential %s", binding->name);
+}
+
+/* An entry with no secret gives way to the earlier one as a whole, so that an old secret never
+ * gains a new host. `read` is left with what is no longer needed. */
+static void install(gb_vault *vault, entries *read)
+{
+    entries next = {gb_alloc(read->count * sizeof *next.items), 0};
+    GB_LOCKED(&vault->lock);
+    for (gb_credential *entry = read->items; entry < read->items + read->count; entry++) {
+        gb_credential *chosen = entry->secret ? entry : find(vault, entry->name);
+        if (chosen) {
+            next.items[next.count++] = *chosen;
+            *chosen = (gb_credential){0};
+        }
+    }
+    entries_release(&vault->entries);
+    vault->entries = next;
+}
+
 bool gb_vault_reload(gb_vault *vault, const gb_credential_bindings *bindings, gb_error *err)
 {
     GB_CLEANUP(entries_release) entries read = {gb_alloc(bindings->count * sizeof *read.items), 0};
-    while (read.count < bindings->count) {
-        const gb_credential_binding *binding = &bindings->items[read.count];
-        gb_credential *entry = &read.items[read.count++];
-        *entry = (gb_credential){
-            .prefix = gb_format("%s: %s%s", binding->header, binding->scheme ? binding->scheme : "",
-                                binding->scheme ? " " : ""),
-            .tenants = copy_of(&binding->tenants),
-            .hosts = copy_of(&binding->hosts),
-            .methods = copy_of(&binding->methods),
-            .paths = copy_of(&binding->paths),
-            .sandbox = binding->sandbox,
-        };
-        GB_SET_STRING(entry->name, binding->name);
-        if (!read_secret(binding, &entry->secret, err))
-            return GB_WRAP(err, "credential %s", binding->name);
-    }
-    GB_LOCKED(&vault->lock);
-    entries earlier = vault->entries;
-    vault->entries = read;
-    read = earlier;
-    return true;
+    bool all = true;
+    for (gb_error later; read.count < bindings->count; read.count++)
+        all &=
+            read_entry(&bindings->items[read.count], &read.items[read.count], all ? err : &later);
+    install(vault, &read);
+    return all;
 }
 
 bool gb_vault_open(const gb_credential_bindings *bindings, gb_vault **vault, gb_error *err)

@@ -10,7 +10,7 @@ GB_DEFINE_AUTO(gb_secret_value)
 
 typedef struct gb_vault gb_vault;
 
-/* The first two read the files. A reload that fails changes nothing. */
+/* The first two read the files. A reload keeps an entry whose file is bad, and names the first. */
 bool gb_vault_open(const gb_credential_bindings *bindings, gb_vault **vault, gb_error *err);
 bool gb_vault_reload(gb_vault *vault, const gb_credential_bindings *bindings, gb_error *err);
 void gb_vault_free(gb_vault *vault);
