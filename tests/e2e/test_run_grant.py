@@ -3,6 +3,7 @@
 import contextlib
 import queue
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -233,6 +234,43 @@ def test_a_runs_approval_does_not_cover_a_longer_list(start_server):
         wait_for(lambda: server.events("config.reloaded")[earlier:], "the reload")
         run.post("resume").ok()
         assert run.tool("sandbox.run_command", command=["true"]).status == status
+
+
+def test_a_held_request_goes_by_the_settings_of_its_approval(network, start_server):
+    """The hold outlasts the first timeout, and meanwhile a host and a secret are withdrawn."""
+    (key := network.directory / "held").write_text("first")
+    hosts = ["api.example.com", "packages.example.org"]
+    server = start_server({
+        "auth_mode": "token",
+        "egress": {**EGRESS, "destinations": allowlist(*hosts), "fetch_timeout_seconds": 1},
+        "credentials": [{"name": "key", "secret_file": str(key), "tenants": "acme",
+                         "hosts": hosts[0]}]}, prefix=network.prefix)
+    agent = client(server, "acme", "sandbox.execute", "http.fetch", "mcp.configure")
+    approver = client(server, "acme", "approve")
+    kept, withdrawn = (f"https://{host}/hello" for host in hosts)
+    agent.request("POST", "/v1/mcp-servers", {"name": "crm", "url": withdrawn}).ok()
+
+    def waiting():
+        return approver.request("GET", "/v1/approvals?state=pending").ok()["approvals"]
+
+    with ThreadPoolExecutor(3) as pool:
+        def hold(tool, **arguments):
+            return pool.submit(agent.start_run(approval_hold_seconds=120).tool, tool, **arguments)
+        fetched = hold("http.fetch", url=kept, credential="key")
+        refused = [hold("http.fetch", url=withdrawn), hold("mcp.crm.t")]
+        wait_for(lambda: len(waiting()) == 3, "the approvals")
+        time.sleep(1)
+        key.write_text("second")
+        server.configure({**server.settings,
+                          "egress": {**EGRESS, "destinations": allowlist(hosts[0])}})
+        server.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: len(server.events("config.reloaded")) == 2, "the reload")
+        for approval in waiting():
+            decide(approver, approval)
+        assert fetched.result().ok()["body"] == "hello\n"
+        for reply in refused:
+            assert "not_allowlisted" in reply.result().error(403, "policy_denied")
+    assert network.site.requests[-1]["headers"]["authorization"] == "second"
 
 
 def test_the_command_line_starts_such_a_run(server, api):

@@ -52,17 +52,20 @@ static bool check_listed(const gb_mcp_server *server, const char *tool, gb_error
                    server->name, tool, known.length ? known.data : "none");
 }
 
-/* An approval binds the URL and the credential too, since a server can be replaced. */
-static bool get_consent(gb_run_call *call, const gb_mcp_client *client, const json_t *arguments,
+/* An approval binds the URL and the credential too, since a server can be replaced. The client here
+ * only screens them, since the operator's settings may change during a hold. */
+static bool get_consent(gb_run_call *call, gb_mcp_server *server, const json_t *arguments,
                         gb_error *err)
 {
-    GB_AUTO_CONSENT consent = {GB_GRANT_NETWORK, .host = client->url.host,
-                               .port = client->url.port};
+    GB_AUTO_MCP_CLIENT client = {0};
+    if (!gb_mcp_client_open(call, server, &client, err))
+        return false;
+    GB_AUTO_CONSENT consent = {GB_GRANT_NETWORK, .host = client.url.host, .port = client.url.port};
     json_auto_t *own = json_copy((json_t *)arguments);
     json_object_del(own, "approval_id");
-    json_auto_t *subject = json_pack("{s:O, s:s, s:s, s:O*}", "arguments", own, "url",
-                                     client->server->url, "credential", client->server->credential,
-                                     "approval_id", json_object_get(arguments, "approval_id"));
+    json_auto_t *subject =
+        json_pack("{s:O, s:s, s:s, s:O*}", "arguments", own, "url", server->url, "credential",
+                  server->credential, "approval_id", json_object_get(arguments, "approval_id"));
     return gb_consent_seek(call, subject, &consent, err) && gb_consent_spend(call, &consent, err);
 }
 
@@ -89,8 +92,8 @@ bool gb_remote_tool_run(gb_run_call *call, const json_t *arguments, json_t **res
     if (!gb_mcp_tool_split(call->tool, server_name, &tool))
         abort();
     if (gb_mcp_server_find(call->worker->db, call->run.tenant_id, server_name, &server, err) &&
-        check_listed(&server, tool, err) && gb_mcp_client_open(call, &server, &client, err) &&
-        get_consent(call, &client, arguments, err) &&
+        check_listed(&server, tool, err) && get_consent(call, &server, arguments, err) &&
+        gb_mcp_client_open(call, &server, &client, err) &&
         send_call(call, &client, tool, arguments, result, err))
         return true;
     /* The server may have acted on the request, so the error must not invite a retry. */

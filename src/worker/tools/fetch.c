@@ -79,6 +79,7 @@ typedef struct draft {
     gb_outbound request;
     gb_url url;
     gb_credential credential;
+    gb_guard guard;
 } draft;
 
 static void draft_release(draft *d)
@@ -86,6 +87,7 @@ static void draft_release(draft *d)
     gb_strings_release(&d->request.headers);
     gb_url_release(&d->url);
     gb_credential_release(&d->credential);
+    gb_destination_list_release(&d->guard.rule.allowed);
 }
 
 static bool attach_credential(const gb_run_call *call, const char *name, draft *d, gb_error *err)
@@ -156,24 +158,34 @@ static bool fetch(gb_run_call *call, const gb_guard *guard, gb_outbound request,
     return true;
 }
 
-static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_error *err)
+/* Goes by the operator's present settings, and starts the request's time. It uses no network. */
+static bool prepare(gb_journal *journal, const json_t *arguments, draft *d, gb_error *err)
 {
+    const gb_run_call *call = journal->call;
     gb_boundary *boundary = call->worker->boundary;
     GB_AUTO_SETTINGS settings = gb_boundary_settings(boundary, call->run.tenant_id);
-    GB_AUTO_DESTINATIONS allowed = gb_egress_granted(&settings.policy, GB_GRANT_NETWORK);
-    GB_AUTO_JOURNAL journal = {.call = call};
-    GB_AUTO_CONSENT consent = {.grant = GB_GRANT_NETWORK};
-    GB_CLEANUP(draft_release) draft d = {0};
-    gb_guard guard = {{.allowed = allowed}, boundary->uplink, &journal};
-    if (!compose(call, arguments, &d, err))
+    d->guard = (gb_guard){{.allowed = gb_egress_granted(&settings.policy, GB_GRANT_NETWORK)},
+                          boundary->uplink,
+                          journal};
+    if (!compose(call, arguments, d, err))
         return false;
-    consent.host = d.url.host;
-    consent.port = d.url.port;
-    d.request.deadline = gb_now_ms() + (int64_t)settings.fetch_timeout_seconds * 1000;
-    d.request.reply_bytes_max = settings.fetch_max_bytes;
-    /* Nobody is asked to approve a URL that would be refused anyway. */
-    if (gb_guard_screen(&guard, &d.url, err) && gb_consent_seek(call, arguments, &consent, err) &&
-        gb_consent_spend(call, &consent, err) && fetch(call, &guard, d.request, result, err))
+    d->request.deadline = gb_now_ms() + (int64_t)settings.fetch_timeout_seconds * 1000;
+    d->request.reply_bytes_max = settings.fetch_max_bytes;
+    return gb_guard_screen(&d->guard, &d->url, err);
+}
+
+static bool run(gb_run_call *call, const json_t *arguments, json_t **result, gb_error *err)
+{
+    GB_AUTO_JOURNAL journal = {.call = call};
+    GB_CLEANUP(draft_release) draft asked = {0};
+    GB_CLEANUP(draft_release) draft sent = {0};
+    /* Nobody is asked to approve a URL that would be refused anyway. Consent may take an hour, so
+     * the request is prepared again after it. */
+    bool sound = prepare(&journal, arguments, &asked, err);
+    GB_AUTO_CONSENT consent = {GB_GRANT_NETWORK, .host = asked.url.host, .port = asked.url.port};
+    if (sound && gb_consent_seek(call, arguments, &consent, err) &&
+        prepare(&journal, arguments, &sent, err) && gb_consent_spend(call, &consent, err) &&
+        fetch(call, &sent.guard, sent.request, result, err))
         return true;
     if (journal.refused)
         json_object_set(call->caller.details, "egress_refused", journal.refused);
