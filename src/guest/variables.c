@@ -173,6 +173,8 @@ void gb_variables_complete(const gb_manifest *manifest, const gb_account *accoun
         set_unless_given(environment, manifest->environment.items[i]);
     set_value(environment, "USER", account->name);
     set_value(environment, "LOGNAME", account->name);
+    /* On gVisor, libevent's poll spins once a descriptor has closed, and so would tmux. */
+    set_unless_given(environment, "EVENT_NOPOLL=1");
     set_unless_given(environment, "TERM=xterm"); /* clear and tput fail on "dumb" */
     for (size_t i = 0; spares_home && i < GB_COUNT(fallbacks); i++)
         set_unless_given(environment, fallbacks[i]);

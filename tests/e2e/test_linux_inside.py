@@ -143,3 +143,11 @@ def test_a_venv_works(run):
     script = ("python3 -m venv v && v/bin/pip install -q tiny-1*.whl && "
               "v/bin/python -c 'import tiny; print(tiny.__file__)'")
     assert output(run.sh(script)).startswith("/workspace/v/")
+
+
+def test_a_detached_tmux_server_comes_to_rest(run):
+    result = run.sh("tmux new -d 'sleep 600' && server=$(tmux display -p '#{pid}') && "
+                    "until ticks=$(cut -d' ' -f15,16 /proc/$server/stat) && sleep 0.5 && "
+                    "[ \"$ticks\" = \"$(cut -d' ' -f15,16 /proc/$server/stat)\" ]; do :; done",
+                    timeout_seconds=60)
+    assert result["exit_code"] == 0, result
