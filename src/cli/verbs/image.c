@@ -130,8 +130,7 @@ static bool build(gb_invocation *invocation, gb_error *err)
     if (invocation->operand_count == 2)
         return make(invocation, from_dockerfile, err);
     if (gb_dockerfile_flags_given(&options->dockerfile) || import->workspace_from ||
-        import->description || import->authfile || strchr(invocation->operands[0], '/') ||
-        strcmp(invocation->operands[0], ".") == 0)
+        import->description || import->authfile || strcmp(invocation->operands[0], ".") == 0)
         return GB_FAIL(
             err, GB_BAD_REQUEST,
             "a Dockerfile needs its context and a name: `glovebox image build DIR NAME`");
