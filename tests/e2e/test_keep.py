@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+import sqlite3
 
 import pytest
 
@@ -137,6 +138,41 @@ def test_memory_is_kept_and_falls_back_to_the_files(server):
         pause(run)
         result = run.sh("cat a")
         assert result["stdout"] == "one\n" and "memory could not be saved" in note(result)
+
+
+def change_row(server, run, changes):
+    with contextlib.closing(sqlite3.connect(server.state_dir / "worker/glovebox.db", 60)) as db, db:
+        db.execute(f"UPDATE runs SET {changes} WHERE run_id = ?", [run.id])
+
+
+def test_a_host_that_slept_past_the_hard_cap_keeps_the_files(server, run):
+    """After a sleep, the cap is past by the worker's clock and not by the executor's."""
+    run.sh("echo one >a")
+    change_row(server, run, "sandbox_created_at = sandbox_created_at - 86400000, "
+                            "sandbox_expires_at = sandbox_expires_at - 86400000")
+    pause(run)
+    assert read(run, "cat a") == "one\n"
+
+
+def test_a_pause_does_not_hide_a_loss_that_no_result_has_told_of(server, run):
+    run.sh("echo one >a")
+    pause(run)
+    run.sh("echo two >>a")
+    change_row(server, run, "sandbox_created_at = 0, sandbox_expires_at = 0")
+    run.post("resume").ok()
+    for _ in range(2):
+        assert run.get("a").body == b"one\n"
+        pause(run)
+    assert note(run.sh("true")).count("later changes are lost") == 1
+
+
+def test_keeping_files_does_not_bring_back_a_snapshots_processes(server, run):
+    run.tool("process.start", command=["sleep", "600"]).ok()
+    snapshot = take(run, memory=True).ok()["snapshot_id"]
+    with server.api.start_run(snapshot=snapshot, keep="files") as copy:
+        assert len(copy.tool("process.list").ok()["processes"]) == 1
+        pause(copy)
+        assert copy.tool("process.list").ok()["processes"] == []
 
 
 def test_restarts(start_server):

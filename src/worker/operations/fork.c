@@ -102,9 +102,7 @@ static bool capture(gb_run_call *call, void *context, gb_error *err)
 {
     forking *self = context;
     gb_execution *port;
-    if (gb_run_sandbox_state(&call->run) != GB_SANDBOX_LIVE)
-        return GB_FAIL(err, GB_WORKSPACE_LOST, "the run's sandbox is gone");
-    return gb_roster_reach(call->worker->roster, &call->run, &port, err) &&
+    return gb_snapshot_reach(call->worker->snapshots, &call->run, &port, err) &&
            gb_capture_take(port, &call->run.sandbox,
                            &(gb_capture_options){self->memory, .for_copies = true}, &self->capture,
                            &self->info, err);

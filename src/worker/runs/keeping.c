@@ -14,7 +14,10 @@
 
 #define CALLS_END_MS 3000 /* for the cancelled calls of a lease that has ended */
 #define STOP_MS 35000     /* less than `glovebox serve` waits for a worker */
+#define RETRY_MS 3000
+#define OPEN_CALL_MS 60000 /* after which a call with no end may be a dead worker's */
 #define AT_ONCE 4
+#define ENDED "The sandbox ended"
 
 #define THIS_SANDBOX " WHERE run_id = $1 AND environment_id = $2"
 #define SANDBOX_OF(run) GB_SQL_TEXT((run)->id), GB_SQL_TEXT((run)->sandbox.environment_id)
@@ -39,8 +42,9 @@ typedef struct saving {
     gb_calls *calls; /* for LAST */
     occasion occasion;
     gb_run run;
-    const char *snapshot_id;
+    char snapshot_id[GB_ID_SIZE];
     gb_capture_info info;
+    int64_t calls_begun; /* when the run was closed to calls */
     int64_t taken_at_ms;
     bool tried;
 } saving;
@@ -61,8 +65,36 @@ static bool set_closing(gb_db *db, const gb_run *run, bool closing, gb_error *er
                      GB_VALUES(SANDBOX_OF(run), GB_SQL_NUMBER(closing)), NULL, err);
 }
 
+/* Other workers' calls show in the turns that they hold, and in the audit trail. */
+static bool count_shared_calls(gb_db *db, const saving *self, int64_t *begun, int64_t *open,
+                               gb_error *err)
+{
+    GB_AUTO(gb_rows) *rows = NULL;
+    if (!gb_db_run(db,
+                   "SELECT COUNT(*), COUNT(CASE WHEN duration_ms IS NULL AND started_at > $3 "
+                   "THEN 1 END) + (SELECT COUNT(*) FROM turns WHERE run_id = $1) FROM audit "
+                   "WHERE run_id = $1 AND EXISTS (SELECT 1 FROM workers WHERE worker_id <> $2)",
+                   GB_VALUES(GB_SQL_TEXT(self->run.id), GB_SQL_TEXT(self->snapshots->self->id),
+                             GB_SQL_NUMBER(gb_wall_ms() - OPEN_CALL_MS)),
+                   &rows, err))
+        return false;
+    *begun = gb_rows_number(rows, 0, 0);
+    *open = gb_rows_number(rows, 0, 1);
+    return true;
+}
+
+/* Another worker may have admitted a call just before the mark, and recorded it just after. */
+static bool check_still_closed(gb_db *db, const saving *self, gb_error *err)
+{
+    int64_t begun, open;
+    return self->occasion != LAST || self->run.state != GB_RUN_ACTIVE ||
+           (count_shared_calls(db, self, &begun, &open, err) &&
+            (begun <= self->calls_begun ||
+             GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "a call began while the snapshot was taken")));
+}
+
 /* A call is listed before it reads its run, so either it sees the mark or it is seen here. */
-static bool close_to_calls(const saving *self, gb_error *err)
+static bool close_to_calls(saving *self, gb_error *err)
 {
     const gb_run *run = &self->run;
     gb_db *db = self->snapshots->db;
@@ -72,23 +104,27 @@ static bool close_to_calls(const saving *self, gb_error *err)
             poll(NULL, 0, 10);
         return true;
     }
-    GB_AUTO(gb_rows) *elsewhere = NULL;
+    int64_t elsewhere;
     if (!set_closing(db, run, true, err) ||
-        !gb_db_run(db, "SELECT 1 FROM turns WHERE run_id = $1", GB_VALUES(GB_SQL_TEXT(run->id)),
-                   &elsewhere, err))
+        !count_shared_calls(db, self, &self->calls_begun, &elsewhere, err))
         return false;
-    return (!has_calls(self->calls, run) && gb_rows_count(elsewhere) == 0) ||
+    return (!has_calls(self->calls, run) && elsewhere == 0) ||
            (set_closing(db, run, false, err) &&
             GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the run has a call in flight"));
 }
 
+/* A run that keeps only files cannot rest on the snapshot with memory that it began with, since
+ * that would bring the old processes back. */
 static bool read_mark(const saving *self, char mark[GB_MARK_SIZE], gb_error *err)
 {
     GB_AUTO(gb_rows) *rows = NULL;
-    if (!gb_db_run(self->snapshots->db,
-                   "SELECT saved_mark FROM runs" THIS_SANDBOX
-                   " AND saved_mark IS NOT NULL AND snapshot_id IS NOT NULL",
-                   GB_VALUES(SANDBOX_OF(&self->run)), &rows, err))
+    if (!gb_db_run(
+            self->snapshots->db,
+            "SELECT saved_mark FROM runs" THIS_SANDBOX
+            " AND saved_mark IS NOT NULL AND EXISTS (SELECT 1 FROM snapshots WHERE "
+            "snapshots.snapshot_id = runs.snapshot_id AND memory <= $3)",
+            GB_VALUES(SANDBOX_OF(&self->run), GB_SQL_NUMBER(self->run.keep == GB_KEEP_MEMORY)),
+            &rows, err))
         return false;
     gb_set_string(mark, GB_MARK_SIZE, gb_rows_count(rows) ? gb_rows_text(rows, 0, 0) : "");
     return true;
@@ -103,7 +139,8 @@ static bool record(gb_db *db, void *context, gb_error *err)
         *info->why_no_memory ? gb_format("Its memory could not be saved: %s.", info->why_no_memory)
                              : NULL;
     GB_AUTO(gb_rows) *rows = NULL;
-    if (!gb_db_run(db,
+    if (!check_still_closed(db, self, err) ||
+        !gb_db_run(db,
                    "UPDATE runs SET snapshot_id = $3, saved_at = $4, save_tried_at = $4, "
                    "saved_mark = COALESCE(NULLIF($5, ''), CASE WHEN $9 = 1 THEN saved_mark END), "
                    "save_problem = $6, saved_all = $7, closing = 0, "
@@ -137,8 +174,8 @@ static bool store(saving *self, gb_snapshot_writer *writer, gb_error *err)
     if (!read_mark(self, options.unchanged_since, err) ||
         !gb_snapshot_take(writer, options, &self->info, err))
         return false;
-    self->snapshot_id =
-        self->info.unchanged ? self->run.snapshot_id : gb_snapshot_writer_id(writer);
+    GB_SET_STRING(self->snapshot_id,
+                  self->info.unchanged ? self->run.snapshot_id : gb_snapshot_writer_id(writer));
     return self->info.unchanged ? record(self->snapshots->db, self, err)
                                 : gb_snapshot_commit(writer, record, self, err);
 }
@@ -155,6 +192,13 @@ static void note_failure(const saving *self, const gb_error *failure)
         "save_problem = COALESCE($4, save_problem)" THIS_SANDBOX,
         GB_VALUES(SANDBOX_OF(run), GB_SQL_NUMBER(gb_wall_ms()), GB_SQL_TEXT(lost ? NULL : problem)),
         NULL, &ignored);
+    /* Both times at 0 mark the sandbox as given up, so its executor is not asked again. */
+    if (lost && gb_run_sandbox_state(run) == GB_SANDBOX_ENDED)
+        gb_db_run(self->snapshots->db,
+                  "UPDATE runs SET sandbox_created_at = 0, sandbox_expires_at = 0" THIS_SANDBOX
+                  " AND sandbox_expires_at = $3",
+                  GB_VALUES(SANDBOX_OF(run), GB_SQL_NUMBER(run->sandbox.expires_at_ms)), NULL,
+                  &ignored);
     if (lost)
         return;
     GB_LOG(GB_ERROR, "snapshot.failed", GB_TEXT("tenant", run->tenant_id), GB_TEXT("run", run->id),
@@ -162,8 +206,9 @@ static void note_failure(const saving *self, const gb_error *failure)
     gb_metric_add(self->snapshots->metrics, &saves, "failed", 1);
 }
 
+/* `id`, which may be NULL, gets that of the snapshot which now holds the sandbox. */
 static bool save(gb_snapshots *snapshots, gb_calls *calls, const gb_run *run, occasion when,
-                 gb_error *err)
+                 char *id, gb_error *err)
 {
     GB_DB_FOR(run->tenant_id);
     saving self = {snapshots, calls, .occasion = when};
@@ -182,6 +227,8 @@ static bool save(gb_snapshots *snapshots, gb_calls *calls, const gb_run *run, oc
             note_failure(&self, err);
         return false;
     }
+    if (id)
+        gb_set_string(id, GB_ID_SIZE, self.snapshot_id);
     gb_snapshot_writer_free(GB_TAKE(writer));
     gb_metric_add(snapshots->metrics, &saves, self.info.unchanged ? "unchanged" : "stored", 1);
     gb_error left_to_the_sweep;
@@ -192,20 +239,28 @@ static bool save(gb_snapshots *snapshots, gb_calls *calls, const gb_run *run, oc
 
 bool gb_keep_save(gb_snapshots *snapshots, const gb_run *run, gb_error *err)
 {
-    return save(snapshots, NULL, run, IN_PASSING, err);
+    return save(snapshots, NULL, run, IN_PASSING, NULL, err);
 }
 
 bool gb_keep_save_last(gb_snapshots *snapshots, gb_calls *calls, const gb_run *run, gb_error *err)
 {
-    return save(snapshots, calls, run, LAST, err);
+    return save(snapshots, calls, run, LAST, NULL, err);
 }
 
-bool gb_keep_begin_script(gb_snapshots *snapshots, const gb_run *run, gb_error *err)
+bool gb_keep_may_try(const gb_snapshots *snapshots, const gb_run *run)
 {
-    return save(snapshots, NULL, run, BEFORE_SCRIPT, err);
+    bool failed_last = run->save_tried_at_ms > run->saved_at_ms;
+    return !snapshots->self->stopping &&
+           (!failed_last || gb_wall_ms() - run->save_tried_at_ms >= RETRY_MS);
 }
 
-bool gb_keep_end_script(gb_snapshots *snapshots, const gb_run *run, bool undo)
+bool gb_keep_begin_script(gb_snapshots *snapshots, const gb_run *run, char id[GB_ID_SIZE],
+                          gb_error *err)
+{
+    return save(snapshots, NULL, run, BEFORE_SCRIPT, id, err);
+}
+
+bool gb_keep_end_script(gb_snapshots *snapshots, const gb_run *run, const char *id, bool undo)
 {
     /* Both times at 0 mark the sandbox as given up. */
     static const char go_back[] =
@@ -213,13 +268,13 @@ bool gb_keep_end_script(gb_snapshots *snapshots, const gb_run *run, bool undo)
         "saved_mark = NULL, saved_all = 1, sandbox_created_at = 0, sandbox_expires_at = 0, "
         "save_problem = 'That is how it was before the script that was stopped for an approval, "
         "so the script can run again from the top.'" THIS_SANDBOX
-        " AND script_snapshot_id IS NOT NULL RETURNING 1";
-    static const char let_go[] =
-        "UPDATE runs SET script_snapshot_id = NULL" THIS_SANDBOX " RETURNING 1";
+        " AND script_snapshot_id = $3 RETURNING 1";
+    static const char let_go[] = "UPDATE runs SET script_snapshot_id = NULL" THIS_SANDBOX
+                                 " AND script_snapshot_id = $3 RETURNING 1";
     GB_AUTO(gb_rows) *rows = NULL;
     gb_error ignored;
-    return gb_db_run(snapshots->db, undo ? go_back : let_go, GB_VALUES(SANDBOX_OF(run)), &rows,
-                     &ignored) &&
+    return gb_db_run(snapshots->db, undo ? go_back : let_go,
+                     GB_VALUES(SANDBOX_OF(run), GB_SQL_TEXT(id)), &rows, &ignored) &&
            gb_rows_count(rows) > 0;
 }
 
@@ -257,16 +312,21 @@ bool gb_keep_check_saved(gb_db *db, const char *run_id, gb_error *err)
                                     : "the workspace that it began with"));
 }
 
-static void describe_files(gb_buffer *text, gb_db *db, const gb_run *run, bool saved_all,
-                           const char *call_id)
+/* `untold` is the last note, if no result has carried it, or NULL. A loss in it must not vanish. */
+static void describe_pause(gb_buffer *text, const char *untold)
 {
-    if (saved_all) {
-        gb_buffer_append_text(text, "The sandbox was paused, and is back with its files.");
-        return;
-    }
+    const char *loss = untold ? strstr(untold, ENDED) : NULL;
+    const char *end = loss ? strstr(loss, " Its ") : NULL;
+    gb_buffer_append_text(text, "The sandbox was paused, and is back with its files.");
+    if (end)
+        gb_buffer_printf(text, " This came before the pause: %.*s", (int)(end - loss), loss);
+}
+
+static void describe_loss(gb_buffer *text, gb_db *db, const gb_run *run, const char *call_id)
+{
     char when[GB_TIMESTAMP_SIZE];
     int64_t calls = count_later_calls(db, run, call_id);
-    gb_buffer_printf(text, "The sandbox ended, and is back as it was saved at %s. ",
+    gb_buffer_printf(text, ENDED ", and is back as it was saved at %s. ",
                      gb_timestamp(run->saved_at_ms, when));
     if (calls == 0)
         gb_buffer_append_text(text, "No call had been made since, so only what background "
@@ -286,18 +346,20 @@ char *gb_keep_describe_restore(gb_db *db, const gb_run *run, const gb_restore_in
         return NULL;
     GB_AUTO(gb_rows) *rows = NULL;
     gb_error ignored; /* the note then assumes the worst */
-    bool known = gb_db_run(db, "SELECT saved_all, save_problem FROM runs WHERE run_id = $1",
-                           GB_VALUES(GB_SQL_TEXT(run->id)), &rows, &ignored) &&
-                 gb_rows_count(rows) > 0;
+    bool known =
+        gb_db_run(db, "SELECT saved_all, save_problem, restore_note FROM runs WHERE run_id = $1",
+                  GB_VALUES(GB_SQL_TEXT(run->id)), &rows, &ignored) &&
+        gb_rows_count(rows) > 0;
     gb_buffer text = {0};
     if (!restored)
-        gb_buffer_append_text(&text,
-                              "The sandbox ended with nothing saved, so its files are lost.");
+        gb_buffer_append_text(&text, ENDED " with nothing saved, so its files are lost.");
     else if (!run->saved_at_ms)
-        gb_buffer_append_text(&text, "The sandbox ended, and is back as the run began. All that "
-                                     "the run had changed is lost.");
+        gb_buffer_append_text(&text, ENDED ", and is back as the run began. All that "
+                                           "the run had changed is lost.");
+    else if (known && gb_rows_number(rows, 0, 0))
+        describe_pause(&text, gb_rows_text(rows, 0, 2));
     else
-        describe_files(&text, db, run, known && gb_rows_number(rows, 0, 0), call_id);
+        describe_loss(&text, db, run, call_id);
     if (known && gb_rows_text(rows, 0, 1))
         gb_buffer_printf(&text, " %s", gb_rows_text(rows, 0, 1));
     if (restored && *restored->why_no_memory)
@@ -321,9 +383,9 @@ bool gb_keep_find_suspended(gb_snapshots *snapshots, int64_t before_ms, int64_t 
 
 bool gb_keep_find_active(gb_snapshots *snapshots, gb_run_list *runs, gb_error *err)
 {
-    return gb_runs_query(snapshots->db, LOOKED_AFTER "state = 'active' AND sandbox_expires_at > $2",
-                         GB_VALUES(GB_SQL_TEXT(snapshots->self->id), GB_SQL_NUMBER(gb_wall_ms())),
-                         runs, err);
+    return gb_runs_query(
+        snapshots->db, LOOKED_AFTER "state = 'active' AND sandbox_expires_at > sandbox_created_at",
+        GB_VALUES(GB_SQL_TEXT(snapshots->self->id)), runs, err);
 }
 
 bool gb_keep_find_drained(gb_snapshots *snapshots, gb_run_list *runs, gb_error *err)
@@ -371,7 +433,8 @@ static void save_at_stop(void *context, const gb_run *run)
 {
     const saving *with = context;
     gb_error logged;
-    save(with->snapshots, with->calls, run, run->state == GB_RUN_ACTIVE ? AT_STOP : LAST, &logged);
+    save(with->snapshots, with->calls, run, run->state == GB_RUN_ACTIVE ? AT_STOP : LAST, NULL,
+         &logged);
 }
 
 void gb_keep_save_all(gb_snapshots *snapshots, gb_calls *calls)

@@ -13,12 +13,17 @@ bool gb_keep_save(gb_snapshots *snapshots, const gb_run *run, gb_error *err);
  * active, this fails while it has a call in flight, and new calls wait for it. */
 bool gb_keep_save_last(gb_snapshots *snapshots, gb_calls *calls, const gb_run *run, gb_error *err);
 
-/* Stores the sandbox as a script finds it, and holds on to that until gb_keep_end_script. */
-bool gb_keep_begin_script(gb_snapshots *snapshots, const gb_run *run, gb_error *err);
+/* For a sweep: false soon after a try that failed, and once the worker is stopping. */
+bool gb_keep_may_try(const gb_snapshots *snapshots, const gb_run *run);
+
+/* Stores the sandbox as a script finds it, and holds on to that until gb_keep_end_script or the
+ * next script. `id` is left alone unless it was stored. */
+bool gb_keep_begin_script(gb_snapshots *snapshots, const gb_run *run, char id[GB_ID_SIZE],
+                          gb_error *err);
 
 /* With `undo`, the run gives up its sandbox and goes back to what was stored then. False if it
  * could not. */
-bool gb_keep_end_script(gb_snapshots *snapshots, const gb_run *run, bool undo);
+bool gb_keep_end_script(gb_snapshots *snapshots, const gb_run *run, const char *id, bool undo);
 
 /* For a run whose sandbox has gone: GB_WORKSPACE_LOST if calls were made after it was last stored.
  */
@@ -30,7 +35,8 @@ char *gb_keep_describe_restore(gb_db *db, const gb_run *run, const gb_restore_in
                                const char *call_id);
 
 /* The runs with `keep` whose sandboxes this worker looks after. The first gives the suspended ones
- * that were suspended before `before_ms`, or that lapsed before `lapsed_before_ms`. */
+ * that were suspended before `before_ms`, or that lapsed before `lapsed_before_ms`. The second
+ * includes those whose hard cap seems past, until their executor has said that they are gone. */
 bool gb_keep_find_suspended(gb_snapshots *snapshots, int64_t before_ms, int64_t lapsed_before_ms,
                             gb_run_list *runs, gb_error *err);
 bool gb_keep_find_active(gb_snapshots *snapshots, gb_run_list *runs, gb_error *err);

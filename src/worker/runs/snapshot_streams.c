@@ -229,6 +229,17 @@ bool gb_snapshot_write(gb_snapshot_writer *writer, gb_capture *capture, const gb
     return true;
 }
 
+/* An executor's clock stands still while its host sleeps, so only the executor can tell whether a
+ * sandbox whose hard cap seems past has ended. */
+bool gb_snapshot_reach(gb_snapshots *snapshots, const gb_run *run, gb_execution **port,
+                       gb_error *err)
+{
+    gb_sandbox_state state = gb_run_sandbox_state(run);
+    if (state != GB_SANDBOX_LIVE && state != GB_SANDBOX_ENDED)
+        return GB_FAIL(err, GB_WORKSPACE_LOST, "the run's sandbox is gone");
+    return gb_roster_reach(snapshots->roster, run, port, err);
+}
+
 bool gb_snapshot_take(gb_snapshot_writer *writer, gb_capture_options options, gb_capture_info *info,
                       gb_error *err)
 {
@@ -236,10 +247,8 @@ bool gb_snapshot_take(gb_snapshot_writer *writer, gb_capture_options options, gb
     gb_snapshots *snapshots = writer->snapshots;
     GB_AUTO(gb_capture) *capture = NULL;
     gb_execution *port;
-    if (gb_run_sandbox_state(run) != GB_SANDBOX_LIVE)
-        return GB_FAIL(err, GB_WORKSPACE_LOST, "the run's sandbox is gone");
-    if (!find_room(snapshots->db, writer, &options.max_bytes, err) ||
-        !gb_roster_reach(snapshots->roster, run, &port, err))
+    if (!gb_snapshot_reach(snapshots, run, &port, err) ||
+        !find_room(snapshots->db, writer, &options.max_bytes, err))
         return false;
     options.max_bytes = GB_MAX(options.max_bytes, 1); /* it may be unchanged, and need none */
     if (!gb_capture_take(port, &run->sandbox, &options, &capture, info, err))

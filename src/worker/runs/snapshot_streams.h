@@ -39,6 +39,10 @@ const char *gb_snapshot_writer_id(const gb_snapshot_writer *writer);
 bool gb_snapshot_write(gb_snapshot_writer *writer, gb_capture *capture, const gb_capture_info *info,
                        gb_error *err);
 
+/* The executor to ask for a capture. GB_WORKSPACE_LOST if the run is known to have no sandbox. */
+bool gb_snapshot_reach(gb_snapshots *snapshots, const gb_run *run, gb_execution **port,
+                       gb_error *err);
+
 /* Captures the run's sandbox, within the cap, and writes it unless it is unchanged. */
 bool gb_snapshot_take(gb_snapshot_writer *writer, gb_capture_options options, gb_capture_info *info,
                       gb_error *err);

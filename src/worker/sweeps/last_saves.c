@@ -1,5 +1,5 @@
-/* Stores and destroys the sandboxes of runs with `keep` whose lease has lapsed, whose executor is
- * drained, or whose hard cap is near. */
+/* Stores and destroys the sandboxes of runs with `keep` whose lease has lapsed, or whose executor
+ * is drained. */
 #include "base/clock.h"
 #include "base/log.h"
 #include "worker/runs/keeping.h"
@@ -7,18 +7,8 @@
 #include "worker/runs/sandboxes.h"
 #include "worker/sweep.h"
 
-#define RETRY_MS 3000
-#define REQUEST_MS 10000 /* for which a suspend is left to the request that asked for it */
-#define GIVE_UP_MS                                                                                 \
-    120000              /* after a lease ended, at which a sandbox goes even if it is not stored */
-#define MARGIN_MS 60000 /* before the hard cap, or a third of a short life */
-
-static bool may_try(const gb_worker *worker, const gb_run *run)
-{
-    bool failed_last = run->save_tried_at_ms > run->saved_at_ms;
-    return !worker->self.stopping &&
-           (!failed_last || gb_wall_ms() - run->save_tried_at_ms >= RETRY_MS);
-}
+#define REQUEST_MS 10000  /* for which a suspend is left to the request that asked for it */
+#define GIVE_UP_MS 120000 /* after a lease ended, at which its sandbox goes unstored */
 
 static bool put_away(gb_worker *worker, const gb_run *run)
 {
@@ -26,9 +16,10 @@ static bool put_away(gb_worker *worker, const gb_run *run)
     return gb_sandboxes_put_away(worker->sandboxes, worker->calls, run, &logged);
 }
 
-static void try_to_put_away(void *worker, const gb_run *run)
+static void try_to_put_away(void *context, const gb_run *run)
 {
-    if (may_try(worker, run))
+    gb_worker *worker = context;
+    if (gb_keep_may_try(worker->snapshots, run))
         put_away(worker, run);
 }
 
@@ -50,19 +41,6 @@ static void put_away_or_give_up(void *context, const gb_run *run)
     gb_sandboxes_release(worker->sandboxes, run);
 }
 
-/* A sandbox that stays busy cannot be put away, and is stored as it is when time runs short. */
-static void beat_hard_cap(void *context, const gb_run *run)
-{
-    gb_worker *worker = context;
-    const gb_handle *sandbox = &run->sandbox;
-    int64_t margin_ms = GB_MIN(MARGIN_MS, (sandbox->expires_at_ms - sandbox->created_at_ms) / 3);
-    int64_t last_call_ms = sandbox->expires_at_ms - margin_ms / 2;
-    gb_error logged;
-    if (gb_wall_ms() >= sandbox->expires_at_ms - margin_ms && may_try(worker, run) &&
-        !put_away(worker, run) && gb_wall_ms() >= last_call_ms && run->saved_at_ms < last_call_ms)
-        gb_keep_save(worker->snapshots, run, &logged);
-}
-
 static void act_on(gb_worker *worker, gb_run_list *runs, void (*act)(void *, const gb_run *))
 {
     gb_keep_for_each(runs, act, worker);
@@ -74,9 +52,6 @@ static bool run(gb_worker *worker, gb_error *err)
     gb_snapshots *snapshots = worker->snapshots;
     int64_t now = gb_wall_ms();
     GB_AUTO_RUNS runs = {0};
-    if (!gb_keep_find_active(snapshots, &runs, err))
-        return false;
-    act_on(worker, &runs, beat_hard_cap);
     if (!gb_keep_find_suspended(snapshots, now - REQUEST_MS, now, &runs, err))
         return false;
     bool any_suspended = runs.count > 0;

@@ -36,7 +36,8 @@ typedef struct session {
     gb_tool remote; /* the latest call's, if it is of an MCP server */
     char *remote_name;
     const gb_cell *cell; /* or NULL */
-    bool saved_before;   /* the run's files are stored as the script found them */
+    char
+        saved_before[GB_ID_SIZE]; /* the snapshot of the files as the script found them, or empty */
 } session;
 
 static const gb_field request_fields[] = {
@@ -48,8 +49,8 @@ static const gb_field request_fields[] = {
 
 static void session_release(session *s)
 {
-    if (s->saved_before)
-        gb_keep_end_script(s->call->worker->snapshots, &s->call->run, false);
+    if (*s->saved_before)
+        gb_keep_end_script(s->call->worker->snapshots, &s->call->run, s->saved_before, false);
     gb_replay_release(&s->replay);
     json_decref(s->writes);
     json_decref(s->unapproved);
@@ -209,8 +210,8 @@ static bool prepare(void *context, gb_error *err)
     if (s->approval_id && !gb_replay_check_approval(&s->replay, s->approval_id, err))
         return false;
     gb_error logged;
-    s->saved_before = s->call->run.keep && shows_a_call(s->cell) && may_be_stopped(s->call) &&
-                      gb_keep_begin_script(s->call->worker->snapshots, &s->call->run, &logged);
+    if (s->call->run.keep && shows_a_call(s->cell) && may_be_stopped(s->call))
+        gb_keep_begin_script(s->call->worker->snapshots, &s->call->run, s->saved_before, &logged);
     return true;
 }
 
@@ -238,9 +239,9 @@ static bool leave_waiting(session *s, gb_error *err)
                        "recorded (%s): running it again will repeat them",
                        err->message);
     s->call->hold_ran_out = true;
-    bool undone =
-        s->saved_before && gb_keep_end_script(s->call->worker->snapshots, &s->call->run, true);
-    s->saved_before = false;
+    bool undone = *s->saved_before && gb_keep_end_script(s->call->worker->snapshots, &s->call->run,
+                                                         s->saved_before, true);
+    *s->saved_before = '\0';
     const char *files =
         undone ? ", and its changes to files have been undone"
         : s->call->run.keep
