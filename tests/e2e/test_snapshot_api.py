@@ -218,6 +218,18 @@ def test_the_python_client(server):
         assert run.read("a") == asyncio.run(go_on(snapshot)) == b"hello"
 
 
+def test_leaving_with_finishes_a_kept_run_only_when_its_work_is_done(server):
+    with glovebox.Glovebox(server.url) as box:
+        with pytest.raises(KeyError), box.run(keep="files") as run:
+            run.write("a", "hello")
+            raise KeyError
+        with box.resume(run.id) as run:
+            run.suspend()
+        with box.resume(run.id) as run:
+            assert run.read("a") == b"hello"
+        assert run.info.state == "finished"
+
+
 def test_the_fake_refuses_by_name(start_server):
     api = start_server(FAKE).api
     reply = api.request("POST", "/v1/runs", {"keep": "files"})

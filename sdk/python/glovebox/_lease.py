@@ -31,13 +31,13 @@ class Lease:
 
     def hold(self, granted: Json) -> None:
         self.info = parse(RunInfo, granted)
-        self._keeps = granted.get("keep", "nothing") != "nothing"
+        self.keeps = granted.get("keep", "nothing") != "nothing"
         stop = threading.Event()
         # The thread has no reference to this object, so a run that was dropped can lapse.
         self.let_go = weakref.finalize(self, stop.set)
         heartbeat = self.request("POST", "heartbeat", idempotent=True)
         seconds = self.info.lease_seconds / HEARTBEATS_PER_LEASE
-        threading.Thread(target=_keep, args=(self.transport, heartbeat, seconds, stop, self._keeps),
+        threading.Thread(target=_keep, args=(self.transport, heartbeat, seconds, stop, self.keeps),
                          name="glovebox-heartbeat", daemon=True).start()
 
     def request(self, method: str, action: str, **options: Any) -> Request:
@@ -58,11 +58,11 @@ class Lease:
 
     def end(self, action: str, body: Json | None = None) -> None:
         reply = self.transport.call(self.request("POST", action, json=body, idempotent=True,
-                                                 patient=action == "suspend" and self._keeps))
+                                                 patient=action == "suspend" and self.keeps))
         self.let_go()
         self.info = parse(RunInfo, reply)
 
     def resume(self) -> None:
-        granted = self.transport.call(self.request("POST", "resume", patient=self._keeps))
+        granted = self.transport.call(self.request("POST", "resume", patient=self.keeps))
         self.let_go()
         self.hold(granted)

@@ -314,8 +314,12 @@ class Run:
         return self
 
     def __exit__(self, _kind: object, raised: BaseException | None, _traceback: object) -> None:
+        # Finishing deletes what a run has kept, which an approval or a lapse must not cost.
+        keeps = self._lease.keeps
         try:
-            if self.info.state in ("active", "suspended"):
+            if self.info.state == "active" and keeps and raised:
+                self.suspend()
+            elif self.info.state == "active" or (self.info.state == "suspended" and not keeps):
                 self.finish()
         except (errors.RunNotActive, errors.LeaseLost):
             pass  # It has ended already, or is another holder's to end.
