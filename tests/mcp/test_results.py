@@ -142,3 +142,17 @@ def test_a_long_read_of_a_process_is_cut_and_kept_whole(mcp):
     assert read["stdout"].startswith("1\n2\n") and read["stdout"].endswith("\n100000\n")
     ref = {"artifact_id": re.search(r"artifact (\S+)", read["stdout"])[1]}
     assert mcp.whole(ref).split() == [b"%d" % number for number in range(1, 100001)]
+
+
+@pytest.mark.parametrize("filler", ["x", "\\x01"])
+def test_a_cells_value_and_its_error_outlast_long_output(mcp, filler):
+    noise = "print('y' * 50000)\n"
+    mcp.ok("sandbox_run_code",
+           code=f"class Long:\n    def __repr__(_): return 'a' + '{filler}' * 9000")
+    value = mcp.ok("sandbox_run_code", code=noise + "Long()")
+    assert value["results"][0]["text"].startswith("a") and not value["results_truncated"]
+    value = mcp.ok("sandbox_run_code", code=noise + "display(*[Long()] * 90)\n7")
+    assert value["results"][-1] == {"text": "7", "is_main": True} and value["results_truncated"]
+    value = mcp.ok("sandbox_run_code", code=noise + "display(Long())\nraise ValueError(Long())")
+    assert value["error"]["value"].startswith("a") and "line 3" in value["error"]["traceback"]
+    assert value["results"] and value["stdout"].startswith("y")

@@ -6,7 +6,7 @@
 #include <jansson.h>
 
 /* Moves the pictures of a tool's result to the array `pictures`, drops markup that repeats a
- * text, and shortens long texts. */
+ * text, and makes the rest and a cell's "error" fit their part of a reply. */
 void gb_mcp_reduce_displays(json_t *value, json_t *pictures);
 
 #endif

@@ -150,8 +150,8 @@ static json_t *shorten(json_t *value, size_t room)
 /* Cuts the members that have no rule of their own, such as headers, and names them. */
 static void cut_details(json_t *result, json_t *whole, size_t room)
 {
-    static const char *const ruled[] = {"stdout",  "stderr",        "content", "body",
-                                        "entries", "files_changed", "message"};
+    static const char *const ruled[] = {"stdout",        "stderr",  "content", "body", "entries",
+                                        "files_changed", "message", "results", "error"};
     json_auto_t *names = json_array();
     for (void *at = json_object_iter(whole); at; at = json_object_iter_next(whole, at)) {
         const char *name = json_object_iter_key(at);
