@@ -106,6 +106,16 @@ def test_a_session_takes_its_files_to_a_run_with_root_and_not_back(permissive):
         assert mcp.sh("cat /etc/mine")["stdout"] == "2\n"
 
 
+def test_files_that_are_not_stored_yet_move_to_the_new_run(permissive):
+    first = Http(permissive.api, "/mcp?session=early").sh("echo 1 >a")["run_id"]
+    # This is how the run is while a suspend stores it.
+    tenants.edit_database(permissive, f"""
+        UPDATE runs SET state = 'suspended', lease_expires_at = NULL,
+                        state_changed_at = state_changed_at + 3600000 WHERE run_id = '{first}'""")
+    moved = Http(permissive.api, "/mcp?session=early&root=true").sh("cat a")
+    assert moved["stdout"] == "1\n" and moved["run_id"] != first
+
+
 def test_root_is_had_only_by_asking_a_server_that_allows_it(server, permissive):
     rooted = Http(permissive.api, "/mcp?root=true")
     assert rooted.sh("whoami; pwd", user="nobody", working_directory="/etc")["stdout"] == (

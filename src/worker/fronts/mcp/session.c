@@ -4,6 +4,8 @@
 #include "worker/calls/failure.h"
 #include "worker/egress/boundary.h"
 #include "worker/operations/runs.h"
+#include "worker/runs/placements.h"
+#include "worker/runs/sandboxes.h"
 
 #include <string.h>
 
@@ -103,6 +105,17 @@ static bool start(const session *s, const char *snapshot_id, gb_run *run, gb_err
     return gb_run_start(request->worker, request->caller.principal, settings, key, run, err);
 }
 
+/* A run is suspended before its sandbox is stored, and until then its snapshot is an older one. */
+static bool store_latest(session *s, gb_error *err)
+{
+    gb_worker *worker = s->request->worker;
+    const gb_run before = s->newest;
+    return !gb_run_awaits_saving(&before) ||
+           (gb_sandboxes_put_away(worker->sandboxes, worker->calls, &before, err) &&
+            gb_run_find(worker->db, before.tenant_id, before.id, &s->newest, err)) ||
+           GB_WRAP(err, "the session's files are not stored yet");
+}
+
 /* The snapshot stays for as long as the new run starts from it. */
 static bool hand_over(const session *s, gb_run *run, gb_error *err)
 {
@@ -120,7 +133,8 @@ static bool open_session(const gb_mcp_request *request, const char *told, gb_run
 {
     session s;
     if (!gb_principal_require(request->caller.principal, GB_SCOPE_SANDBOX_EXECUTE, err) ||
-        !look_up(request, told, &s, err))
+        !look_up(request, told, &s, err) ||
+        (choose_step(&s) == HAND_OVER && !store_latest(&s, err)))
         return false;
     step next = choose_step(&s);
     if (next == START)
