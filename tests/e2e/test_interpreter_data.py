@@ -71,6 +71,21 @@ def test_a_package_can_be_imported_as_soon_as_pip_has_installed_it(run):
                  context="pip") == "42"
 
 
+def test_an_interrupted_await_cleans_up_in_its_own_call(run):
+    printed(run, "import asyncio, os")
+    result = cell(run, "loop = asyncio.get_running_loop()\n"
+                       "loop.call_soon(os.kill, os.getpid(), 2)\n"
+                       "try: await asyncio.sleep(600)\nfinally: print('closed')")
+    assert (result["stdout"], result["error"]["name"]) == ("closed\n", "KeyboardInterrupt")
+    assert printed(run, "await asyncio.sleep(0)") == ""
+
+
+def test_json_of_very_many_values_becomes_artifacts(run):
+    first, *_, last = cell(run, "display(*[{'application/json': {'a': [{}] * 15000}}] * 9, "
+                                "raw=True)")["results"]
+    assert len(first["json"]["a"]) == 15000 and "json" not in last and last["artifacts"]["json"]
+
+
 def test_the_python_client(server):
     with glovebox.Glovebox(server.url) as box, box.run() as run:
         assert run.code("x = 6").context_fresh and run.code("x * 7").text == "42"
@@ -114,4 +129,4 @@ display({'text/html': '"><script>1</script>'}, {'image/png': b'png'}, raw=True)
     text, page, image = json.loads(output(run.py(NOTEBOOK, stdin=json.dumps(result))))
     assert "out\n" in text and "ZeroDivisionError" in text
     assert page["text/html"].startswith("<iframe sandbox ") and "<script" not in page["text/html"]
-    assert image == {"image/png": "cG5n"}
+    assert image == {"image/png": "cG5n", "text/plain": "[no text]"}

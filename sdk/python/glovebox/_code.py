@@ -37,8 +37,10 @@ class Display:
         markup = None if self.png or self.jpeg else self.html or self.svg
         notes = [f"[{name} is in artifact {ref.artifact_id}]"
                  for name, ref in self.artifacts.items() if name != "text"]
+        # With no text, IPython would add this object's repr, and so each image once more.
+        text = self.markdown or self.latex or self.text or "[no text]"
         formats = {
-            "text/plain": "\n".join([self.markdown or self.latex or self.text or "", *notes]),
+            "text/plain": "\n".join([text, *notes]),
             "text/html": markup and FRAME.format(html.escape(FRAME_HEAD + markup)),
             "application/json": self.json, "image/png": self.png, "image/jpeg": self.jpeg}
         return {media_type: data for media_type, data in formats.items() if data}
@@ -71,3 +73,7 @@ class CodeResult(CommandResult):
         importlib.import_module("IPython.display").display(*self.results)
         if self.error:
             print(self.error)
+        if self.results_truncated:
+            print("[some results are left out]")
+        if self.killed_by:
+            print(f"[stopped: {self.killed_by}]")

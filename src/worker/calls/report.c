@@ -11,7 +11,8 @@
 #define TEXT_BYTES_MAX (64 * 1024)
 #define IMAGE_BYTES_MAX (1024 * 1024)
 #define CALL_BYTES_MAX (4 * 1024 * 1024)
-#define SMALL_BYTES 2048 /* stays even when there is no room */
+#define SMALL_BYTES 2048      /* stays even when there is no room */
+#define JSON_VALUES_MAX 50000 /* of a call: parsed, one can take a hundred times its bytes */
 #define ERROR_BYTES_MAX 8192
 #define LINES_MAX (4 * GB_RESULTS_MAX)
 
@@ -63,7 +64,7 @@ typedef struct reading {
     gb_result_store *store;
     void *context;
     json_t *results, *error;
-    size_t room;
+    size_t room, json_values;
     bool truncated;
 } reading;
 
@@ -107,8 +108,11 @@ static void add_format(reading *self, const format *as, json_t *given, json_t *r
     }
     size_t most = GB_MIN(as->kind == BASE64 ? IMAGE_BYTES_MAX : TEXT_BYTES_MAX, self->room);
     most = GB_MAX(most, SMALL_BYTES);
-    json_t *value = size <= most ? inline_value(as, given, &decoded) : NULL;
+    size_t values = self->json_values + (as->kind == JSON ? gb_count_values(data, size) : 0);
+    json_t *value =
+        size <= most && values <= JSON_VALUES_MAX ? inline_value(as, given, &decoded) : NULL;
     if (value) {
+        self->json_values = values;
         self->room -= GB_MIN(size, self->room);
         json_object_set_new(result, as->name, value);
         return;

@@ -271,7 +271,9 @@ def evaluate(tree: Any, name: str, mode: str) -> Any:
     try:
         return loops[0].run_until_complete(task)
     finally:
-        task.cancel()
+        # After an interrupt, its `finally` blocks would otherwise run in some later cell.
+        if task.cancel():
+            loops[0].run_until_complete(sys.modules["asyncio"].wait([task]))
 
 
 def execute(code: str, name: str) -> None:
