@@ -48,6 +48,26 @@ def test_a_drain_moves_an_idle_run_and_loses_no_write(cluster):
     assert cluster.host_of(copy) is hosts[1 - hosts.index(host)]
 
 
+def test_a_drain_waits_for_an_upload_through_another_worker(cluster):
+    for _ in range(2):
+        cluster.add_executor()
+    first, second = cluster.add_worker(), cluster.add_worker()
+    run = first.api.start_run(keep="files")
+    run.sh("true")
+    (idle,) = fork(run)
+    host = cluster.host_of(run)
+    upload = second.api.send("PUT", f"{run.path}/files/a", b"one", {"Content-Length": "6"})
+    with contextlib.closing(upload):
+        wait_for(lambda: any(call["outcome"] is None for call in run.audit()), "the upload")
+        run.post("heartbeat").ok()  # which makes the first worker look after the run
+        first.api.request("POST", "/v1/drain", {"executor": host.address}).ok()
+        wait_for(lambda: not holds_sandbox(host, idle), "the idle run's move", 120)
+        upload.send(b"two")
+        assert upload.getresponse().status < 300
+    wait_for(lambda: not holds_sandbox(host, run), "the move", 120)
+    assert read(run, "cat a") == "onetwo"
+
+
 def test_a_dead_worker_costs_a_kept_run_nothing(cluster):
     cluster.add_executor()
     doomed, heir = (cluster.add_worker(worker_timeout_seconds=4) for _ in range(2))
