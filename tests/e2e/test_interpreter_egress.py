@@ -77,3 +77,18 @@ def test_an_approval_lets_the_same_call_through(run, code, arguments):
     run.tool("sandbox.run_code", code=code + " ", approval_id=approval, **arguments).error(
         403, "policy_denied")
     assert value(run, code, approval_id=approval, **arguments) == "200"
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("start, said, log", [
+    ("from glovebox_bridge import call as use\n", "have been undone", ""),
+    ("", "could not be undone", "x")])
+def test_a_stopped_cell_says_what_became_of_its_files_and_variables(server, start, said, log):
+    with server.api.start_run(keep="files") as run:
+        printed(run, "from glovebox_bridge import call as use\nopen('log', 'w').close()")
+        code = f"{start}open('log', 'a').write('x')\nuse('http.fetch', url='https://{API}/hello')"
+        message = run.tool("sandbox.run_code", code=code).error(409, "approval_required")
+        assert said in message and "variables are gone" in message
+        run.post("resume").ok()
+        after = cell(run, "print(open('log').read(), end='')")
+        assert after["stdout"] == log and after["context_fresh"]

@@ -199,7 +199,8 @@ static bool may_be_stopped(const gb_run_call *call)
 /* Few cells call a tool, and a snapshot before each would cost many times what they do. */
 static bool shows_a_call(const gb_cell *cell)
 {
-    return !cell || strstr(cell->code, "call(") || strstr(cell->code, "glovebox-call");
+    return !cell || strstr(cell->code, "call(") || strstr(cell->code, "glovebox_bridge") ||
+           strstr(cell->code, "glovebox-call");
 }
 
 /* A script that is stopped for an approval runs again from the top. So a run that keeps its files
@@ -247,12 +248,16 @@ static bool leave_waiting(session *s, gb_error *err)
         : s->call->run.keep
             ? ", but its changes to files could not be undone, and would be made twice"
             : "";
+    const char *variables =
+        s->cell && s->call->run.keep != GB_KEEP_MEMORY
+            ? ". The interpreter's variables are gone, so first run again what defined them"
+            : "";
     json_object_update(s->call->caller.details, s->unapproved);
     return GB_FAIL(
         err, GB_APPROVAL_REQUIRED,
         "the script was stopped at a call that nobody approved in time. Running it "
-        "again unchanged replays its earlier calls without repeating them%s. The cause: %s",
-        files, s->approval_error.message);
+        "again unchanged replays its earlier calls without repeating them%s%s. The cause: %s",
+        files, variables, s->approval_error.message);
 }
 
 /* A script that fails before it gets back to where it was, as for want of a file in the new
