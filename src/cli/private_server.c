@@ -50,6 +50,7 @@ static void add_overrides(const char *directory, bool trial, gb_strings *overrid
         "deployment_mode=development",
         "auth_mode=dev",
         "ingress.listen=null",
+        "e2b.listen=null",
         "sandbox.pool=0",
         "sandbox.files_changed_max=10000",
         "database.url_file=null",

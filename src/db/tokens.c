@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define PREFIX "gbx_"
+#define E2B_PREFIX "e2b_"
 #define SELECT_TOKENS                                                                              \
     "SELECT token_id, tenant_id, COALESCE(name, ''), scopes, created_at, expires_at, revoked_at "  \
     "FROM tokens "
@@ -88,7 +89,7 @@ bool gb_token_create(gb_db *db, gb_token *token, char secret[GB_TOKEN_SECRET_SIZ
     unsigned char bits[32];
     char digest[GB_SHA256_SIZE];
     gb_random(bits, sizeof bits);
-    gb_hex(bits, sizeof bits, stpcpy(secret, PREFIX));
+    gb_hex(bits, sizeof bits, stpcpy(secret, token->for_e2b ? E2B_PREFIX : PREFIX));
     gb_sha256(secret, strlen(secret), digest);
     gb_new_id(token->id);
     token->created_at_ms = gb_wall_ms();

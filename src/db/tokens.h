@@ -37,6 +37,7 @@ typedef struct gb_token {
     int64_t created_at_ms;
     int64_t expires_at_ms;
     int64_t revoked_at_ms;
+    bool for_e2b; /* to make one whose secret has the shape that E2B's clients demand */
 } gb_token;
 
 /* "valid", "expired" or "revoked". */

@@ -7,23 +7,35 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 /* For one whose client has gone to tidy up. Any process of the user's can stop it. */
 #define GRACE_MS 10000
 
-static bool become_user(const void *context, const char *user)
+static bool become_with_roots_access(const gb_account *account)
+{
+    const uint32_t kept = 1U << CAP_CHOWN | 1U << CAP_DAC_OVERRIDE | 1U << CAP_FOWNER;
+    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
+    struct __user_cap_data_struct sets[2] = {{.effective = kept, .permitted = kept}};
+    return prctl(PR_SET_KEEPCAPS, 1) == 0 && gb_account_become(account) &&
+           syscall(SYS_capset, &header, sets) == 0;
+}
+
+static bool become_user(const void *context, const char *user, bool privileged)
 {
     const gb_jobs *jobs = context;
     GB_AUTO_ACCOUNT account = {0};
     gb_error err;
     if (!jobs->root)
         return gb_become(jobs->user, jobs->user, &err);
-    return gb_jobs_find_account(jobs, user, &account) && gb_account_become(&account);
+    return gb_jobs_find_account(jobs, user, &account) &&
+           (privileged ? become_with_roots_access(&account) : gb_account_become(&account));
 }
 
 /* It closes `started` once it holds nothing of the guest's. */

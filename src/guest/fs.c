@@ -44,20 +44,28 @@ static bool flush_if_full(gb_fs_service *self)
     return self->link.out.length < GB_CHUNK_SIZE || gb_fs_flush(self, 0);
 }
 
+gb_fs_head gb_fs_head_of(const struct stat *status)
+{
+    return (gb_fs_head){
+        .mode = status->st_mode,
+        .uid = status->st_uid,
+        .gid = status->st_gid,
+        .size = (uint64_t)status->st_size,
+        .modified_ms = status->st_mtim.tv_sec * 1000 + status->st_mtim.tv_nsec / 1000000,
+    };
+}
+
 static bool send_entry(gb_fs_service *self, int parent, const char *name, uint32_t depth,
                        const struct stat *status)
 {
     char target[PATH_MAX] = "";
     if (S_ISLNK(status->st_mode) && readlinkat(parent, name, target, sizeof target - 1) < 0)
         return false;
-    gb_fs_head head = {
-        .mode = status->st_mode,
-        .depth = depth,
-        .uid = status->st_uid,
-        .gid = status->st_gid,
-        .size = (uint64_t)status->st_size,
-        .modified_ms = status->st_mtim.tv_sec * 1000 + status->st_mtim.tv_nsec / 1000000,
-    };
+    gb_fs_head head = gb_fs_head_of(status);
+    head.depth = depth;
+    struct stat behind;
+    if (*target && self->request.flags & GB_FS_DETAILED && fstatat(parent, name, &behind, 0) == 0)
+        head.flags = behind.st_mode & S_IFMT;
     gb_fs_put(&self->link, GB_FS_ENTRY, &(gb_fs_record){head, depth ? name : NULL, target});
     return flush_if_full(self);
 }
@@ -239,8 +247,7 @@ static bool (*const operations[GB_FS_OPERATION_COUNT])(gb_fs_service *self) = {
     [GB_FS_UNPACK] = gb_fs_unpack, [GB_FS_WATCH] = gb_fs_watch,
 };
 
-void gb_fs_serve(int socket, bool (*become)(const void *context, const char *user),
-                 const void *context)
+void gb_fs_serve(int socket, gb_fs_become *become, const void *context)
 {
     gb_fs_service self = {.link = gb_link_over(socket, GB_CHUNK_SIZE)};
     gb_fs_record request;
@@ -255,7 +262,7 @@ void gb_fs_serve(int socket, bool (*become)(const void *context, const char *use
     self.request = request.head;
     GB_SET_STRING(self.path, request.name);
     GB_SET_STRING(self.to, request.target);
-    if (!become(context, user)) {
+    if (!become(context, user, request.head.flags & GB_FS_PRIVILEGED)) {
         errno = GB_FS_NO_SUCH_USER;
     } else if (operations[request.head.number](&self)) {
         gb_link_put_number(&self.link, GB_FS_DONE, 0, self.truncated);

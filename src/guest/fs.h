@@ -4,9 +4,12 @@
 
 #include "wire/fs.h"
 
-/* `become` takes the ids of the user that the worker names, which is empty for the usual one. */
-void gb_fs_serve(int socket, bool (*become)(const void *context, const char *user),
-                 const void *context);
+#include <sys/stat.h>
+
+/* Takes the ids of the user that the worker names, which is empty for the usual one. */
+typedef bool gb_fs_become(const void *context, const char *user, bool privileged);
+
+void gb_fs_serve(int socket, gb_fs_become *become, const void *context);
 
 /* The rest is for the files that hold operations. Each function fails with errno. */
 
@@ -23,6 +26,8 @@ bool gb_fs_flush(gb_fs_service *self, uint8_t kind);
 
 /* Takes the worker's next frame. */
 bool gb_fs_await(gb_fs_service *self, gb_frame *frame);
+
+gb_fs_head gb_fs_head_of(const struct stat *status);
 
 /* Notes where an operation on a tree has failed, and returns false. */
 bool gb_fs_blame(gb_fs_service *self, const char *path);

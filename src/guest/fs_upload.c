@@ -58,14 +58,17 @@ static bool copy_over(int spool, int fd)
 static bool overwrite(gb_fs_service *self)
 {
     char name[] = "/tmp/" GB_STAGED_PREFIX "XXXXXX";
-    if (access(self->path, W_OK) != 0 && errno != ENOENT) /* which is a link to nothing yet */
+    bool privileged = self->request.flags & GB_FS_PRIVILEGED;
+    /* ENOENT is a link to nothing yet. */
+    if (!privileged && access(self->path, W_OK) != 0 && errno != ENOENT)
         return false;
     GB_AUTO_CLOSE int spool = mkstemp(name);
     if (spool < 0 || unlink(name) != 0 || !gb_fs_flush(self, GB_FS_READY) ||
         !receive_file(self, spool))
         return false;
     GB_AUTO_CLOSE int fd = open(self->path, O_WRONLY | O_CREAT | O_NONBLOCK | O_NOCTTY, 0644);
-    return fd >= 0 && set_asked_mode(self, fd) && copy_over(spool, fd);
+    return fd >= 0 && (!privileged || fchown(fd, geteuid(), getegid()) == 0) &&
+           set_asked_mode(self, fd) && copy_over(spool, fd);
 }
 
 static void name_temporary(char name[TEMPORARY_SIZE])

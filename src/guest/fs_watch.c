@@ -37,10 +37,17 @@ static char *join(const char *above, const char *name)
 
 static void report(const watcher *self, gb_change_kind change, const char *path)
 {
-    if (strlen(path) < PATH_MAX &&
-        strncmp(basename(path), GB_STAGED_PREFIX, strlen(GB_STAGED_PREFIX)) != 0)
-        gb_fs_put(&self->service->link, GB_FS_CHANGE,
-                  &(gb_fs_record){.head.number = change, .name = path});
+    if (strlen(path) >= PATH_MAX ||
+        strncmp(basename(path), GB_STAGED_PREFIX, strlen(GB_STAGED_PREFIX)) == 0)
+        return;
+    gb_fs_record record = {.name = path};
+    GB_AUTO_FREE char *whole = join(self->top, self->only ? self->only : path);
+    struct stat status;
+    if (self->service->request.flags & GB_FS_DETAILED && change != GB_DELETED &&
+        lstat(whole, &status) == 0)
+        record.head = gb_fs_head_of(&status);
+    record.head.number = change;
+    gb_fs_put(&self->service->link, GB_FS_CHANGE, &record);
 }
 
 static directory *find(watcher *self, int watch)

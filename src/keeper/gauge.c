@@ -27,3 +27,22 @@ gb_gauge_news gb_gauge_read(gb_gauge *gauge, const gb_monitor_message *setup)
         gauge->out_of_bytes > before.out_of_bytes || gauge->out_of_inodes > before.out_of_inodes,
     };
 }
+
+static bool read_counter(const gb_monitor_message *setup, gb_counter which, uint64_t *value)
+{
+    return gb_counter_read(GB_KEEPER_COUNTERS_FD + (int)which, &setup->counters[which], value);
+}
+
+json_t *gb_gauge_describe(const gb_monitor_message *setup)
+{
+    struct statfs volume;
+    uint64_t cpu_us, memory_bytes;
+    if (fstatfs(GB_KEEPER_VOLUME_FD, &volume) != 0 ||
+        !read_counter(setup, GB_COUNTER_CPU_US, &cpu_us) ||
+        !read_counter(setup, GB_COUNTER_MEMORY_BYTES, &memory_bytes))
+        return NULL;
+    return json_pack("{s:I, s:I, s:I, s:I}", "cpu_us", (json_int_t)cpu_us, "memory_bytes",
+                     (json_int_t)memory_bytes, "disk_bytes",
+                     (json_int_t)volume.f_blocks * volume.f_bsize, "disk_free_bytes",
+                     (json_int_t)volume.f_bfree * volume.f_bsize);
+}

@@ -4,6 +4,8 @@
 
 #include "wire/monitor.h"
 
+#include <jansson.h>
+
 typedef struct gb_gauge {
     uint64_t counters[GB_COUNTERS];
     bool out_of_bytes, out_of_inodes;
@@ -16,5 +18,8 @@ typedef struct gb_gauge_news {
 
 /* A sandbox that cannot be watched must not run, so the process exits if it cannot read. */
 gb_gauge_news gb_gauge_read(gb_gauge *gauge, const gb_monitor_message *setup);
+
+/* For a client that asks: {cpu_us, memory_bytes, disk_bytes, disk_free_bytes}, or NULL. */
+json_t *gb_gauge_describe(const gb_monitor_message *setup);
 
 #endif

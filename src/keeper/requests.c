@@ -178,6 +178,15 @@ static bool list(gb_keeper *keeper, gb_session *session, gb_error *err)
     return true;
 }
 
+static bool report_usage(gb_keeper *keeper, gb_session *session, gb_error *err)
+{
+    json_t *usage = gb_gauge_describe(keeper->supervisor.guest.setup);
+    if (!usage)
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the sandbox's usage cannot be read");
+    gb_wire_put(&session->link, GB_WIRE_REPLY, usage);
+    return gb_session_close(session);
+}
+
 /* What the file service writes can fill the volume, through no fault of a command's. */
 static bool is_upload(const gb_session *session)
 {
@@ -338,6 +347,7 @@ static const struct {
     {"write", write_input},
     {"read", read_output},
     {"list", list},
+    {"usage", report_usage},
     {"interrupt", interrupt},
     {"connect", open_stream},
     {"fs", open_stream},

@@ -65,6 +65,10 @@ enum {
     GB_FS_FOLLOW = 2,
     GB_FS_SET_MODE = 4,
     GB_FS_HARD_LINK = 8, /* an entry to unpack is another name for its target */
+    /* With root: the user has root's access to every file, and still owns what it writes. */
+    GB_FS_PRIVILEGED = 16,
+    /* A link's entry has its target's type in `flags`, and a change describes what is there. */
+    GB_FS_DETAILED = 32,
 };
 
 typedef struct gb_fs_head {

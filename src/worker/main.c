@@ -6,6 +6,7 @@
  *
  *   fronts/http/    listeners, authentication and replies; routes/ has a table of routes per file
  *   fronts/mcp/     the Model Context Protocol
+ *   fronts/e2b/     E2B's API, as a dialect of the HTTP server
  *   fronts/bridge/  scripts that call tools
  *   fronts/ingress/ connections from glovebox-ingress to the ports that callers have opened
  *
@@ -32,6 +33,7 @@
 #include "worker/calls/list.h"
 #include "worker/cluster/peers.h"
 #include "worker/executors/roster.h"
+#include "worker/fronts/e2b/dialect.h"
 #include "worker/fronts/http/server.h"
 #include "worker/fronts/ingress/server.h"
 #include "worker/reload.h"
@@ -84,7 +86,9 @@ static bool run(gb_daemon *daemon, gb_error *err)
     if (!gb_daemon_claim(daemon, GB_WORKER_DIRECTORY, config->service.worker_uid,
                          config->service.worker_gid, 0700, &directory, err))
         return false;
+    const char *e2b = config->worker.e2b_listen;
     bool opened = gb_listeners_open(config, &listeners, err) &&
+                  (!e2b || gb_listeners_add(listeners, config, e2b, &gb_e2b_dialect, err)) &&
                   gb_ingress_listen(daemon, &for_ingress, err) &&
                   gb_worker_open(config, directory, &worker, err);
     close(directory);

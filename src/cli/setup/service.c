@@ -28,6 +28,7 @@
 #define UNIT "glovebox.service"
 #define EXECUTOR_UNIT "glovebox-executor.service"
 #define WORKER_UNIT "glovebox-worker.service"
+#define INGRESS_UNIT "glovebox-ingress.service"
 #define UNIT_FILE "/etc/systemd/system/" UNIT
 #define PATIENCE_MS 120000
 #define READY_STEP_MS 50
@@ -198,9 +199,11 @@ static bool await_ready(gb_error *err)
     return true;
 }
 
-bool gb_service_ensure(const char *state, gb_error *err)
+bool gb_service_ensure(const char *state, bool with_ingress, gb_error *err)
 {
     if (has_systemd() && !enable_unit(err))
+        return false;
+    if (with_ingress && uses_packaged_units() && !systemctl("enable", INGRESS_UNIT, err))
         return false;
     bool current = is_current(state);
     if ((!current && !restart(err)) || !await_ready(err))

@@ -11,7 +11,7 @@ bool gb_service_claim(int *lock, gb_error *err);
 
 /* Returns once the server is ready. `state` stands for all that it reads at its start: a server
  * that was started in the same state is left running, and so keeps its workspaces. */
-bool gb_service_ensure(const char *state, gb_error *err);
+bool gb_service_ensure(const char *state, bool with_ingress, gb_error *err);
 
 /* Says on stderr how long it lasts, where its log is and how to stop it. */
 void gb_service_explain(void);

@@ -6,6 +6,7 @@
 #include "cli/host/checks.h"
 #include "cli/run/allow.h"
 #include "cli/setup/credentials.h"
+#include "cli/setup/e2b.h"
 #include "cli/setup/files.h"
 #include "cli/setup/service.h"
 #include "cli/verb.h"
@@ -25,7 +26,7 @@
 typedef struct setup_options {
     const char *user, *image;
     gb_strings allow, credentials;
-    bool root;
+    bool root, e2b;
 } setup_options;
 
 /* All that setup is to write. */
@@ -106,8 +107,10 @@ static bool compose(const setup_options *options, const char *user, plan *p, gb_
         return false;
     gb_buffer_printf(&p->text, "socket_owner: \"%s\"\nsandbox.image: \"%s\"\n", user,
                      options->image ? options->image : usual_image());
-    if (options->root)
+    if (options->root || options->e2b)
         gb_buffer_append_text(&p->text, "policy.root: allow\n");
+    if (options->e2b)
+        gb_buffer_append_text(&p->text, GB_SETUP_E2B_SETTINGS);
     return compose_egress(options, p, err);
 }
 
@@ -128,8 +131,10 @@ static bool configure(const setup_options *options, const char *user, const plan
         return false;
     const gb_worker_config *worker = &(*config)->worker;
     if (names_only_the_user(options) &&
-        (!options->root || (*config)->sandbox.root == GB_ROOT_ALLOW) && worker->socket_owner &&
-        strcmp(worker->socket_owner, user) == 0 && (*config)->service.auth_mode == GB_AUTH_DEV &&
+        (!(options->root || options->e2b) || (*config)->sandbox.root == GB_ROOT_ALLOW) &&
+        (!options->e2b || (worker->e2b_listen && (*config)->ingress.listen)) &&
+        worker->socket_owner && strcmp(worker->socket_owner, user) == 0 &&
+        (*config)->service.auth_mode == GB_AUTH_DEV &&
         gb_strings_contain(&worker->listen, GB_DEFAULT_LISTEN)) {
         fputs("Keeping your own " GB_DEFAULT_CONFIG ".\n", stderr);
         return true;
@@ -139,7 +144,7 @@ static bool configure(const setup_options *options, const char *user, const plan
                    GB_DEFAULT_CONFIG
                    " is your own, and setup does not change it. Move it away, or "
                    "add the lines above to it, leave auth_mode and listen at "
-                   "their defaults, and run setup with no option but --user and --root");
+                   "their defaults, and run setup with no option but --user, --root and --e2b");
 }
 
 /* In a process of its own, since a build takes over the mount namespace and the signals. */
@@ -158,12 +163,12 @@ static bool build_image(const char *name, gb_error *err)
            GB_FAIL(err, GB_INTERNAL, "the image %s was not built: see the message above", name);
 }
 
-static bool provide_image(const gb_sandbox_config *sandbox, gb_digest *state, gb_error *err)
+static bool provide_image(const gb_sandbox_config *sandbox, const char *name, gb_digest *state,
+                          gb_error *err)
 {
     char digest[GB_IMAGE_DIGEST_SIZE];
-    if (!find_image(sandbox->image_dir, sandbox->image, digest, err) &&
-        (!build_image(sandbox->image, err) ||
-         !find_image(sandbox->image_dir, sandbox->image, digest, err)))
+    if (!find_image(sandbox->image_dir, name, digest, err) &&
+        (!build_image(name, err) || !find_image(sandbox->image_dir, name, digest, err)))
         return false;
     gb_digest_update(state, digest, strlen(digest));
     return true;
@@ -182,21 +187,22 @@ static bool check_runsc(const gb_config *config, gb_error *err)
     return passed || GB_FAIL(err, GB_CONFIGURATION, "%s: %s", lack.message, check->remedy);
 }
 
-static bool start(const gb_config *config, gb_digest *state, gb_error *err)
+static bool start(const gb_config *config, bool e2b, gb_digest *state, gb_error *err)
 {
     GB_AUTO_CLOSE int file = open(config->file, O_RDONLY | O_CLOEXEC);
     char sha256[GB_SHA256_SIZE];
     if (file < 0 || !gb_sha256_fd(file, UINT64_MAX, sha256, NULL))
         return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot read %s", config->file);
     gb_digest_update(state, sha256, sizeof sha256);
-    if (!gb_install_programs(state, err) || !provide_image(&config->sandbox, state, err))
+    if (!gb_install_programs(state, err) ||
+        !provide_image(&config->sandbox, config->sandbox.image, state, err) ||
+        (e2b && !provide_image(&config->sandbox, GB_SETUP_E2B_IMAGE, state, err)))
         return false;
     gb_digest_finish(state, sha256);
-    return gb_service_ensure(sha256, err);
+    return gb_service_ensure(sha256, e2b, err);
 }
 
-/* Only the entry goes to stdout. */
-static void report(const gb_config *config, const char *user, bool root)
+static void report(const gb_config *config, const char *user)
 {
     const gb_destination_list *allowed = &config->egress.policy.destinations;
     fprintf(stderr, "Glovebox is running for %s, with the image %s.\nCommands can reach ", user,
@@ -208,6 +214,11 @@ static void report(const gb_config *config, const char *user, bool root)
         fprintf(stderr, "They can use the credential %s.\n",
                 config->egress.credentials.items[i].name);
     gb_service_explain();
+}
+
+/* Only the entry goes to stdout. */
+static void print_entry(bool root)
+{
     fputs("\nPaste this into your MCP client's settings. To share files, add to \"args\":\n"
           "    \"--in\", \"~/Documents\", \"--out\", \"~/Documents/results\"\n\n",
           stderr);
@@ -232,9 +243,12 @@ static bool run(gb_invocation *invocation, gb_error *err)
     GB_AUTO(gb_config) *config = NULL;
     if (!gb_check_no_other_installation(err) || !gb_service_claim(&lock, err) ||
         !configure(options, user, &p, &config, err) || !check_runsc(config, err) ||
-        !start(config, p.state, err))
+        !start(config, options->e2b, p.state, err))
         return false;
-    report(config, user, options->root);
+    report(config, user);
+    if (options->e2b)
+        return gb_setup_report_e2b(config, err);
+    print_entry(options->root);
     return true;
 }
 
@@ -248,6 +262,8 @@ static const gb_option options[] = {
     {"credential", GB_OPTION_STRINGS, FIELD(credentials), "SPEC",
      .help = "lend calls a secret: name=NAME,host=HOST,file=FILE[,header=H][,scheme=S]"},
     {"root", GB_OPTION_FLAG, FIELD(root), .help = "let runs have root inside their sandboxes"},
+    {"e2b", GB_OPTION_FLAG, FIELD(e2b),
+     .help = "serve E2B's clients, with root, and print their variables"},
     {"image", GB_OPTION_TEXT, FIELD(image), "NAME",
      .help = "the image to run in (default: data if it is built, else base)"},
 };

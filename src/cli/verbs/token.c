@@ -17,6 +17,7 @@
 typedef struct token_options {
     const char *config, *tenant, *name, *expires;
     gb_strings scopes;
+    bool e2b;
 } token_options;
 
 static bool open_database(const token_options *options, gb_db **db, gb_error *err)
@@ -29,7 +30,10 @@ static bool open_database(const token_options *options, gb_db **db, gb_error *er
     if (geteuid() != 0 && !url)
         return GB_FAIL(err, GB_FORBIDDEN,
                        "tokens are kept in the server's database: run this as root, on its host");
-    if (config->service.auth_mode != GB_AUTH_TOKEN)
+    if (options->e2b && !config->worker.e2b_listen)
+        fputs("glovebox: e2b.listen is not set, so the server does not serve E2B's clients\n",
+              stderr);
+    else if (config->service.auth_mode != GB_AUTH_TOKEN && !config->worker.e2b_listen)
         fputs("glovebox: auth_mode is dev, so the server does not look at tokens\n", stderr);
     return gb_open_server_database(config, url, db, err);
 }
@@ -70,6 +74,7 @@ static bool read_request(const token_options *options, gb_token *token, gb_error
     if (strcmp(printable, name) != 0 || !GB_SET_STRING(token->name, name))
         return GB_FAIL(err, GB_BAD_REQUEST, "--name takes up to %d bytes of printable text",
                        GB_TOKEN_NAME_SIZE - 1);
+    token->for_e2b = options->e2b;
     token->scopes = options->scopes.count ? 0 : GB_SCOPES_DEFAULT;
     for (size_t i = 0; i < options->scopes.count; i++)
         if (!gb_scopes_parse(options->scopes.items[i], &token->scopes, err))
@@ -136,6 +141,8 @@ static const gb_option options[] = {
      .help = "a note of what the token is for"},
     {"expires", GB_OPTION_TEXT, offsetof(token_options, expires), "DURATION",
      .help = "how long it lasts, such as 12h or 90d"},
+    {"e2b", GB_OPTION_FLAG, offsetof(token_options, e2b),
+     .help = "give it the shape that E2B's clients demand of a key"},
 };
 
 static const gb_action actions[] = {

@@ -13,6 +13,8 @@
 static const gb_key keys[] = {
     {"listen", GB_KEY_STRINGS, GB_FIELD(worker.listen), .initial = GB_DEFAULT_LISTEN,
      .help = "A list of unix:PATH, IPV4:PORT or [IPV6]:PORT."},
+    {"e2b.listen", GB_KEY_TEXT, GB_FIELD(worker.e2b_listen),
+     .help = "Where E2B's clients are served, such as 127.0.0.1:7483. If unset, they are not."},
     {"socket_owner", GB_KEY_TEXT, GB_FIELD(worker.socket_owner),
      .help = "The one account, beside root, that may use a unix socket. If unset, the group "
              "glovebox may."},
@@ -118,6 +120,12 @@ static bool check(gb_config *config, gb_error *err)
             "TLS needs both tls.certificate_file and tls.key_file");
     if (!worker->tenant_sandboxes && config->service.auth_mode == GB_AUTH_TOKEN)
         worker->tenant_sandboxes = (config->sandbox.max_sandboxes + 1) / 2;
+    gb_listen_address e2b;
+    if (worker->e2b_listen && (!gb_listen_address_parse(worker->e2b_listen, &e2b) || e2b.path))
+        return gb_config_fail(config, gb_config_line(config, "e2b.listen"), err,
+                              "e2b.listen is \"%.80s\": write an address and a port, such as "
+                              "127.0.0.1:7483 or [::]:7483",
+                              worker->e2b_listen);
     return check_listen(config, err);
 }
 

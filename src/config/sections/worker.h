@@ -9,6 +9,7 @@
 
 typedef struct gb_worker_config {
     gb_strings listen;
+    char *e2b_listen;       /* NULL while that front is off */
     char *socket_owner;     /* the one user of each unix socket; NULL leaves them to a group */
     char *certificate_file; /* with key_file, turns on TLS for every TCP listener */
     char *key_file;

@@ -168,10 +168,11 @@ static bool take_change(gb_fs_client *self, const gb_frame *frame, gb_error *err
 {
     gb_fs_record change;
     if (frame->kind != GB_FS_CHANGE || !gb_fs_take(frame, &change) ||
-        !gb_change_kind_name((gb_change_kind)change.head.number) ||
+        !gb_change_kind_name((gb_change_kind)change.head.number) || change.head.size > INT64_MAX ||
         (*change.name && !gb_fs_is_clean(change.name)))
         return fail_nonsense(err);
     self->entry = change.head;
+    self->entry.modified_ms = GB_MIN(GB_MAX(change.head.modified_ms, 0), LATEST_MS);
     return GB_SET_STRING(self->path, change.name);
 }
 

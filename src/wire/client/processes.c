@@ -237,14 +237,20 @@ bool gb_process_list(gb_execution *port, const gb_handle *handle,
 static bool ask(gb_execution *port, const gb_handle *handle, const char *op, gb_process_link *self,
                 gb_error *err)
 {
-    json_auto_t *reply = NULL;
     gb_frame frame;
     if (!begin(port, handle, op, &(gb_process_request){0}, NULL, self, err))
         return false;
     self->deadline = gb_now_ms() + ANSWER_TIMEOUT_MS;
     bool answered = await(self, NULL, &frame, err);
     self->deadline = gb_client_deadline(handle);
-    return answered && gb_wire_open(&frame, GB_WIRE_REPLY, &reply, err);
+    json_decref(GB_TAKE(self->reply));
+    return answered && gb_wire_open(&frame, GB_WIRE_REPLY, &self->reply, err);
+}
+
+bool gb_process_read_usage(gb_execution *port, const gb_handle *handle, gb_process_link *self,
+                           gb_error *err)
+{
+    return ask(port, handle, "usage", self, err);
 }
 
 bool gb_process_interrupt(gb_execution *port, const gb_handle *handle, gb_error *err)

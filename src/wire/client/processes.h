@@ -62,6 +62,11 @@ bool gb_process_list(gb_execution *port, const gb_handle *handle,
                      void (*visit)(void *context, const gb_process_info *process), void *context,
                      gb_error *err);
 
+/* What the whole sandbox uses, as the host counts it. The link's `reply` gets cpu_us, memory_bytes,
+ * disk_bytes and disk_free_bytes. */
+bool gb_process_read_usage(gb_execution *port, const gb_handle *handle, gb_process_link *self,
+                           gb_error *err);
+
 /* Ends each read that waits, and detaches each attached client, whoever's they are. */
 bool gb_process_interrupt(gb_execution *port, const gb_handle *handle, gb_error *err);
 

@@ -28,6 +28,9 @@ typedef struct gb_caller {
     const char *idempotency_key;      /* as it was sent, or NULL; see common/idempotency.h */
     struct gb_attachment *attachment; /* or NULL; see processes.h */
     json_t *pictures; /* an array for gb_pictures_add, if the front can show any; else NULL */
+    /* For what a call starts in a run with root, where its arguments name none. Either may be NULL.
+     */
+    const char *user, *directory;
 } gb_caller;
 
 /* What the calls of one lease do one at a time. A call may hold several. The numbers are stored. */

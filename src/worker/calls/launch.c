@@ -110,6 +110,13 @@ bool gb_launch_read(const gb_run_call *call, const json_t *arguments, gb_launch 
     if (!gb_choose_user(&call->run, &launch->user, GB_TOOL_VALIDATION, err) ||
         !read_directory(&call->run, arguments, &launch->directory, err))
         return false;
+    const gb_caller *caller = &call->caller;
+    if (call->run.root && !launch->user)
+        launch->user = caller->user;
+    if (call->run.root && caller->directory && !json_object_get(arguments, "working_directory")) {
+        free(launch->directory);
+        launch->directory = gb_copy_string(caller->directory);
+    }
     launch->timeout_seconds = gb_member_number(arguments, "timeout_seconds", 0);
     launch->grant = gb_grants_asked(arguments);
 

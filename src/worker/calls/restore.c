@@ -18,7 +18,7 @@ void gb_new_sandbox_release(gb_new_sandbox *made)
  * kept makes do with the files. */
 static gb_memory_wish wish_for(const gb_run *run, const gb_stored_snapshot *snapshot)
 {
-    if (!snapshot->memory)
+    if (!snapshot->memory || (run->saved_at_ms && run->keep == GB_KEEP_FILES))
         return GB_WITHOUT_MEMORY;
     return run->save_tried_at_ms || snapshot->kept ? GB_MEMORY_IF_POSSIBLE : GB_MEMORY_REQUIRED;
 }

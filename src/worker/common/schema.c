@@ -181,6 +181,19 @@ bool gb_schema_validate(const gb_config *config, const gb_field *fields, json_t 
     return check_members(&(validation){config, status, err}, fields, "", object);
 }
 
+void gb_schema_drop_unknown(const gb_field *fields, json_t *object)
+{
+    json_auto_t *known = json_object();
+    for (const gb_field *field = fields; field && field->name; field++) {
+        json_t *value = json_object_get(object, field->name);
+        if (value && field->members)
+            gb_schema_drop_unknown(field->members, value);
+        json_object_set(known, field->name, value);
+    }
+    json_object_clear(object);
+    json_object_update(object, known);
+}
+
 json_t *gb_schema_of_object(const gb_field *fields, bool closed)
 {
     json_t *properties = json_object();

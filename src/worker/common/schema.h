@@ -45,6 +45,9 @@ bool gb_parse_request(const char *text, size_t size, json_t **object, gb_error *
 bool gb_schema_validate(const gb_config *config, const gb_field *fields, json_t *object,
                         gb_status status, gb_error *err);
 
+/* Removes the members that the table does not name, for a protocol that ignores them. */
+void gb_schema_drop_unknown(const gb_field *fields, json_t *object);
+
 /* JSON Schema. A `closed` one admits no other fields, which suits input, since replies may grow. */
 json_t *gb_schema_of_object(const gb_field *fields, bool closed);
 json_t *gb_schema_of_field(const gb_field *field, bool closed);

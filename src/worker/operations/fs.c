@@ -34,6 +34,7 @@ struct gb_fs {
     gb_fs_client client;
     char *path, *to;
     uint32_t limit;
+    bool detailed;
 
     /* A download. Its failure is told once all that came before it has been read. */
     gb_buffer output;
@@ -170,13 +171,19 @@ bool gb_fs_open(gb_worker *worker, const gb_caller *caller, const gb_fs_argument
                                      arguments->to, "user", arguments->user);
     if (arguments->flags & GB_FS_RECURSIVE)
         json_object_set_new(audited, "recursive", json_true());
+    if (arguments->flags & GB_FS_PRIVILEGED)
+        json_object_set_new(audited, "privileged", json_true());
     gb_run_call *call;
     if (!gb_run_call_begin(worker, caller, gb_fs_call_names[arguments->operation], audited, &call,
                            err))
         return false;
     gb_fs *made = gb_alloc(sizeof *made);
-    *made = (gb_fs){call, GB_NO_FS_CLIENT, .limit = GB_MIN(arguments->limit, GB_FS_LIST_MAX),
-                    .feeding = -1, .fed = -1};
+    *made = (gb_fs){call,
+                    GB_NO_FS_CLIENT,
+                    .limit = GB_MIN(arguments->limit, GB_FS_LIST_MAX),
+                    .detailed = arguments->flags & GB_FS_DETAILED,
+                    .feeding = -1,
+                    .fed = -1};
     if (!begin(made, arguments, err)) {
         explain(made, err);
         gb_fs_close(made, err->status);
@@ -256,21 +263,27 @@ static json_t *describe_path(const gb_fs *fs)
     return gb_json_name(path);
 }
 
+static const char *kind_of(uint32_t mode)
+{
+    return S_ISREG(mode)   ? "file"
+           : S_ISDIR(mode) ? "directory"
+           : S_ISLNK(mode) ? "symlink"
+                           : "other";
+}
+
 static json_t *describe_entry(const gb_fs *fs)
 {
     const gb_fs_head *entry = &fs->client.entry;
-    const char *kind = S_ISREG(entry->mode)   ? "file"
-                       : S_ISDIR(entry->mode) ? "directory"
-                       : S_ISLNK(entry->mode) ? "symlink"
-                                              : "other";
     char time[GB_TIMESTAMP_SIZE];
     // clang-format off
-    return json_pack("{s:o, s:s, s:I, s:i, s:I, s:I, s:s, s:o}",
-        "path", describe_path(fs), "kind", kind, "size_bytes", (json_int_t)entry->size,
+    return json_pack("{s:o, s:s, s:I, s:i, s:I, s:I, s:s, s:o, s:s*}",
+        "path", describe_path(fs), "kind", kind_of(entry->mode),
+        "size_bytes", (json_int_t)entry->size,
         "mode", (int)(entry->mode & ALLPERMS),
         "uid", (json_int_t)entry->uid, "gid", (json_int_t)entry->gid,
         "modified_at", gb_timestamp(entry->modified_ms, time),
-        "link_target", *fs->client.target ? gb_json_name(fs->client.target) : json_null());
+        "link_target", *fs->client.target ? gb_json_name(fs->client.target) : json_null(),
+        "target_kind", fs->detailed && entry->flags ? kind_of(entry->flags) : NULL);
     // clang-format on
 }
 
@@ -281,6 +294,8 @@ bool gb_fs_next_change(gb_fs *fs, json_t **change, gb_error *err)
     *change = fs->client.done ? NULL
                               : json_pack("{s:o, s:s}", "path", describe_path(fs), "change",
                                           gb_change_kind_name(fs->client.entry.number));
+    if (*change && fs->detailed && fs->client.entry.mode)
+        json_object_set_new(*change, "entry", describe_entry(fs));
     return true;
 }
 

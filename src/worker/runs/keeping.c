@@ -16,6 +16,7 @@
 #define STOP_MS 35000     /* less than `glovebox serve` waits for a worker */
 #define RETRY_MS 3000
 #define OPEN_CALL_MS 60000 /* after which a call with no end may be a dead worker's */
+#define MARGIN_MS 60000    /* or a third of a short life */
 #define AT_ONCE 4
 #define ENDED "The sandbox ended"
 
@@ -235,6 +236,11 @@ static bool save(gb_snapshots *snapshots, gb_calls *calls, const gb_run *run, oc
     if (!self.info.unchanged)
         gb_snapshots_purge(snapshots, run->id, &left_to_the_sweep);
     return true;
+}
+
+int64_t gb_keep_margin_ms(const gb_handle *sandbox)
+{
+    return GB_MIN(MARGIN_MS, (sandbox->expires_at_ms - sandbox->created_at_ms) / 3);
 }
 
 bool gb_keep_save(gb_snapshots *snapshots, const gb_run *run, gb_error *err)

@@ -6,6 +6,9 @@
 #include "worker/calls/list.h"
 #include "worker/runs/snapshot_streams.h"
 
+/* How long before its hard cap a sandbox is put away, if it has no call in flight. */
+int64_t gb_keep_margin_ms(const gb_handle *sandbox);
+
 /* Stores the sandbox, which goes on. It fails at once if another snapshot is being written. */
 bool gb_keep_save(gb_snapshots *snapshots, const gb_run *run, gb_error *err);
 

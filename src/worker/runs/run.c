@@ -457,6 +457,20 @@ bool gb_run_set_approved(gb_db *db, const char *run_id, unsigned grant, gb_error
                      GB_VALUES(GB_SQL_TEXT(run_id), GB_SQL_NUMBER(grant)), NULL, err);
 }
 
+/* What was stored under another choice no longer stands for the sandbox. */
+bool gb_run_set_keep(gb_db *db, const char *run_id, gb_keep keep, gb_error *err)
+{
+    return gb_db_run(
+        db, "UPDATE runs SET keep = $2, saved_mark = NULL WHERE run_id = $1 AND keep <> $2",
+        GB_VALUES(GB_SQL_TEXT(run_id), GB_SQL_NUMBER(keep)), NULL, err);
+}
+
+bool gb_run_set_held_grant(gb_db *db, const char *run_id, unsigned grant, gb_error *err)
+{
+    return gb_db_run(db, "UPDATE runs SET held_grants = $2 WHERE run_id = $1",
+                     GB_VALUES(GB_SQL_TEXT(run_id), GB_SQL_NUMBER(grant)), NULL, err);
+}
+
 bool gb_run_read_credentials(gb_db *db, const char *run_id, json_t **names, gb_error *err)
 {
     GB_AUTO(gb_rows) *rows = NULL;

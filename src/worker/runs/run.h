@@ -131,6 +131,10 @@ bool gb_run_read_credentials(gb_db *db, const char *run_id, json_t **names, gb_e
 /* The gb_grant bits that are approved for the whole run. */
 bool gb_run_set_approved(gb_db *db, const char *run_id, unsigned grant, gb_error *err);
 
+/* Each changes what the request that made the run chose. The first is not for GB_KEEP_NOTHING. */
+bool gb_run_set_keep(gb_db *db, const char *run_id, gb_keep keep, gb_error *err);
+bool gb_run_set_held_grant(gb_db *db, const char *run_id, unsigned grant, gb_error *err);
+
 typedef struct gb_run_egress {
     unsigned approved;
     bool has_sandbox;

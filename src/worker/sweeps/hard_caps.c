@@ -5,14 +5,12 @@
 #include "worker/runs/sandboxes.h"
 #include "worker/sweep.h"
 
-#define MARGIN_MS 60000 /* before the hard cap, or a third of a short life */
-
 /* A sandbox that stays busy cannot be put away, and is stored as it is when time runs short. */
 static void beat_hard_cap(void *context, const gb_run *run)
 {
     gb_worker *worker = context;
     const gb_handle *sandbox = &run->sandbox;
-    int64_t margin_ms = GB_MIN(MARGIN_MS, (sandbox->expires_at_ms - sandbox->created_at_ms) / 3);
+    int64_t margin_ms = gb_keep_margin_ms(sandbox);
     int64_t last_call_ms = sandbox->expires_at_ms - margin_ms / 2;
     gb_error logged;
     if (gb_wall_ms() >= sandbox->expires_at_ms - margin_ms &&

@@ -69,6 +69,8 @@ bool gb_exchange_parse(gb_exchange *exchange, gb_error *err)
     else if (!parse(request, text, err))
         return false;
     gb_buffer_release(text);
+    if (exchange->dialect && !request->route->any_body)
+        gb_schema_drop_unknown(request->route->body, request->body);
     return request->route->any_body ||
            gb_schema_validate(request->worker->config, request->route->body, request->body,
                               GB_BAD_REQUEST, err);

@@ -7,6 +7,7 @@
 
 #include <errno.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -20,9 +21,11 @@ struct gb_event_stream {
     gb_http_request *request;
     gb_caller caller;
     gb_event_producer *produce;
+    const gb_stream_format *format;
+    int64_t deadline; /* the reader's */
     pthread_t thread;
     int reading, writing;
-    bool mid_line; /* the reader's */
+    _Atomic bool mid_message; /* only a part of one may be in the socket */
     /* The producer's, until its thread has been joined. */
     bool opened;
     gb_buffer backlog;
@@ -39,7 +42,7 @@ static bool flush(gb_event_stream *stream)
 {
     const gb_http_request *request = stream->request;
     gb_buffer *backlog = &stream->backlog;
-    stream->opened = true;
+    stream->opened = stream->mid_message = true;
     GB_CLEANUP(gb_unread_release) gb_unread unread = {0};
     bool may_stall = gb_quotas_hold_reply(request->worker->quotas, request->principal.tenant_id,
                                           backlog->length, &unread) ||
@@ -64,6 +67,7 @@ static bool flush(gb_event_stream *stream)
         if (waits[1].revents)
             return backlog->length <= BACKLOG_BYTES_MAX;
     }
+    stream->mid_message = false;
     if (backlog->capacity > 4 * OUTPUT_EVENT_BYTES_MAX)
         gb_buffer_release(backlog);
     return true;
@@ -71,8 +75,14 @@ static bool flush(gb_event_stream *stream)
 
 void gb_event_stream_open(gb_event_stream *stream)
 {
-    gb_buffer_append_text(&stream->backlog, COMMENT);
+    gb_buffer_append(&stream->backlog, stream->format->keepalive, stream->format->keepalive_size);
     flush(stream);
+}
+
+bool gb_event_stream_write(gb_event_stream *stream, const gb_buffer *message)
+{
+    gb_buffer_append(&stream->backlog, message->data, message->length);
+    return flush(stream);
 }
 
 bool gb_event_stream_send(gb_event_stream *stream, const char *event, const gb_buffer *data)
@@ -94,10 +104,8 @@ static void *run_producer(void *argument)
 {
     gb_event_stream *stream = argument;
     if (!stream->produce(stream->request, &stream->caller, stream, &stream->failure) &&
-        stream->opened) {
-        json_auto_t *error = gb_failure_json(&stream->failure, stream->caller.details);
-        gb_event_stream_send_json(stream, "error", error);
-    }
+        stream->opened)
+        stream->format->fail(stream->request, stream, &stream->failure);
     /* What a cancelled call has left. */
     GB_CLEANUP(gb_unread_release) gb_unread unread = {0};
     if (gb_quotas_hold_reply(stream->request->worker->quotas, stream->request->principal.tenant_id,
@@ -110,17 +118,26 @@ static void *run_producer(void *argument)
 static bool read_events(void *state, char *data, size_t capacity, size_t *got, gb_error *err)
 {
     gb_event_stream *stream = state;
-    /* A comment keeps proxies from closing the connection of a quiet command. */
-    while (!gb_wait_fd(stream->reading, POLLIN, gb_now_ms() + KEEPALIVE_MS))
-        if (!stream->mid_line && gb_set_string(data, capacity, COMMENT)) {
-            *got = sizeof COMMENT - 1;
+    const gb_stream_format *format = stream->format;
+    for (;;) {
+        if (gb_now_ms() >= stream->deadline) {
+            stream->deadline = GB_NEVER;
+            gb_cancel_fire(stream->caller.cancel);
+        }
+        if (gb_wait_fd(stream->reading, POLLIN,
+                       GB_MIN(stream->deadline, gb_now_ms() + KEEPALIVE_MS)))
+            break;
+        /* This keeps proxies from closing the connection of a quiet command. */
+        if (!stream->mid_message && !gb_wait_fd(stream->reading, POLLIN, 0) &&
+            format->keepalive_size <= capacity) {
+            memcpy(data, format->keepalive, *got = format->keepalive_size);
             return true;
         }
+    }
     ssize_t count = recv(stream->reading, data, capacity, 0);
     if (count < 0)
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot read the call's events");
     *got = (size_t)count;
-    stream->mid_line = count && data[count - 1] != '\n';
     return true;
 }
 
@@ -142,7 +159,8 @@ static void release(void *state, gb_status outcome)
     free_stream(stream);
 }
 
-bool gb_reply_events(gb_http_request *request, gb_event_producer *produce, gb_error *err)
+bool gb_reply_messages(gb_http_request *request, const gb_stream_format *format, int64_t deadline,
+                       gb_event_producer *produce, gb_error *err)
 {
     gb_caller caller;
     int ends[2];
@@ -151,7 +169,8 @@ bool gb_reply_events(gb_http_request *request, gb_event_producer *produce, gb_er
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot start a stream");
     gb_event_stream *stream = gb_alloc(sizeof *stream);
-    *stream = (gb_event_stream){request, caller, produce, .reading = ends[0], .writing = ends[1]};
+    *stream = (gb_event_stream){
+        request, caller, produce, format, deadline, .reading = ends[0], .writing = ends[1]};
     errno = pthread_create(&stream->thread, NULL, run_producer, stream);
     if (errno) {
         free_stream(stream);
@@ -166,7 +185,20 @@ bool gb_reply_events(gb_http_request *request, gb_event_producer *produce, gb_er
     }
     request->state = stream;
     request->release = release;
-    gb_reply_stream(request, GB_EVENT_STREAM, GB_SIZE_UNKNOWN, read_events);
+    gb_reply_stream(request, format->type, GB_SIZE_UNKNOWN, read_events);
     gb_reply_header(request, "X-Accel-Buffering", "no");
     return true;
+}
+
+static void send_error(gb_http_request *request, gb_event_stream *stream, const gb_error *err)
+{
+    json_auto_t *error = gb_failure_json(err, request->details);
+    gb_event_stream_send_json(stream, "error", error);
+}
+
+bool gb_reply_events(gb_http_request *request, gb_event_producer *produce, gb_error *err)
+{
+    static const gb_stream_format events = {GB_EVENT_STREAM, COMMENT, sizeof COMMENT - 1,
+                                            send_error};
+    return gb_reply_messages(request, &events, GB_NEVER, produce, err);
 }

@@ -16,6 +16,19 @@ typedef bool gb_event_producer(gb_http_request *request, const gb_caller *caller
 /* Replies with what `produce` sends, and takes the request's `state` for that. */
 bool gb_reply_events(gb_http_request *request, gb_event_producer *produce, gb_error *err);
 
+/* What a stream of other messages than server-sent events needs. */
+typedef struct gb_stream_format {
+    const char *type;
+    const char *keepalive; /* a whole message, for a stream that has been quiet */
+    size_t keepalive_size;
+    /* Sends the last message of a producer that has failed after its first. */
+    void (*fail)(gb_http_request *request, gb_event_stream *stream, const gb_error *err);
+} gb_stream_format;
+
+/* The same in any format. The producer's token also fires at `deadline`. */
+bool gb_reply_messages(gb_http_request *request, const gb_stream_format *format, int64_t deadline,
+                       gb_event_producer *produce, gb_error *err);
+
 /* Lets the reply's headers go out ahead of the first event. */
 void gb_event_stream_open(gb_event_stream *stream);
 
@@ -23,5 +36,8 @@ void gb_event_stream_open(gb_event_stream *stream);
  * return false once the client is gone. */
 bool gb_event_stream_send(gb_event_stream *stream, const char *event, const gb_buffer *data);
 bool gb_event_stream_send_json(gb_event_stream *stream, const char *event, const json_t *data);
+
+/* One whole message, as it is. */
+bool gb_event_stream_write(gb_event_stream *stream, const gb_buffer *message);
 
 #endif

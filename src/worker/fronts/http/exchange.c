@@ -16,6 +16,24 @@ const char *gb_http_header(const gb_http_request *request, const char *name)
     return MHD_lookup_connection_value(exchange->peer->handle, MHD_HEADER_KIND, name);
 }
 
+static enum MHD_Result find_prefix(void *context, enum MHD_ValueKind kind, const char *name,
+                                   const char *value)
+{
+    (void)kind, (void)value;
+    const char **prefix = context;
+    if (strncasecmp(name, *prefix, strlen(*prefix)) == 0)
+        *prefix = NULL;
+    return *prefix ? MHD_YES : MHD_NO;
+}
+
+bool gb_http_has_header_prefix(const gb_http_request *request, const char *prefix)
+{
+    const gb_exchange *exchange = (const gb_exchange *)request;
+    MHD_get_connection_values(exchange->peer->handle, MHD_HEADER_KIND, find_prefix,
+                              (void *)&prefix);
+    return !prefix;
+}
+
 static bool parse_count(const char *text, uint64_t *count)
 {
     size_t digits = strspn(text, "0123456789");
@@ -50,6 +68,7 @@ gb_exchange *gb_exchange_new(gb_worker *worker, gb_http_peer *peer, const char *
     exchange->request.details = json_object();
     exchange->request.stall_timeout_ms = (int64_t)worker->config->worker.idle_seconds * 1000;
     exchange->peer = peer;
+    exchange->dialect = peer->listener->dialect;
     exchange->method = method;
     exchange->url = url;
     return exchange;
@@ -121,6 +140,15 @@ static bool gives_pages(const gb_route *route)
     return false;
 }
 
+static bool authenticate(gb_exchange *exchange, gb_error *err)
+{
+    gb_http_request *request = &exchange->request;
+    if (!exchange->dialect)
+        return gb_exchange_authenticate(exchange, request->route->open, err);
+    return gb_exchange_read_query(exchange, err) &&
+           (request->route->open || exchange->dialect->authenticate(request, err));
+}
+
 static bool admit(gb_exchange *exchange, gb_error *err)
 {
     gb_http_request *request = &exchange->request;
@@ -128,15 +156,15 @@ static bool admit(gb_exchange *exchange, gb_error *err)
         return false;
     const gb_route *route = request->route;
     /* The limits come before the scope, since a refusal for that is audited. */
-    if (!gb_exchange_authenticate(exchange, route->open, err) ||
+    if (!authenticate(exchange, err) ||
         !(route->essential || route->open
               ? gb_http_peer_claim(exchange->peer, &request->principal, true, err)
               : gb_http_admit(request, 1, err)) ||
-        !check_scope(request, err) || !gb_exchange_read_query(exchange, err) ||
+        !check_scope(request, err) || (!request->query && !gb_exchange_read_query(exchange, err)) ||
         (route->upgrade && !gb_exchange_admit_upgrade(exchange, err)))
         return false;
     const char *coding = gb_http_header(request, "Content-Encoding");
-    if (coding && strcasecmp(coding, "identity") != 0)
+    if (coding && !route->decodes && strcasecmp(coding, "identity") != 0)
         return GB_FAIL(err, GB_BAD_REQUEST, "send the body uncompressed, with no Content-Encoding");
     if (route->transfers && !take_slot(exchange, GB_WORK_TRANSFER, err))
         return false;
@@ -213,6 +241,8 @@ void gb_exchange_free(gb_exchange *exchange, bool answered)
     release_state(exchange, failure || answered ? failure : GB_BAD_REQUEST);
     for (size_t i = 0; i < GB_ROUTE_PARAMETERS_MAX; i++)
         free(request->parameters[i]);
+    if (request->context)
+        exchange->dialect->free_context(request->context);
     json_decref(request->query);
     json_decref(request->details);
     gb_buffer_release(&exchange->allowed);

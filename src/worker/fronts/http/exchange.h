@@ -10,6 +10,7 @@
 typedef struct gb_exchange {
     gb_http_request request; /* first, so that either points at the other */
     gb_http_peer *peer;
+    const gb_dialect *dialect; /* NULL for our own API */
     const char *method, *url;
     gb_buffer allowed; /* the path's methods, if this one is not among them */
     gb_buffer text;    /* of a JSON body */

@@ -80,6 +80,18 @@ bool gb_listeners_open(const gb_config *config, gb_listeners **listeners, gb_err
     return true;
 }
 
+bool gb_listeners_add(gb_listeners *listeners, const gb_config *config, const char *name,
+                      const struct gb_dialect *dialect, gb_error *err)
+{
+    listeners->items = gb_resize(listeners->items, listeners->count + 1, sizeof(gb_listener));
+    gb_listener *added = &listeners->items[listeners->count];
+    if (!open_listener(&config->worker, name, added, err))
+        return false;
+    added->dialect = dialect;
+    listeners->count++;
+    return true;
+}
+
 void gb_listeners_free(gb_listeners *listeners)
 {
     if (!listeners)

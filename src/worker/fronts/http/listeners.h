@@ -9,6 +9,7 @@ typedef struct gb_listener {
     int fd;
     bool tcp;
     bool tls;
+    const struct gb_dialect *dialect; /* NULL for our own API */
 } gb_listener;
 
 typedef struct gb_listeners {
@@ -18,6 +19,10 @@ typedef struct gb_listeners {
 } gb_listeners;
 
 bool gb_listeners_open(const gb_config *config, gb_listeners **listeners, gb_error *err);
+
+/* Opens one more, which serves a dialect. */
+bool gb_listeners_add(gb_listeners *listeners, const gb_config *config, const char *name,
+                      const struct gb_dialect *dialect, gb_error *err);
 void gb_listeners_free(gb_listeners *listeners);
 GB_DEFINE_AUTO(gb_listeners)
 

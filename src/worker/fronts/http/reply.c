@@ -83,11 +83,19 @@ bool gb_reply_stream(gb_http_request *request, const char *type, uint64_t size,
         MHD_create_response_from_callback(size, STREAM_BLOCK_BYTES, read_stream, request, NULL));
 }
 
+static unsigned status_of(const gb_error *err)
+{
+    unsigned status = err->status < GB_COUNT(statuses) ? statuses[err->status] : 0;
+    return status ? status : MHD_HTTP_INTERNAL_SERVER_ERROR;
+}
+
 static unsigned reply_with_failure(gb_exchange *exchange)
 {
     gb_http_request *request = &exchange->request;
     const gb_error *err = &exchange->failure;
-    unsigned status = err->status < GB_COUNT(statuses) ? statuses[err->status] : 0;
+    if (exchange->dialect)
+        return exchange->dialect->reply_failure(request, err);
+    unsigned status = status_of(err);
     gb_reply_json(request, gb_failure_json(err, request->details));
     if (exchange->allowed.length) {
         status = MHD_HTTP_METHOD_NOT_ALLOWED;
@@ -97,7 +105,7 @@ static unsigned reply_with_failure(gb_exchange *exchange)
     } else if (status == MHD_HTTP_SERVICE_UNAVAILABLE) {
         gb_reply_header(request, "Retry-After", "1");
     }
-    return status ? status : MHD_HTTP_INTERNAL_SERVER_ERROR;
+    return status;
 }
 
 /* A refusal's message is left out, since it may quote what the caller sent. */
@@ -106,9 +114,10 @@ static void record_failure(const gb_exchange *exchange, unsigned status)
     const gb_http_request *request = &exchange->request;
     const char *code = gb_failure_code(exchange->failure.status), *run_id = request->parameters[0];
     bool on_run = gb_is_id(run_id) && strstr(request->route->path, "{run}");
-    bool ours = status >= MHD_HTTP_INTERNAL_SERVER_ERROR;
+    unsigned meant = exchange->dialect ? status_of(&exchange->failure) : status;
+    bool ours = meant >= MHD_HTTP_INTERNAL_SERVER_ERROR;
     gb_metric_add(request->worker->metrics, &failures, code, 1);
-    bool refused = status == MHD_HTTP_SERVICE_UNAVAILABLE;
+    bool refused = meant == MHD_HTTP_SERVICE_UNAVAILABLE;
     if ((refused || !ours) &&
         !gb_quotas_take_record(request->worker->quotas, request->principal.tenant_id,
                                refused ? GB_RECORD_LOGGED_REFUSAL : GB_RECORD_LOGGED_FAILURE))

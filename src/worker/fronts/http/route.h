@@ -29,6 +29,8 @@ typedef struct gb_route {
     const gb_field *reply;  /* NULL for any object */
     const char *reply_type; /* if not JSON */
     const char *upgrade;    /* the protocol that it switches to; see upgrade.h */
+    unsigned credential;    /* which of its dialect's it takes */
+    bool decodes;           /* `receive` deals with any Content-Encoding */
     /* A route with these two takes raw bytes. They run before `handle`: once, then per piece. */
     bool (*begin)(gb_http_request *request, gb_error *err);
     bool (*receive)(gb_http_request *request, const char *data, size_t size, gb_error *err);
@@ -38,11 +40,25 @@ typedef struct gb_route {
 
 extern const gb_route *const gb_route_tables[]; /* ends in NULL */
 
+/* Another service's API, which a listener serves in place of ours. Its requests may hold fields
+ * that its routes do not know, and those are dropped. */
+typedef struct gb_dialect {
+    const char *name;
+    const gb_route *const *tables; /* ends in NULL */
+    /* Sets the principal, in every auth_mode. It may read the query, and leave a `context`. */
+    bool (*authenticate)(gb_http_request *request, gb_error *err);
+    /* Calls a gb_reply function, and gives the status. The request's route may be NULL. */
+    unsigned (*reply_failure)(gb_http_request *request, const gb_error *err);
+    void (*free_context)(void *context);
+    void (*stop)(void); /* once its last request has ended */
+} gb_dialect;
+
 /* It lasts until its reply has been sent, or its connection is lost. */
 struct gb_http_request {
     gb_worker *worker;
     const gb_route *route;
     gb_principal principal;
+    void *context;                             /* its dialect's */
     char *parameters[GB_ROUTE_PARAMETERS_MAX]; /* from the path, in order, decoded */
     json_t *query;
     json_t *body;
@@ -59,6 +75,7 @@ struct gb_http_request {
 
 /* NULL if it was not sent. */
 const char *gb_http_header(const gb_http_request *request, const char *name);
+bool gb_http_has_header_prefix(const gb_http_request *request, const char *prefix);
 
 /* Holds the request to its tenant's rate, as `count` requests, and to its share of connections. */
 bool gb_http_admit(gb_http_request *request, size_t count, gb_error *err);

@@ -62,8 +62,10 @@ bool gb_exchange_route(gb_exchange *exchange, gb_error *err)
 {
     const char *method = strcmp(exchange->method, "HEAD") == 0 ? "GET" : exchange->method;
     gb_buffer *allowed = &exchange->allowed;
-    for (size_t i = 0; gb_route_tables[i]; i++)
-        for (const gb_route *route = gb_route_tables[i]; route->method; route++) {
+    const gb_dialect *dialect = exchange->dialect;
+    const gb_route *const *tables = dialect ? dialect->tables : gb_route_tables;
+    for (size_t i = 0; tables[i]; i++)
+        for (const gb_route *route = tables[i]; route->method; route++) {
             span found[GB_ROUTE_PARAMETERS_MAX] = {0};
             if (!matches(route->path, exchange->url, found))
                 continue;
@@ -71,6 +73,9 @@ bool gb_exchange_route(gb_exchange *exchange, gb_error *err)
                 return choose(exchange, route, found, err);
             gb_buffer_printf(allowed, "%s%s", allowed->length ? ", " : "", route->method);
         }
+    if (dialect)
+        return GB_FAIL(err, GB_BAD_REQUEST, "Glovebox does not serve %.20s %.200s of %s's API",
+                       method, exchange->url, dialect->name);
     if (allowed->length)
         return GB_FAIL(err, GB_BAD_REQUEST, "this path takes only %s", allowed->data);
     return GB_FAIL(err, GB_NOT_FOUND, "there is no such route: GET /openapi.json lists them");
@@ -135,6 +140,8 @@ bool gb_exchange_read_query(gb_exchange *exchange, gb_error *err)
     request->query = json_object();
     reading query = {request, err, true};
     MHD_get_connection_values(exchange->peer->handle, MHD_GET_ARGUMENT_KIND, on_argument, &query);
+    if (exchange->dialect)
+        gb_schema_drop_unknown(request->route->query, request->query);
     return query.good && (gb_schema_validate(request->worker->config, request->route->query,
                                              request->query, GB_BAD_REQUEST, err) ||
                           GB_WRAP(err, "in the query"));

@@ -187,8 +187,11 @@ void gb_http_server_free(gb_http_server *server)
 {
     if (!server)
         return;
-    for (size_t i = 0; i < server->count; i++)
-        MHD_stop_daemon(server->endpoints[i].daemon);
+    for (const endpoint *at = server->endpoints; at < server->endpoints + server->count; at++) {
+        MHD_stop_daemon(at->daemon);
+        if (at->listener->dialect)
+            at->listener->dialect->stop();
+    }
     gb_ticker_free(server->watchdog);
     free(server->endpoints);
     free(server);

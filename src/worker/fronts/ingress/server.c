@@ -13,6 +13,7 @@
 #include "worker/calls/failure.h"
 #include "worker/calls/ports.h"
 #include "worker/common/ticker.h"
+#include "worker/operations/e2b.h"
 #include "worker/runs/port_urls.h"
 
 #include <fcntl.h>
@@ -37,7 +38,8 @@ typedef struct connection {
     gb_link ingress;
     gb_cancel *stop;
     LIST_ENTRY(connection) link;
-    /* Empty until it is admitted, and written under the lock. */
+    /* Empty until it is admitted, and written under the lock. An E2B sandbox's label stands in for
+     * its digest. */
     char digest[GB_SHA256_SIZE], tenant_id[GB_ID_SIZE], run_id[GB_ID_SIZE];
 } connection;
 
@@ -85,15 +87,28 @@ static bool admit(connection *self, const char *digest, const gb_run *run, gb_er
            GB_SET_STRING(self->run_id, run->id);
 }
 
+static bool find_port(gb_worker *worker, const char *digest, gb_run *run, uint16_t *port,
+                      gb_error *err)
+{
+    return gb_is_sha256(digest) ? gb_port_url_find(worker->db, digest, run, port, err)
+                                : gb_e2b_find_port(worker, digest, run, port, err);
+}
+
 static bool connect_to_port(connection *self, const gb_frame *label, gb_link *sandbox,
                             gb_error *err)
 {
-    const gb_worker *worker = self->server->worker;
+    gb_worker *worker = self->server->worker;
     char digest[GB_SHA256_SIZE];
     gb_run run;
     uint16_t port;
     gb_sha256(label->data, label->size, digest);
-    if (!gb_port_url_find(worker->db, digest, &run, &port, err) || !admit(self, digest, &run, err))
+    bool found = gb_port_url_find(worker->db, digest, &run, &port, err);
+    if (!found && err->status == GB_NOT_FOUND) {
+        GB_AUTO_FREE char *text = gb_copy_bytes(label->data, label->size);
+        GB_SET_STRING(digest, text);
+        found = gb_e2b_visit_port(worker, digest, self->stop, &run, &port, err);
+    }
+    if (!found || !admit(self, digest, &run, err))
         return false;
     if (gb_run_connect(worker->roster, &run, port, sandbox, err))
         return true;
@@ -217,7 +232,7 @@ static void review(void *context)
         gb_run run;
         uint16_t port;
         gb_error err;
-        if (gb_port_url_find(server->worker->db, digest, &run, &port, &err))
+        if (find_port(server->worker, digest, &run, &port, &err))
             continue;
         if (err.status == GB_NOT_FOUND) {
             stop_connections(server, digest);
