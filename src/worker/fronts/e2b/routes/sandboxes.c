@@ -144,7 +144,7 @@ static json_t *describe(const gb_http_request *request, const gb_e2b_sandbox *sa
     json_t *described = identify(request, sandbox);
     // clang-format off
     json_object_update_new(described, json_pack(
-        "{s:o, s:o, s:I, s:I, s:I, s:s, s:O, s:b, s:{s:b, s:s}, s:[]}",
+        "{s:o, s:o, s:I, s:I, s:I, s:s, s:O, s:b, s:{s:b, s:s}, s:I, s:[]}",
         "startedAt", gb_json_time(sandbox->started_at_ms),
         "endAt", gb_json_time(GB_MAX(sandbox->ends_at_ms, sandbox->started_at_ms)),
         "cpuCount", (json_int_t)(sandbox->cpu_millicores + 999) / 1000,
@@ -154,6 +154,7 @@ static json_t *describe(const gb_http_request *request, const gb_e2b_sandbox *sa
         "allowInternetAccess", gb_member_flag(settings, "internet"),
         "lifecycle", "autoResume", gb_member_flag(settings, "auto_resume"),
                      "onTimeout", gb_member_flag(settings, "auto_pause") ? "pause" : "kill",
+        "pausedRetentionSeconds", (json_int_t)request->worker->config->worker.suspended_days * 86400,
         "volumeMounts"));
     // clang-format on
     return described;
