@@ -127,8 +127,11 @@ def test_root_and_the_tenants_limits_apply(front):
 
 def test_the_internet_is_the_lists_that_need_no_approval(front, network):
     online, offline = front.create(), front.create(network={"denyOut": ["0.0.0.0/0"]})
-    assert sh(front, online, FETCH.format("api.example.com") + " || [ $? = 22 ]")["text"].count(
-        "403") == 0
+    assert sh(front, online, FETCH.format("api.example.com"))["exitCode"] in (0, 22)
+    reached = front.server.api.request("GET", "/v1/runs?label=front%3De2b").ok()["runs"][1]
+    (decision,) = wait_for(lambda: front.server.api.request(
+        "GET", f"/v1/runs/{reached['run_id']}/egress").ok()["decisions"], "the decision")
+    assert decision["allowed"] and reached["network"] and not reached["install_packages"]
     for host in ("packages.example.org", "unlisted.example.net"):
         assert "403" in sh(front, online, FETCH.format(host))["text"]
     assert sh(front, online, "echo $http_proxy")["text"].startswith("http://")
@@ -147,7 +150,7 @@ def test_ports_go_through_the_ingress_until_the_timeout(front, network):
     assert (status(8000), status(49983)) == (200, 404)
     front.request("POST", f"/sandboxes/{name}/timeout", {"timeout": 0})
     assert status(8000) == front.request("GET", f"/sandboxes/{name}").status == 404
-    wait_for(lambda: any(event["tool"] == "e2b.kill" for event in front.server.events("call.ended")),
+    wait_for(lambda: "e2b.kill" in [event["tool"] for event in front.server.events("call.ended")],
              "the sweep")
 
 

@@ -1,4 +1,4 @@
-"""A server with the E2B front on a sealed network, and the clients of scripts/install-e2b-clients."""
+"""A server with the E2B front on a sealed network, and the clients that drive it."""
 
 import contextlib
 import json
@@ -74,7 +74,8 @@ class Front:
 
     def environment(self, key=None):
         return {"E2B_API_URL": self.url, "E2B_SANDBOX_URL": self.url,
-                "E2B_API_KEY": key or self.usual_key, "E2B_DOMAIN": f"localhost:{self.ingress_port}"}
+                "E2B_API_KEY": key or self.usual_key,
+                "E2B_DOMAIN": f"localhost:{self.ingress_port}"}
 
     def run_client(self, release, argv, script, key):
         if not (CLIENTS / release / "installed").exists():

@@ -15,6 +15,7 @@
     "SELECT e.sandbox_id, e.access_token, e.traffic_token, e.run_id, e.tenant_id, e.token_id, "    \
     "COALESCE(e.request_sha256, ''), e.ends_at, e.settings, e.accounts, COALESCE(r.state, ''), "   \
     "r.lease_epoch, r.created_at, r.cpu_millicores, r.memory_bytes, r.workspace_bytes, "           \
+    "r.state_changed_at, "                                                                         \
     "(SELECT COUNT(*) FROM tokens t WHERE t.token_id = e.token_id AND t.revoked_at IS NULL AND "   \
     "(t.expires_at IS NULL OR t.expires_at > $1))" WITH_RUNS
 
@@ -35,6 +36,7 @@ enum {
     CPU_MILLICORES,
     MEMORY_BYTES,
     WORKSPACE_BYTES,
+    STATE_CHANGED_AT,
     TOKEN_IS_VALID,
 };
 
@@ -117,6 +119,7 @@ static gb_e2b_sandbox read_row(const gb_rows *rows, size_t row, int64_t now_ms)
         .token_is_valid = gb_rows_number(rows, row, TOKEN_IS_VALID) != 0,
         .lease_epoch = (uint64_t)gb_rows_number(rows, row, LEASE_EPOCH),
         .started_at_ms = gb_rows_number(rows, row, CREATED_AT),
+        .changed_at_ms = gb_rows_number(rows, row, STATE_CHANGED_AT),
         .ends_at_ms = gb_rows_number(rows, row, ENDS_AT),
         .cpu_millicores = (uint64_t)gb_rows_number(rows, row, CPU_MILLICORES),
         .memory_bytes = (uint64_t)gb_rows_number(rows, row, MEMORY_BYTES),

@@ -25,6 +25,7 @@ typedef struct gb_e2b_sandbox {
     bool is_overdue; /* its time has run out, and its run is yet to reach `state` */
     uint64_t lease_epoch;
     int64_t started_at_ms, ends_at_ms; /* the second is 0 once it is paused */
+    int64_t changed_at_ms;             /* when its run was last suspended or resumed */
     uint64_t cpu_millicores, memory_bytes, workspace_bytes;
     /* "template", "timeout", "metadata", "internet", "auto_pause", "auto_pause_memory",
      * "auto_resume", and its template's "defaults", which may have "user", "workdir" and "env". */

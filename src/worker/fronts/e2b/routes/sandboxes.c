@@ -141,12 +141,14 @@ static const char *state_name(const gb_e2b_sandbox *sandbox)
 static json_t *describe(const gb_http_request *request, const gb_e2b_sandbox *sandbox)
 {
     const json_t *settings = sandbox->settings;
+    int64_t kept_ms = (int64_t)request->worker->config->worker.suspended_days * GB_DAY_MS;
+    bool is_paused = sandbox->state == GB_E2B_PAUSED;
     json_t *described = identify(request, sandbox);
     // clang-format off
     json_object_update_new(described, json_pack(
-        "{s:o, s:o, s:I, s:I, s:I, s:s, s:O, s:b, s:{s:b, s:s}, s:I, s:[]}",
+        "{s:o, s:o, s:I, s:I, s:I, s:s, s:O, s:b, s:{s:b, s:s}, s:I, s:o, s:[]}",
         "startedAt", gb_json_time(sandbox->started_at_ms),
-        "endAt", gb_json_time(GB_MAX(sandbox->ends_at_ms, sandbox->started_at_ms)),
+        "endAt", gb_json_time(sandbox->ends_at_ms ? sandbox->ends_at_ms : sandbox->changed_at_ms),
         "cpuCount", (json_int_t)(sandbox->cpu_millicores + 999) / 1000,
         "memoryMB", (json_int_t)sandbox->memory_bytes / MIB,
         "diskSizeMB", (json_int_t)sandbox->workspace_bytes / MIB,
@@ -154,7 +156,8 @@ static json_t *describe(const gb_http_request *request, const gb_e2b_sandbox *sa
         "allowInternetAccess", gb_member_flag(settings, "internet"),
         "lifecycle", "autoResume", gb_member_flag(settings, "auto_resume"),
                      "onTimeout", gb_member_flag(settings, "auto_pause") ? "pause" : "kill",
-        "pausedRetentionSeconds", (json_int_t)request->worker->config->worker.suspended_days * 86400,
+        "pausedRetentionSeconds", (json_int_t)kept_ms / 1000,
+        "expiresAt", gb_json_time(is_paused ? sandbox->changed_at_ms + kept_ms : 0),
         "volumeMounts"));
     // clang-format on
     return described;
