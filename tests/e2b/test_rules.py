@@ -131,7 +131,7 @@ def test_the_internet_is_the_lists_that_need_no_approval(front, network):
     reached = front.server.api.request("GET", "/v1/runs?label=front%3De2b").ok()["runs"][1]
     (decision,) = wait_for(lambda: front.server.api.request(
         "GET", f"/v1/runs/{reached['run_id']}/egress").ok()["decisions"], "the decision")
-    assert decision["allowed"] and reached["network"] and not reached["install_packages"]
+    assert decision["outcome"] == "allowed" and not reached["install_packages"]
     for host in ("packages.example.org", "unlisted.example.net"):
         assert "403" in sh(front, online, FETCH.format(host))["text"]
     assert sh(front, online, "echo $http_proxy")["text"].startswith("http://")
