@@ -11,6 +11,7 @@
 /* What the profile put ahead of the system's directories stays ahead, as an activated environment
  * must. The first line, which sets gb_image, is added when the file is written. */
 static const char login[] =
+    "gb_image=${GLOVEBOX_LOGIN_PATH:-$gb_image}\n"
     "case :$PATH: in *:\"$gb_image\":*) ;; *)\n"
     "    gb_head= gb_rest=$PATH:\n"
     "    while [ -n \"$gb_rest\" ]; do\n"

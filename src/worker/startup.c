@@ -14,6 +14,7 @@
 #include "worker/common/quotas.h"
 #include "worker/egress/boundary.h"
 #include "worker/egress/followers.h"
+#include "worker/operations/templates/builds.h"
 #include "worker/runs/sandboxes.h"
 
 #include <fcntl.h>
@@ -70,6 +71,7 @@ bool gb_worker_open(const gb_config *config, int directory, gb_worker **worker, 
     made->quotas = gb_quotas_new(made->metrics);
     made->calls = gb_calls_new();
     made->pending = gb_pending_new();
+    made->builds = gb_builds_new();
     GB_AUTO_FREE char *url = NULL;
     if (!gb_passthrough_load(config->sandbox.environment_passthrough_file, &made->environment,
                              err) ||
@@ -101,6 +103,7 @@ void gb_worker_free(gb_worker *worker)
     if (!worker)
         return;
     /* These first, since their threads use the database. */
+    gb_builds_free(worker->builds);
     gb_followers_free(worker->followers);
     gb_broker_close(worker->broker);
     gb_roster_free(worker->roster);

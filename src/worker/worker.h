@@ -28,6 +28,7 @@ typedef struct gb_worker {
     struct gb_calls *calls;
     struct gb_pending *pending;
     struct gb_peers *peers;
+    struct gb_builds *builds;
 } gb_worker;
 
 #endif

@@ -28,6 +28,7 @@ static const rate record_rates[GB_RECORD_KINDS] = {
     [GB_RECORD_LOGGED_FAILURE] = {20, 5000},
     [GB_RECORD_LOGGED_REFUSAL] = {1, 100},
     [GB_RECORD_AUDITED_REFUSAL] = {1, 100},
+    [GB_RECORD_WRONG_UPLOAD_URL] = {1, 100},
 };
 
 static const struct {

@@ -29,6 +29,7 @@ typedef enum gb_record_kind {
     GB_RECORD_LOGGED_FAILURE, /* a request that was the caller's fault */
     GB_RECORD_LOGGED_REFUSAL, /* one that may be tried again */
     GB_RECORD_AUDITED_REFUSAL,
+    GB_RECORD_WRONG_UPLOAD_URL, /* a guess at the signature of a template's upload */
     GB_RECORD_KINDS,
 } gb_record_kind;
 

@@ -5,7 +5,7 @@
 #include "worker/common/times.h"
 #include "worker/fronts/e2b/parse.h"
 #include "worker/fronts/e2b/replies.h"
-#include "worker/fronts/e2b/template.h"
+#include "worker/operations/templates/origin.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -185,8 +185,9 @@ static bool create(gb_http_request *request, gb_error *err)
     json_auto_t *run = json_object(), *defaults = json_object();
     gb_caller caller;
     if (!gb_http_caller(request, &caller, err) ||
-        !gb_e2b_template_resolve(request->worker, &request->principal,
-                                 gb_member_text(request->body, "templateID"), run, defaults, err))
+        !gb_template_resolve(request->worker, &request->principal,
+                             gb_member_text(request->body, "templateID"), false, run, defaults,
+                             err))
         return false;
     json_t *env = json_object();
     json_object_update(env, json_object_get(defaults, "env"));

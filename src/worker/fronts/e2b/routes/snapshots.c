@@ -1,6 +1,8 @@
 /* Snapshots, whose ids and names then serve as templates. */
 #include "worker/operations/snapshots.h"
+#include "base/text.h"
 #include "worker/fronts/e2b/replies.h"
+#include "worker/operations/templates/cache.h"
 #include "worker/runs/snapshots.h"
 
 static json_t *describe(const json_t *snapshot)
@@ -47,6 +49,14 @@ static bool find_page(gb_http_request *request, const char *run_id, json_t **pag
            gb_snapshots_list(db, tenant_id, query, page, err);
 }
 
+/* The others are what a sandbox keeps, and the parts of built templates. */
+static bool is_asked_for(const json_t *snapshot)
+{
+    const char *name = gb_member_text(snapshot, "name");
+    return !gb_member_flag(snapshot, "kept") &&
+           !(name && gb_starts_with(name, GB_TEMPLATE_SNAPSHOT_PREFIX));
+}
+
 static bool list(gb_http_request *request, gb_error *err)
 {
     GB_AUTO_E2B_SANDBOX sandbox = {0};
@@ -61,24 +71,13 @@ static bool list(gb_http_request *request, gb_error *err)
     json_t *shown = json_array();
     for (size_t i = 0; i < json_array_size(all); i++) {
         const json_t *one = json_array_get(all, i);
-        if (!gb_member_flag(one, "kept") &&
-            (!id || json_equal(json_object_get(one, "run_id"), run_id)))
+        if (is_asked_for(one) && (!id || json_equal(json_object_get(one, "run_id"), run_id)))
             json_array_append_new(shown, describe(one));
     }
     gb_reply_json(request, shown);
     if (gb_member_text(page, "next_cursor"))
         gb_reply_header(request, "X-Next-Token", gb_member_text(page, "next_cursor"));
     return true;
-}
-
-/* Even an operator's key reaches only its own tenant here. */
-static bool remove_snapshot(gb_http_request *request, gb_error *err)
-{
-    gb_principal principal = request->principal;
-    principal.scopes = GB_SCOPE_SANDBOX_EXECUTE;
-    json_auto_t *removed = NULL;
-    return gb_snapshot_remove(request->worker, &principal, request->parameters[0], &removed, err) &&
-           gb_e2b_reply_empty(request);
 }
 
 static const gb_field list_query[] = {
@@ -95,6 +94,5 @@ const gb_route gb_e2b_routes_snapshots[] = {
     {"POST", "/sandboxes/{id}/snapshots", "e2bSnapshot", SCOPE, .body = gb_snapshot_settings_fields,
      .status = 201, .handle = create},
     {"GET", "/snapshots", "e2bListSnapshots", SCOPE, .query = list_query, .handle = list},
-    {"DELETE", "/templates/{id}", "e2bDeleteSnapshot", SCOPE, .handle = remove_snapshot},
     {0},
 };
