@@ -76,7 +76,7 @@ def test_every_verb_is_named_with_its_options():
     for verb, options in verbs().items():
         pages = [text for text in PAGES.values() if re.search(rf"(glovebox |`){verb}\b", text)]
         assert pages, verb
-        assert options - set(re.findall(r"--[a-z-]+", "".join(pages))) <= {"--help"}, verb
+        assert options - set(re.findall(r"--[a-z0-9-]+", "".join(pages))) <= {"--help"}, verb
 
 
 def test_every_route_is_named(start_server):
