@@ -6,6 +6,14 @@ const box = await Sandbox.create({ envs: { GIVEN: "yes" } });
 assert.equal((await box.commands.run("echo $GIVEN")).stdout, "yes\n");
 await assert.rejects(box.commands.run("exit 3"), { exitCode: 3 });
 
+const echo = Promise.withResolvers();
+const cat = await box.commands.run("cat", {
+  background: true, stdin: true, timeoutMs: 0, onStdout: echo.resolve,
+});
+await box.commands.sendStdin(cat.pid, "typed");
+assert.equal(await echo.promise, "typed");
+assert.ok(await cat.kill());
+
 let shown = "";
 const terminal = await box.pty.create({
   cols: 80, rows: 24, timeoutMs: 0, onData: (data) => { shown += Buffer.from(data); },
