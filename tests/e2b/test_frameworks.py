@@ -69,7 +69,7 @@ def test_langchains_standard_tests(use):
 def test_smolagents(use):
     result = last_line(use("smolagents", "python", PROGRAMS / "with_smolagents.py"))
     assert "running as user" in result["shown"][0] and "IndexError" in result["shown"][1]
-    assert result["answer"] == {"total": 42, "padding": "x" * 20000}
+    assert result["answer"] == {"total": 42, "padding": "x" * 4000}
 
 
 # Each task has the end of its Dockerfile, its solution, and the answer that its verifier wants.

@@ -11,7 +11,7 @@ from harness.apt_mirror import PACKAGE_SETTINGS, AptMirror
 from harness.e2b import Front
 from harness.images import archive, entry
 from harness.sealed_fixture import network  # noqa: F401
-from harness.tenants import client, edit_database
+from harness.tenants import edit_database
 from harness.waiting import wait_for
 
 HASH = hashlib.sha256(b"files").hexdigest()
@@ -59,8 +59,8 @@ class Tenant:
         return f"{url.path}?{url.query}", offer["present"]
 
     def snapshots(self):
-        api = client(self.front.server, self.name)
-        return api.request("GET", "/v1/snapshots").ok()["snapshots"]
+        listing = self.front.server.api.request("GET", f"/v1/snapshots?tenant={self.name}")
+        return listing.ok()["snapshots"]
 
 
 def step(kind, *arguments, **more):
@@ -150,7 +150,7 @@ def test_steps_are_cached_for_their_tenant_alone(front):
     assert ann.ask("DELETE", "/templates/a").status == 204
     assert [template["names"] for template in ann.ask("GET", "/templates").ok()] == [["b"]]
     assert ann.ask("POST", "/sandboxes", {"templateID": "a"}).status == 404
-    calls = client(front.server, ann.name).request("GET", "/v1/audit").ok()["calls"]
+    calls = front.server.api.request("GET", f"/v1/audit?tenant={ann.name}").ok()["calls"]
     tools = [call["tool"] for call in calls]
     assert tools.count("templates.build") == 3 and "templates.delete" in tools
 

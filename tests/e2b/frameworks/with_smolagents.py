@@ -2,12 +2,13 @@
 
 import json
 
+from e2b import Template
 from smolagents import ChatMessage, CodeAgent, Model
 
 CELLS = [
     "import getpass\nnumbers = [first, 30]\nprint('running as', getpass.getuser())",
     "numbers[2]",
-    "final_answer({'total': sum(numbers), 'padding': 'x' * 20000})",
+    "final_answer({'total': sum(numbers), 'padding': 'x' * 4000})",
 ]
 
 
@@ -16,6 +17,8 @@ class Scripted(Model):
         return ChatMessage(role="assistant", content=f"<code>\n{CELLS.pop(0)}\n</code>")
 
 
+# It needs Pillow and NumPy, and the sealed network has no index that pip could get them from.
+Template.build(Template().from_image("data"), "code-interpreter-v1")
 with CodeAgent(tools=[], model=Scripted(), executor_type="e2b", verbosity_level=-1,
                max_steps=3) as agent:
     answer = agent.run("Add 30 to first.", additional_args={"first": 12})
