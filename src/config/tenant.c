@@ -20,6 +20,7 @@ gb_tenant_settings gb_tenant_defaults(const gb_config *config)
                                    .limits = config->sandbox.limits,
                                    .ceilings = config->sandbox.ceilings,
                                    .root = config->sandbox.root,
+                                   .uploads = config->tenants.uploads,
                                    .egress = config->egress};
     settings.egress.policy = (gb_egress_policy){.mode = config->egress.policy.mode};
     settings.egress.credentials = (gb_credential_bindings){0};
@@ -122,6 +123,11 @@ json_t *gb_tenant_settings_describe(const gb_tenant_settings *settings)
         "destinations", describe_destinations(&egress->policy.destinations),
         "package_destinations", describe_destinations(&egress->policy.package_destinations));
     // clang-format on
+    json_object_update_new(json_object_get(object, "policy"),
+                           json_pack("{s:s, s:s}", "knowledge_source",
+                                     gb_origin_policy_names[settings->uploads.knowledge_source],
+                                     "trajectory_export",
+                                     gb_origin_policy_names[settings->uploads.trajectory_export]));
     if (settings->images.count)
         json_object_set_new(object, "images", json_array());
     for (size_t i = 0; i < settings->images.count; i++)

@@ -12,6 +12,7 @@ typedef struct gb_tenant_settings {
     gb_tenant_quotas quotas;
     gb_limits limits, ceilings;
     gb_root_policy root;
+    gb_upload_policy uploads;
     char *image;             /* of a run that names none */
     gb_strings images;       /* empty allows every installed image */
     gb_egress_config egress; /* without the credentials and the mirrors */

@@ -10,6 +10,7 @@
 
 #define PREFIX "gbx_"
 #define E2B_PREFIX "e2b_"
+#define SHORT_ID_MIN 8
 #define SELECT_TOKENS                                                                              \
     "SELECT token_id, tenant_id, COALESCE(name, ''), scopes, created_at, expires_at, revoked_at "  \
     "FROM tokens "
@@ -17,7 +18,7 @@
 /* In the order of the bits. */
 static const char *const scope_names[] = {
     "sandbox.execute", "workspace.read", "workspace.write", "artifact.read", "artifact.write",
-    "http.fetch",      "approve",        "operator",        "mcp.configure",
+    "http.fetch",      "approve",        "operator",        "mcp.configure", "metrics",
 };
 
 char *gb_scopes_format(unsigned scopes, const char *separator)
@@ -153,9 +154,16 @@ bool gb_token_revoke(gb_db *db, const char *which, gb_error *err)
                    "WHERE token_id = $1 OR sha256 = $2 OR (name = $1 AND revoked_at IS NULL)",
                    GB_VALUES(GB_SQL_TEXT(text), GB_SQL_TEXT(digest)), &rows, err))
         return false;
+    size_t length = strspn(which, "0123456789abcdef-");
+    if (gb_rows_count(rows) == 0 && length >= SHORT_ID_MIN && !which[length]) {
+        gb_rows_free(GB_TAKE(rows));
+        if (!gb_db_run(db, SELECT_TOKENS "WHERE token_id LIKE $1 || '%' OR token_id LIKE '%' || $1",
+                       GB_VALUES(GB_SQL_TEXT(which)), &rows, err))
+            return false;
+    }
     if (gb_rows_count(rows) != 1)
         return GB_FAIL(err, GB_NOT_FOUND, "%s: give an id from `glovebox token list`",
-                       gb_rows_count(rows) ? "several tokens have that name"
+                       gb_rows_count(rows) ? "several tokens have that name, or such an id"
                                            : "there is no such token");
     return run_synced(
         db, "UPDATE tokens SET revoked_at = $2 WHERE token_id = $1 AND revoked_at IS NULL",

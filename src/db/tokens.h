@@ -19,10 +19,11 @@ typedef enum gb_scope {
     GB_SCOPE_APPROVE = 1 << 6,
     GB_SCOPE_OPERATOR = 1 << 7,
     GB_SCOPE_MCP_CONFIGURE = 1 << 8,
+    GB_SCOPE_METRICS = 1 << 9,
 } gb_scope;
 
 #define GB_SCOPES_DEFAULT (GB_SCOPE_APPROVE - 1U)
-#define GB_SCOPES_ALL (2U * GB_SCOPE_MCP_CONFIGURE - 1)
+#define GB_SCOPES_ALL (2U * GB_SCOPE_METRICS - 1)
 
 /* Names with commas between, and back; free() the text. Parsing adds to `scopes`. */
 bool gb_scopes_parse(const char *names, unsigned *scopes, gb_error *err);
@@ -53,7 +54,7 @@ bool gb_token_verify(gb_db *db, const char *secret, gb_token *token, gb_error *e
 bool gb_token_list(gb_db *db, const char *tenant_id, gb_token **tokens, size_t *count,
                    gb_error *err);
 
-/* `which` is an id, a secret, or a name that only one unrevoked token has. */
+/* `which` is an id or its start or end, a secret, or a name that only one unrevoked token has. */
 bool gb_token_revoke(gb_db *db, const char *which, gb_error *err);
 
 #endif

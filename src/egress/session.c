@@ -33,8 +33,13 @@ void gb_session_refuse(int client, gb_reason reason, const gb_egress_decision *d
 {
     GB_AUTO_FREE char *target = decision->port ? gb_format("%s:%u", decision->host, decision->port)
                                                : gb_copy_string("the connection");
-    GB_AUTO_FREE char *body = gb_format("Glovebox refused %s (%s): %s.\n", target, decision->reason,
-                                        gb_reasons[reason].explanation);
+    bool unlisted = reason == GB_REASON_NOT_ALLOWLISTED || reason == GB_REASON_PORT_NOT_ALLOWLISTED;
+    GB_AUTO_FREE char *body =
+        gb_format("Glovebox refused %s (%s): %s.%s\n", target, decision->reason,
+                  gb_reasons[reason].explanation,
+                  unlisted ? " This sandbox keeps the list that it started with, so a host that "
+                             "was added since needs a new sandbox."
+                           : "");
     /* Most clients show only the status line of a failed CONNECT, so the reason is there too. */
     GB_AUTO_FREE char *reply =
         gb_format("HTTP/1.1 %s (%s)\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"

@@ -177,6 +177,17 @@ bool gb_fleet_vouch(gb_fleet *fleet, const char *environment_id, bool current)
     return environment && environment->stage == GB_READY;
 }
 
+static json_t *describe_usage(gb_environment *environment)
+{
+    gb_footprint_sample *sample = &environment->sample;
+    if (environment->stage == GB_READY)
+        gb_footprint_resample(&environment->sandbox, sample);
+    return json_pack("{s:I, s:I, s:I, s:I}", "cpu_millicores", (json_int_t)sample->cpu_millicores,
+                     "cpu_ms", (json_int_t)(sample->cpu_us / 1000), "memory_bytes",
+                     (json_int_t)sample->memory_bytes, "disk_bytes",
+                     (json_int_t)sample->disk_bytes);
+}
+
 bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
 {
     GB_LOCKED(&fleet->mutex);
@@ -192,6 +203,7 @@ bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
             json_t *row = gb_handle_encode(&environment->handle);
             json_object_set_new(
                 row, "frozen", json_boolean(environment->sandbox.frozen || environment->abandoned));
+            json_object_update_new(row, describe_usage(environment));
             json_array_append_new(sandboxes, row);
         }
     }

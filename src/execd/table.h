@@ -3,6 +3,7 @@
 #ifndef GB_EXECD_TABLE_H
 #define GB_EXECD_TABLE_H
 
+#include "execd/footprint.h"
 #include "execd/sandbox.h"
 
 /* An environment's fields in a record of the log. */
@@ -54,6 +55,7 @@ typedef struct gb_environment {
     bool keep;      /* as its spec asked */
     bool abandoned; /* and nobody vouches for it: it is frozen until reap_at */
     gb_capture_job *capture;
+    gb_footprint_sample sample; /* as the last status gave it */
 
     gb_kill_reason end_reason;
     bool evicted;          /* for want of the host's memory or disk */

@@ -13,7 +13,8 @@
  *    "features",     as protocol.h names them; missing before there were any
  *    "has_room",     whether it would now admit a sandbox of the default limits
  *    "sandboxes": [{"environment_id", "tenant_id", "run_id", "lease_epoch", "created_at_ms",
- *                   "expires_at_ms", "frozen"}],
+ *                   "expires_at_ms", "frozen",
+ *                   "cpu_millicores", "cpu_ms", "memory_bytes", "disk_bytes"}],   as last sampled
  *    "reaped", "expired", "destroy_failures", "alerts"}     counts since it started */
 bool gb_executor_status(gb_execution *port, json_t **status, gb_error *err);
 

@@ -4,5 +4,6 @@ foreach(directory IN ITEMS fronts/http/routes fronts/e2b/routes tools sweeps col
     gb_registry(worker ${directory})
 endforeach()
 add_subdirectory(fronts/bridge/sandbox)
+add_subdirectory(fronts/console)
 add_subdirectory(interpreters)
 gb_program(glovebox-worker worker)

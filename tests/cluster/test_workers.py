@@ -157,6 +157,9 @@ def test_runs_spread_and_a_drained_executor_takes_none(cluster):
     shown = json.loads(second.cli("ps", "--json").stdout)
     assert {run["run_id"]: run["executor"] for run in shown["runs"]} == {
         run.id: cluster.host_of(run).address for run in spread}
+    wait_for(lambda: {run.id for run in spread} == {
+        usage["run"]["run_id"] for usage in second.api.request("GET", "/v1/usage").ok()["usage"]
+        if usage["memory_bytes"]}, "both executors' samples")
 
     with ThreadPoolExecutor() as pool:
         draining = pool.submit(second.cli, "drain", "--executor", drained.address)

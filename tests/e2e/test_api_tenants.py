@@ -57,7 +57,7 @@ def test_every_route_refuses_no_token_a_narrow_one_and_another_tenant(shared):
             for outsider in [stranger] + [operator] * ("operator" not in enough):
                 reply = outsider.request(method, path, body, headers)
                 assert (reply.status, reply.body) == (404, absent.body), (method, template)
-    assert tokenless == {"/healthz", "/readyz"} and on_runs >= 15
+    assert tokenless == {"/healthz", "/readyz", "/console", "/console/{file}"} and on_runs >= 15
     assert owner.request("GET", run.path).ok() == before
     assert run.get("a").body == b"private"
 

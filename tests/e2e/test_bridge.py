@@ -236,7 +236,8 @@ def test_calls_are_checked_and_audited_as_direct_ones_are(online):
                           "forbidden", "not_found", "not_found"]
     calls = audit(online)
     (outer,) = [call for call in calls if not call["script_call_id"]]
-    assert (outer["tool"], outer["arguments"]) == ("sandbox.run_script", {"language": "python"})
+    assert (outer["tool"], outer["arguments"].keys()) == (
+        "sandbox.run_script", {"language", "source", "source_sha256"})
     assert sorted((call["tool"], call["outcome"], call["token_id"]) for call in calls
                   if call["script_call_id"] == outer["call_id"]) == [
         ("artifact.export", "forbidden", outer["token_id"]),

@@ -34,7 +34,8 @@ def test_variables_imports_and_the_directory_last_in_named_contexts(run):
     assert not remembers(run, restart=True)
     wait_for(lambda: run.sh(f"kill -0 {pid}")["exit_code"], "the old interpreter to go")
     (call, *_) = [call for call in run.audit() if call["tool"] == "sandbox.run_code"]
-    assert call["arguments"] == {"language": "python", "restart": True} and call["exit_code"] == 0
+    assert call["arguments"].keys() == {"language", "restart", "code", "source_sha256"}
+    assert call["exit_code"] == 0
 
 
 def test_bash_is_a_shell_that_keeps_its_state(run):

@@ -104,7 +104,7 @@ class Plans:
             costly = [plan for plan in plans
                       if any(int(count) > MOST_EXAMINED for count in re.findall(counts, plan))]
         # A worker looks through the active runs for its own once, when it starts or stops.
-        costly = [text for text in costly if "'active' AND worker_id = $2 RETURNING" not in text]
+        costly = [text for text in costly if "keep = 0 AND worker_id = $2 RETURNING" not in text]
         assert not costly, "\n".join(costly[:5])
 
 

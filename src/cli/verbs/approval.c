@@ -6,6 +6,7 @@
 #include "cli/verb.h"
 
 #include <stdio.h>
+#include <string.h>
 
 typedef struct approval_options {
     bool all, json;
@@ -59,11 +60,27 @@ static void print_approval(const json_t *approval)
         {"lends", "credentials", as_names},
         {"for", "run_classes", as_extent},
         {"expires", "expires_at", gb_show_second},
+        {"decided by", "decided_by", gb_show_text},
     };
     for (const gb_column *line = lines; line < lines + GB_COUNT(lines); line++) {
         GB_AUTO_FREE char *shown = line->show(json_object_get(approval, line->field));
         printf("%-10s %s\n", line->heading, shown);
     }
+}
+
+static void explain_empty(gb_client *client)
+{
+    json_auto_t *tenant = NULL;
+    gb_client_get(client, "/v1/tenant", &tenant, &(gb_error){0});
+    GB_AUTO_FREE char *scopes = as_names(json_object_get(tenant, "scopes"));
+    GB_AUTO_FREE char *name = gb_show_text(json_object_get(tenant, "tenant_id"));
+    if (!tenant || strstr(scopes, "operator"))
+        fputs("glovebox: no approval is waiting\n", stderr);
+    else
+        fprintf(stderr,
+                "glovebox: no approval is waiting for the tenant %s. To decide other tenants', a "
+                "token needs the scopes approve and operator.\n",
+                name);
 }
 
 static bool list(gb_invocation *invocation, gb_error *err)
@@ -78,7 +95,7 @@ static bool list(gb_invocation *invocation, gb_error *err)
     if (options->json)
         gb_print_listing("approvals", approvals);
     else if (json_array_size(approvals) == 0)
-        fputs("glovebox: no approval is waiting\n", stderr);
+        explain_empty(client);
     for (size_t i = 0; !options->json && i < json_array_size(approvals); i++) {
         fputs(i ? "\n" : "", stdout);
         print_approval(json_array_get(approvals, i));

@@ -2,12 +2,15 @@
 #include "base/text.h"
 #include "cli/listing.h"
 #include "cli/runs.h"
+#include "cli/usage.h"
 #include "cli/verb.h"
 
 #include <stdio.h>
 #include <string.h>
 
 #define SANDBOX_COLUMN 3
+#define USAGE_COLUMNS 3 /* the last ones, shown only if some run has a sandbox to measure */
+#define MEASURED_MAX 1000
 
 typedef struct ps_options {
     bool all, json;
@@ -30,10 +33,11 @@ static char *as_labels(json_t *labels)
 }
 
 static const gb_column columns[] = {
-    {"RUN", "run_id", gb_show_text},  {"TENANT", "tenant_id", gb_show_text},
-    {"STATE", "state", gb_show_text}, {"SANDBOX", "has_sandbox", as_yes_or_no},
-    {"IMAGE", "image", gb_show_text}, {"CREATED", "created_at", gb_show_second},
-    {"LABELS", "labels", as_labels},
+    {"RUN", "run_id", gb_show_text},           {"TENANT", "tenant_id", gb_show_text},
+    {"STATE", "state", gb_show_text},          {"SANDBOX", "has_sandbox", as_yes_or_no},
+    {"IMAGE", "image", gb_show_text},          {"CREATED", "created_at", gb_show_second},
+    {"LABELS", "labels", as_labels},           {"CPU", "cpu_millicores", gb_show_cpu},
+    {"MEMORY", "memory_bytes", gb_show_bytes}, {"COMMAND", "command", gb_show_line},
 };
 
 static const gb_column executor_columns[] = {
@@ -71,7 +75,27 @@ static void name_executors(json_t *runs, const json_t *executors)
     }
 }
 
-static void print_cluster(json_t *runs, json_t *executors, bool as_json)
+/* Gives the number of columns to show. A server of an earlier release measures nothing. */
+static size_t add_usage(gb_client *client, json_t *runs)
+{
+    json_auto_t *reply = NULL, *by_id = json_object();
+    gb_fetch_usage(client, NULL, MEASURED_MAX, &reply, &(gb_error){0});
+    const json_t *entries = json_object_get(reply, "usage");
+    for (size_t i = 0; i < json_array_size(entries); i++) {
+        json_t *entry = json_array_get(entries, i);
+        json_object_set(by_id,
+                        json_string_value(json_object_get(json_object_get(entry, "run"), "run_id")),
+                        entry);
+    }
+    for (size_t i = 0; i < json_array_size(runs); i++) {
+        json_t *run = json_array_get(runs, i);
+        json_object_update(
+            run, json_object_get(by_id, json_string_value(json_object_get(run, "run_id"))));
+    }
+    return GB_COUNT(columns) - (json_array_size(entries) ? 0 : USAGE_COLUMNS);
+}
+
+static void print_cluster(json_t *runs, json_t *executors, size_t across, bool as_json)
 {
     name_executors(runs, executors);
     if (as_json) {
@@ -84,7 +108,7 @@ static void print_cluster(json_t *runs, json_t *executors, bool as_json)
     placed[SANDBOX_COLUMN] = (gb_column){"EXECUTOR", "executor", gb_show_text};
     gb_print_table(executor_columns, GB_COUNT(executor_columns), executors);
     putchar('\n');
-    gb_print_table(placed, GB_COUNT(placed), runs);
+    gb_print_table(placed, across, runs);
 }
 
 static bool ps(gb_invocation *invocation, gb_error *err)
@@ -97,12 +121,13 @@ static bool ps(gb_invocation *invocation, gb_error *err)
         !gb_client_list_runs(client, options->all, NULL, &runs, err) ||
         !list_executors(client, &executors, err))
         return false;
+    size_t across = options->json ? 0 : add_usage(client, runs);
     if (executors)
-        print_cluster(runs, executors, options->json);
+        print_cluster(runs, executors, across, options->json);
     else if (options->json)
         gb_print_listing("runs", runs);
     else
-        gb_print_table(columns, GB_COUNT(columns), runs);
+        gb_print_table(columns, across, runs);
     return true;
 }
 

@@ -15,6 +15,8 @@
 #define EXAMPLE "{acme: {max_runs: 100, ceilings: {memory_bytes: 4GiB}}}"
 #define COUNT_MAX 1000000000
 
+const char *const gb_origin_policy_names[] = {"deny", "allow", NULL};
+
 /* One list gives the keys under `tenants`, and those of the same names in an override. */
 #define QUOTAS(X)                                                                                  \
     X(max_runs, GB_KEY_NUMBER, "10000", 1, COUNT_MAX, "One tenant's runs that have not ended.")    \
@@ -72,6 +74,10 @@ static const gb_key override_keys[] = {
     {"policy.package_install", GB_KEY_CHOICE, SETTING(egress.package_install),
      .choices = gb_permission_names},
     {"policy.root", GB_KEY_CHOICE, SETTING(root), .choices = gb_root_policy_names},
+    {"policy.knowledge_source", GB_KEY_CHOICE, SETTING(uploads.knowledge_source),
+     .choices = gb_origin_policy_names},
+    {"policy.trajectory_export", GB_KEY_CHOICE, SETTING(uploads.trajectory_export),
+     .choices = gb_origin_policy_names},
     {"policy.approval_seconds", GB_KEY_NUMBER, SETTING(egress.approval_seconds), .minimum = 1,
      .maximum = GB_APPROVAL_SECONDS_MAX},
     {"destinations", GB_KEY_CUSTOM, SETTING(egress.policy.destinations),
@@ -310,6 +316,11 @@ static const gb_key keys[] = {
              "package_destinations. Its ceilings and its destinations must lie within the "
              "operator's."},
     // clang-format on
+    {"policy.knowledge_source", GB_KEY_CHOICE, GB_FIELD(tenants.uploads.knowledge_source), "allow",
+     .choices = gb_origin_policy_names,
+     .help = "Whether an upload may claim the origin KNOWLEDGE_SOURCE, which never expires."},
+    {"policy.trajectory_export", GB_KEY_CHOICE, GB_FIELD(tenants.uploads.trajectory_export),
+     "allow", .choices = gb_origin_policy_names, .help = "Likewise, for TRAJECTORY_EXPORT."},
 };
 
 static bool overlaps_root_ids(const gb_config *config, uint64_t first, uint64_t count)

@@ -13,10 +13,13 @@
 #define ADMITTED_BYTES (96 * 1024)
 #define REFUSED_BYTES (4 * 1024)
 #define MEMBER_BYTES 256 /* set aside for each argument that follows a long one */
+#define CHANGES_BYTES (4 * 1024)
 #define CUT_MARK "[truncated]"
 
 static const gb_metric outcomes = {"glovebox_calls_total", GB_COUNTER,
                                    "Tool and file calls that have ended.", "outcome"};
+static const gb_metric by_tenant = {"glovebox_tenant_calls_total", GB_COUNTER,
+                                    "A tenant's tool and file calls that have ended.", "tenant"};
 static const gb_metric durations = {"glovebox_call_seconds", GB_HISTOGRAM,
                                     "How long tool and file calls took.", "tool"};
 
@@ -101,20 +104,53 @@ bool gb_audit_begin(const gb_run_call *call, const json_t *arguments, gb_error *
     return insert(call, &text, err);
 }
 
+/* The first of a result's changed files and the kinds of its events, or nothing if it has none. */
+static void write_effects(gb_buffer *text, const json_t *result)
+{
+    const json_t *changes = json_object_get(result, "files_changed");
+    const json_t *events = json_object_get(result, "sandbox_events");
+    json_auto_t *files = json_array(), *kinds = json_array();
+    for (size_t i = 0, bytes = 0; i < json_array_size(changes); i++) {
+        json_auto_t *file = json_copy(json_array_get(changes, i));
+        json_object_del(file, "sha256");
+        bytes += stored_size(file);
+        if (bytes > CHANGES_BYTES)
+            break;
+        json_array_append(files, file);
+    }
+    for (size_t i = 0; i < json_array_size(events); i++)
+        json_array_append(kinds, json_object_get(json_array_get(events, i), "kind"));
+    bool cut = json_array_size(files) < json_array_size(changes) ||
+               gb_member_flag(result, "files_changed_truncated");
+    json_auto_t *effects = json_pack("{s:O, s:b, s:O}", "files_changed", files,
+                                     "files_changed_truncated", cut, "sandbox_events", kinds);
+    if (cut || json_array_size(files) || json_array_size(kinds))
+        gb_json_append(text, effects);
+}
+
+static gb_value usage_of(const json_t *result, const char *name)
+{
+    const json_t *amount = json_object_get(json_object_get(result, "usage"), name);
+    return json_is_integer(amount) ? GB_SQL_NUMBER(json_integer_value(amount)) : GB_SQL_NULL;
+}
+
 void gb_audit_end(const gb_run_call *call, gb_status outcome)
 {
     GB_DB_FOR(call->run.tenant_id);
     const char *code = gb_failure_code(outcome), *killed_by = gb_kill_reason_name(call->killed_by);
     int64_t duration_ms = gb_now_ms() - call->started_ms;
+    GB_AUTO_BUFFER effects = {0};
+    write_effects(&effects, call->result);
     gb_error err;
-    bool stored =
-        gb_db_run(call->worker->db,
-                  "UPDATE audit SET outcome = $2, duration_ms = $3, exit_code = $4, killed_by = $5 "
-                  "WHERE call_id = $1",
-                  GB_VALUES(GB_SQL_TEXT(call->id), GB_SQL_TEXT(code), GB_SQL_NUMBER(duration_ms),
-                            call->exit_code < 0 ? GB_SQL_NULL : GB_SQL_NUMBER(call->exit_code),
-                            GB_SQL_TEXT(killed_by)),
-                  NULL, &err);
+    bool stored = gb_db_run(
+        call->worker->db,
+        "UPDATE audit SET outcome = $2, duration_ms = $3, exit_code = $4, killed_by = $5, "
+        "cpu_ms = $6, memory_peak_bytes = $7, effects = $8 WHERE call_id = $1",
+        GB_VALUES(GB_SQL_TEXT(call->id), GB_SQL_TEXT(code), GB_SQL_NUMBER(duration_ms),
+                  call->exit_code < 0 ? GB_SQL_NULL : GB_SQL_NUMBER(call->exit_code),
+                  GB_SQL_TEXT(killed_by), usage_of(call->result, "cpu_ms"),
+                  usage_of(call->result, "memory_peak_bytes"), GB_SQL_TEXT(effects.data)),
+        NULL, &err);
     gb_log_level level = outcome == GB_SANDBOX_ESCAPE_SUSPECTED ? GB_ALERT
                          : stored                               ? GB_INFO
                                                                 : GB_ERROR;
@@ -124,6 +160,7 @@ void gb_audit_end(const gb_run_call *call, gb_status outcome)
            GB_NUMBER("duration_ms", duration_ms),
            GB_TEXT("audit_failure", stored ? NULL : err.message));
     gb_metric_add(call->worker->metrics, &outcomes, code, 1);
+    gb_metric_add(call->worker->metrics, &by_tenant, call->run.tenant_id, 1);
     /* Tenants choose those names, so they must not become series. */
     const char *tool = gb_starts_with(call->tool, GB_MCP_TOOL_PREFIX) ? "mcp" : call->tool;
     gb_metric_add(call->worker->metrics, &durations, tool, (double)duration_ms / 1000);

@@ -54,6 +54,7 @@ typedef struct gb_run_call {
     bool hold_ran_out;        /* its script waited for an approval in vain */
     int exit_code;            /* for the audit trail; -1 unless a command exited */
     gb_kill_reason killed_by; /* likewise */
+    const json_t *result;     /* likewise, once a tool has given one */
     gb_slot reading;          /* see gb_run_call_take_read_slot */
     /* Why the worker fired the token, if it did. */
     _Atomic gb_kill_reason cancelled_as;

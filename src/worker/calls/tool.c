@@ -1,5 +1,6 @@
 #include "worker/calls/tool.h"
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/text.h"
 #include "worker/calls/admission.h"
@@ -90,6 +91,13 @@ static json_t *audited_arguments(const gb_tool *tool, const json_t *arguments)
         if (field->audited && value)
             json_object_set(kept, field->name, value);
     }
+    /* A long source is cut in the trail, and its digest still says which it was. */
+    const char *source = gb_member_text(kept, json_object_get(kept, "code") ? "code" : "source");
+    if (source) {
+        char sha256[GB_SHA256_SIZE];
+        gb_sha256(source, strlen(source), sha256);
+        json_object_set_new(kept, "source_sha256", json_string(sha256));
+    }
     /* An approver should see which variables a call sets, and nobody their values. */
     json_t *env = json_object_get(arguments, "env");
     json_auto_t *names = json_array();
@@ -156,6 +164,7 @@ bool gb_tool_call(gb_worker *worker, const gb_caller *caller, const char *name, 
     bool done = valid && run_tool(tool, call, arguments, result, err);
     if (done && !caller->attachment)
         gb_run_call_report_restore(call, *result);
+    call->result = done ? *result : NULL;
     gb_run run = call->run;
     /* A call that only came back too early costs the run nothing, and a script's is held. */
     bool suspends = call->hold_ran_out ||

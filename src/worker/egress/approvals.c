@@ -216,7 +216,9 @@ static bool find_visible(gb_db *db, const gb_principal *principal, const char *i
                    GB_VALUES(GB_SQL_TEXT(gb_is_id(id) ? id : "")), &rows, err))
         return false;
     if (gb_rows_count(rows) == 0 || (tenant_id && strcmp(tenant_id, gb_rows_text(rows, 0, 4)) != 0))
-        return GB_FAIL(err, GB_NOT_FOUND, "there is no such approval: see GET /v1/approvals");
+        return GB_FAIL(err, GB_NOT_FOUND, "there is no such approval: see GET /v1/approvals%s",
+                       tenant_id ? ". Another tenant's needs a token with the scope operator too"
+                                 : "");
     gb_rows_free(*found);
     *found = GB_TAKE(rows);
     return true;

@@ -9,11 +9,13 @@
 #include "wire/client/processes.h"
 #include "worker/calls/launch.h"
 #include "worker/calls/sandbox.h"
+#include "worker/calls/summary.h"
 #include "worker/cluster/peers.h"
 #include "worker/egress/boundary.h"
 #include "worker/egress/consent.h"
 #include "worker/executors/roster.h"
 #include "worker/operations/run_origin.h"
+#include "worker/runs/history.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -154,6 +156,7 @@ bool gb_run_start(gb_worker *worker, const gb_principal *principal, const json_t
            gb_idempotency_read(idempotency_key, run->tenant_id, settings, &once, err) &&
            gb_run_find_by_key(worker->db, &once, run, err) &&
            (*run->id || create(worker, settings, &once, run, err)) &&
+           (!approved || gb_run_note_approver(worker->db, run, principal->token_id, err)) &&
            gb_consent_approve_run(worker->db, principal, run, approved, err);
 }
 
@@ -182,7 +185,8 @@ static bool attach(gb_artifacts *artifacts, const gb_principal *principal, const
 static bool find(gb_db *db, const gb_principal *principal, const gb_run_request *request,
                  gb_run *run, gb_error *err)
 {
-    bool for_operators = request->action == GB_ACTION_CANCEL;
+    bool for_operators =
+        request->action == GB_ACTION_CANCEL || request->action == GB_ACTION_INTERRUPT;
     unsigned scopes = GB_SCOPE_SANDBOX_EXECUTE | (for_operators ? GB_SCOPE_OPERATOR : 0);
     const char *tenant_id = for_operators ? gb_principal_sees(principal) : principal->tenant_id;
     return gb_principal_require(principal, scopes, err) &&
@@ -211,7 +215,9 @@ bool gb_run_act(gb_worker *worker, const gb_principal *principal, const gb_run_r
     case GB_ACTION_HEARTBEAT:
         return gb_run_check_active(&run, 0, err) && gb_lease_renew(worker->leases, &run, err);
     case GB_ACTION_INTERRUPT:
-        return gb_run_check_active(&run, 0, err) && interrupt(worker, &run, err);
+        return gb_run_check_active(&run, 0, err) &&
+               gb_latest_command_note_interrupt(worker->db, &run, principal->token_id, err) &&
+               interrupt(worker, &run, err);
     case GB_ACTION_SUSPEND:
         return gb_lease_end(worker->leases, &run, GB_RUN_SUSPENDED, err);
     case GB_ACTION_RESUME:
@@ -220,7 +226,8 @@ bool gb_run_act(gb_worker *worker, const gb_principal *principal, const gb_run_r
         return attach(worker->artifacts, principal, request->attach, &run, err) &&
                gb_lease_end(worker->leases, &run, GB_RUN_FINISHED, err);
     case GB_ACTION_CANCEL:
-        return gb_lease_end(worker->leases, &run, GB_RUN_CANCELLED, err);
+        return gb_run_note_canceller(worker->db, &run, principal->token_id, err) &&
+               gb_lease_end(worker->leases, &run, GB_RUN_CANCELLED, err);
     }
     abort();
 }

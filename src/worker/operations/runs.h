@@ -23,7 +23,7 @@ typedef enum gb_run_action {
     GB_ACTION_SUSPEND,
     GB_ACTION_RESUME,
     GB_ACTION_FINISH,
-    GB_ACTION_CANCEL, /* the only one that an operator may do to another tenant's run */
+    GB_ACTION_CANCEL, /* an operator may do this, or interrupt, to another tenant's run */
 } gb_run_action;
 
 typedef struct gb_run_request {

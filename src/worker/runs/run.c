@@ -23,6 +23,7 @@ enum {
     LABELS,
     ON_WORKSPACE_LOSS,
     CREATED_AT,
+    CANCELLED_BY,
     DEADLINE_AT,
     LEASE_EPOCH,
     LEASE_SECONDS,
@@ -66,6 +67,7 @@ const gb_field gb_run_fields[] = {
     {"created_at", GB_STRING, .about = "RFC 3339, as every time is."},
     {"lease_expires_at", GB_STRING, .about = "Null unless the run is active.", .nullable = true},
     {"deadline_at", GB_STRING, .nullable = true},
+    {"cancelled_by", GB_STRING, .about = "A token's id. Null in auth_mode dev.", .nullable = true},
     {"has_sandbox", .type = GB_BOOLEAN},
     {"network", GB_BOOLEAN, .about = "Every command of the run asks for the network."},
     {"install_packages", GB_BOOLEAN, .about = "Likewise, for the package registries."},
@@ -155,6 +157,8 @@ static json_t *describe_row(const gb_rows *rows, size_t row)
     for (size_t i = 0; i < GB_GRANT_CLASSES; i++)
         json_object_set_new(description, gb_grant_classes[i].argument,
                             json_boolean(run.held_grant & gb_grant_classes[i].bit));
+    const char *by = run.state == GB_RUN_CANCELLED ? gb_rows_text(rows, row, CANCELLED_BY) : NULL;
+    json_object_set_new(description, "cancelled_by", by ? json_string(by) : json_null());
     json_object_set_new(description, "credentials",
                         json_loads(gb_rows_text(rows, row, CREDENTIALS), 0, NULL));
     json_object_set_new(description, "save_problem",
@@ -312,6 +316,7 @@ bool gb_run_describe_new(gb_db *db, const gb_run *run, json_t **description, gb_
                                 "lease_epoch", 1, "lease_expires_at",
                                 gb_json_time(run->created_at_ms + run->lease_seconds * 1000),
                                 "has_sandbox", false));
+    json_object_set_new(*description, "cancelled_by", json_null());
     if (run->save_tried_at_ms && run->keep)
         json_object_update_new(
             *description, json_pack("{s:n, s:n, s:n}", "snapshot_id", "saved_at", "save_problem"));

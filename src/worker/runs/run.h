@@ -14,7 +14,7 @@
 /* What gb_runs_query expects of a row. Only this directory has SQL on runs. */
 #define GB_RUN_COLUMNS                                                                             \
     "run_id, tenant_id, state, image, image_digest, labels, on_workspace_loss, created_at, "       \
-    "deadline_at, lease_epoch, lease_seconds, lease_expires_at, worker_id, "                       \
+    "cancelled_by, deadline_at, lease_epoch, lease_seconds, lease_expires_at, worker_id, "         \
     "COALESCE(environment_id, ''), sandbox_created_at, sandbox_expires_at, loss_unreported, "      \
     "executor, CASE WHEN env IS NULL THEN 0 ELSE 1 END, held_grants, "                             \
     "COALESCE(credentials, '[]'), "                                                                \

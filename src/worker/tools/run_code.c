@@ -27,7 +27,7 @@ static bool check_context(const gb_config *config, const json_t *name, gb_error 
 }
 
 static const gb_field argument_fields[] = {
-    {"code", GB_STRING, .maximum = GB_CELL_CODE_MAX},
+    {"code", GB_STRING, .maximum = GB_CELL_CODE_MAX, .audited = true},
     {"language", GB_STRING, .optional = true, .audited = true, .choices = gb_cell_languages},
     {"context", GB_STRING, .about = "Names a separate interpreter.", .optional = true,
      .audited = true, .maximum = NAME_MAX_BYTES, .check = check_context},

@@ -12,7 +12,7 @@ static const char *const languages[] = {"python", "bash", NULL};
 static const gb_field argument_fields[] = {
     {"language", GB_STRING, .audited = true, .choices = languages},
     {"source", GB_STRING, .about = "It runs in /workspace, and is not saved.",
-     .maximum = SOURCE_BYTES_MAX},
+     .maximum = SOURCE_BYTES_MAX, .audited = true},
     {"timeout_seconds", GB_INTEGER,
      .about = "Can only lower the run's limit. Waiting for an approval does not count.",
      .optional = true, .minimum = 1},

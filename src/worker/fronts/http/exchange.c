@@ -160,7 +160,9 @@ static bool admit(gb_exchange *exchange, gb_error *err)
         !(route->essential || route->open
               ? gb_http_peer_claim(exchange->peer, &request->principal, true, err)
               : gb_http_admit(request, 1, err)) ||
-        !check_scope(request, err) || (!request->query && !gb_exchange_read_query(exchange, err)) ||
+        !gb_complete_path_id(request, err) || !check_scope(request, err) ||
+        (!request->query && !gb_exchange_read_query(exchange, err)) ||
+        !gb_complete_field_ids(request, request->query, err) ||
         (route->upgrade && !gb_exchange_admit_upgrade(exchange, err)))
         return false;
     const char *coding = gb_http_header(request, "Content-Encoding");
@@ -216,6 +218,8 @@ static bool handle(gb_exchange *exchange, gb_error *err)
 {
     const gb_route *route = exchange->request.route;
     return gb_exchange_parse(exchange, err) &&
+           (!route->body ||
+            gb_complete_field_ids(&exchange->request, exchange->request.body, err)) &&
            (!gives_pages(route) || take_slot(exchange, GB_WORK_PAGE, err)) &&
            route->handle(&exchange->request, err);
 }

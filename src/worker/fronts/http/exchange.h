@@ -41,6 +41,10 @@ bool gb_exchange_authenticate(gb_exchange *exchange, bool open, gb_error *err);
 bool gb_exchange_route(gb_exchange *exchange, gb_error *err);
 bool gb_exchange_read_query(gb_exchange *exchange, gb_error *err);
 
+/* whole_ids.c: completes a short id in the path, and those in a validated query or body. */
+bool gb_complete_path_id(gb_http_request *request, gb_error *err);
+bool gb_complete_field_ids(const gb_http_request *request, json_t *object, gb_error *err);
+
 /* body.c: a JSON body, from the check of its size to the request's validated `body`. */
 bool gb_exchange_check_size(const gb_exchange *exchange, uint64_t size, gb_error *err);
 bool gb_exchange_collect(gb_exchange *exchange, const char *data, size_t size, gb_error *err);

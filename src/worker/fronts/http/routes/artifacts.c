@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "worker/calls/tool.h"
 #include "worker/common/page.h"
+#include "worker/egress/boundary.h"
 #include "worker/fronts/http/route.h"
 
 #include <inttypes.h>
@@ -60,6 +61,20 @@ static bool check_run(const gb_http_request *request, const char *run_id, gb_err
     return gb_run_find(request->worker->db, request->principal.tenant_id, run_id, &run, err);
 }
 
+static bool check_origin(const gb_http_request *request, gb_artifact_origin origin, gb_error *err)
+{
+    if (origin == GB_ORIGIN_UPLOAD)
+        return true;
+    GB_AUTO_TENANT_SETTINGS tenant =
+        gb_boundary_tenant(request->worker->boundary, request->principal.tenant_id);
+    bool is_source = origin == GB_ORIGIN_KNOWLEDGE_SOURCE;
+    return (is_source ? tenant.uploads.knowledge_source : tenant.uploads.trajectory_export) ==
+               GB_ORIGIN_ALLOW ||
+           GB_FAIL(err, GB_POLICY_DENIED,
+                   "policy.%s is deny, and only the operator can change that: leave origin out",
+                   is_source ? "knowledge_source" : "trajectory_export");
+}
+
 /* curl and others label a body as a form when they are told nothing. */
 static bool choose_media_type(const gb_http_request *request, const char **type, gb_error *err)
 {
@@ -93,7 +108,8 @@ static bool begin_upload(gb_http_request *request, gb_error *err)
         .filename = filename ? filename : "upload", .size_bytes = request->body_bytes,
         .sha256 = gb_member_text(request->query, "sha256"), .trust = GB_TRUST_EXTERNAL_UNTRUSTED);
     gb_intake *intake = NULL;
-    if (!choose_media_type(request, &metadata.media_type, err) ||
+    if (!check_origin(request, metadata.origin, err) ||
+        !choose_media_type(request, &metadata.media_type, err) ||
         (metadata.run_id && !check_run(request, metadata.run_id, err)) ||
         !gb_intake_open(request->worker->artifacts, &metadata, &intake, err))
         return false;

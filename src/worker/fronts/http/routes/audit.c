@@ -1,10 +1,20 @@
 /* Reading the audit trail. */
+#include "base/clock.h"
+#include "base/error.h"
+#include "worker/calls/summary.h"
 #include "worker/common/page.h"
+#include "worker/common/times.h"
 #include "worker/fronts/http/route.h"
+
+#include <inttypes.h>
+#include <stdio.h>
 
 static const gb_field query_fields[] = {
     {"run", GB_STRING, .about = "Only the calls on this run.", .optional = true},
     {"tenant", GB_STRING, .optional = true},
+    {"since", GB_STRING, .about = "From this time: RFC 3339, a date, or an age such as 2h.",
+     .optional = true},
+    {"until", GB_STRING, .about = "Before this time.", .optional = true},
     GB_PAGE_QUERY_FIELDS,
     {0},
 };
@@ -29,6 +39,14 @@ static const gb_field call_fields[] = {
     {"killed_by", GB_STRING, .nullable = true},
     {"script_call_id", GB_STRING, .about = "Of the script that made it over the bridge.",
      .nullable = true},
+    {"summary", GB_STRING, .about = "The start of its command, source, URL or path, for a person."},
+    {"interrupted_by", GB_STRING, .about = "A token's id.", .nullable = true},
+    {"cpu_ms", GB_INTEGER, .nullable = true},
+    {"memory_peak_bytes", GB_INTEGER, .nullable = true},
+    {"effects", GB_OBJECT,
+     .about = "The first 4 KiB of its files_changed, files_changed_truncated, and the kinds of its "
+              "sandbox_events. Null if it had none.",
+     .nullable = true},
     {0},
 };
 
@@ -41,7 +59,9 @@ static const gb_field reply_fields[] = {
 
 #define COLUMNS                                                                                    \
     "call_id, tenant_id, run_id, lease_epoch, token_id, tool, arguments, started_at, "             \
-    "outcome, COALESCE(duration_ms, -1), COALESCE(exit_code, -1), killed_by, script_call_id"
+    "outcome, COALESCE(duration_ms, -1), COALESCE(exit_code, -1), killed_by, script_call_id, "     \
+    "interrupted_by, COALESCE(cpu_ms, -1), COALESCE(memory_peak_bytes, -1), COALESCE(effects, "    \
+    "'null')"
 
 static json_t *number_or_null(int64_t number)
 {
@@ -51,10 +71,12 @@ static json_t *number_or_null(int64_t number)
 static json_t *describe(const gb_rows *rows, size_t row)
 {
     json_t *arguments = json_loads(gb_rows_text(rows, row, 6), 0, NULL);
+    json_t *summary = gb_call_summary(arguments, GB_SUMMARY_BYTES);
     json_t *argv = json_incref(json_object_get(arguments, "command"));
     json_object_del(arguments, "command");
     // clang-format off
-    return json_pack("{s:s, s:s, s:s, s:I, s:s?, s:s, s:o?, s:o, s:o, s:s?, s:o, s:o, s:s?, s:s?}",
+    return json_pack("{s:s, s:s, s:s, s:I, s:s?, s:s, s:o?, s:o, s:o, s:s?, s:o, s:o, s:s?, s:s?, "
+                     "s:o, s:s?, s:o, s:o, s:o?}",
                      "call_id", gb_rows_text(rows, row, 0),
                      "tenant_id", gb_rows_text(rows, row, 1),
                      "run_id", gb_rows_text(rows, row, 2),
@@ -68,8 +90,31 @@ static json_t *describe(const gb_rows *rows, size_t row)
                      "duration_ms", number_or_null(gb_rows_number(rows, row, 9)),
                      "exit_code", number_or_null(gb_rows_number(rows, row, 10)),
                      "killed_by", gb_rows_text(rows, row, 11),
-                     "script_call_id", gb_rows_text(rows, row, 12));
+                     "script_call_id", gb_rows_text(rows, row, 12),
+                     "summary", summary,
+                     "interrupted_by", gb_rows_text(rows, row, 13),
+                     "cpu_ms", number_or_null(gb_rows_number(rows, row, 14)),
+                     "memory_peak_bytes", number_or_null(gb_rows_number(rows, row, 15)),
+                     "effects", json_loads(gb_rows_text(rows, row, 16), 0, NULL));
     // clang-format on
+}
+
+/* Points `bound` to the start of the ids of that time, if the query has one. */
+static bool read_time(const json_t *query, const char *name, char id[GB_ID_SIZE],
+                      const char **bound, gb_error *err)
+{
+    const char *text = gb_member_text(query, name);
+    int64_t wall_ms;
+    if (!text)
+        return true;
+    if (!gb_time_parse(text, gb_wall_ms(), &wall_ms))
+        return GB_FAIL(err, GB_BAD_REQUEST,
+                       "%s takes a time such as 2026-03-17T09:30:00Z, a date, or an age such as 2h",
+                       name);
+    uint64_t ms = (uint64_t)GB_MAX(wall_ms, 0);
+    snprintf(id, GB_ID_SIZE, "%08" PRIx64 "-%04" PRIx64, ms >> 16, ms & 0xffff);
+    *bound = id;
+    return true;
 }
 
 static bool list(gb_http_request *request, gb_error *err)
@@ -80,7 +125,10 @@ static bool list(gb_http_request *request, gb_error *err)
                       gb_member_text(request->query, "tenant"));
     gb_page_of_run(&page, gb_member_text(request->query, "run"));
     json_t *reply = NULL;
-    return gb_page_fetch(&page, request->worker->db, request->query, &reply, err) &&
+    char since[GB_ID_SIZE], until[GB_ID_SIZE];
+    return read_time(request->query, "since", since, &page.since, err) &&
+           read_time(request->query, "until", until, &page.before, err) &&
+           gb_page_fetch(&page, request->worker->db, request->query, &reply, err) &&
            gb_reply_json(request, reply);
 }
 

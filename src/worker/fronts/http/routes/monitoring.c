@@ -36,7 +36,7 @@ const gb_route gb_routes_monitoring[] = {
     {"GET", "/readyz", "getReadiness",
      "Succeeds if the database and the executor answer, and new runs are admitted.", .open = true,
      .reply = health_fields, .handle = readiness},
-    {"GET", "/metrics", "getMetrics", "Prometheus metrics.", GB_SCOPE_OPERATOR,
+    {"GET", "/metrics", "getMetrics", "Prometheus metrics.", GB_SCOPE_METRICS | GB_SCOPE_OPERATOR,
      .reply_type = METRICS_TYPE, .handle = metrics},
     {0},
 };

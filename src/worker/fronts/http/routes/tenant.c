@@ -28,6 +28,8 @@ static const gb_field usage_fields[] = {
 
 static const gb_field tenant_fields[] = {
     {"tenant_id", .type = GB_STRING},
+    {"scopes", GB_ARRAY, .about = "Those of the caller's token.",
+     .element = &(const gb_field){.type = GB_STRING}},
     {"image", GB_STRING, .about = "The image of a run that names none."},
     {"settings", GB_OBJECT, .about = "All that applies, with the keys of tenants.overrides."},
     {"usage", GB_OBJECT, .members = usage_fields},
@@ -47,6 +49,17 @@ static bool count_artifact_bytes(gb_artifacts *artifacts, const char *tenant_id,
     return true;
 }
 
+static json_t *describe_scopes(unsigned scopes)
+{
+    json_t *names = json_array();
+    for (unsigned scope = 1; scope <= scopes; scope <<= 1) {
+        GB_AUTO_FREE char *name = gb_scopes_format(scopes & scope, "");
+        if (*name)
+            json_array_append_new(names, json_string(name));
+    }
+    return names;
+}
+
 static bool show(gb_http_request *request, gb_error *err)
 {
     gb_worker *worker = request->worker;
@@ -64,8 +77,9 @@ static bool show(gb_http_request *request, gb_error *err)
         return false;
     GB_AUTO_TENANT_SETTINGS settings = gb_boundary_tenant(worker->boundary, id);
     // clang-format off
-    return gb_reply_json(request, json_pack("{s:s, s:s, s:o, s:{s:I, s:I, s:I, s:I, s:I, s:I}}",
+    return gb_reply_json(request, json_pack("{s:s, s:o, s:s, s:o, s:{s:I, s:I, s:I, s:I, s:I, s:I}}",
         "tenant_id", id,
+        "scopes", describe_scopes(request->principal.scopes),
         "image", settings.image,
         "settings", gb_tenant_settings_describe(&settings),
         "usage",
