@@ -244,6 +244,11 @@ char *gb_disk_report_path(const gb_disk *disk, const char *name)
     return gb_format("/sys/fs/ext4/%s/%s", basename(disk->device), name);
 }
 
+char *gb_disk_counting_path(const gb_disk *disk)
+{
+    return gb_format("/sys/block/%s/queue/iostats", basename(disk->device));
+}
+
 bool gb_disk_is_intact(const gb_disk *disk)
 {
     struct stat now;
@@ -272,6 +277,12 @@ static bool await_unmount(const gb_disk *disk)
     }
 }
 
+void gb_disk_abandon(gb_disk *disk)
+{
+    gb_close(&disk->loop);
+    gb_close(&disk->file);
+}
+
 bool gb_disk_erase(gb_disk *disk, gb_error *err)
 {
     if (disk->mount >= 0)
@@ -281,8 +292,7 @@ bool gb_disk_erase(gb_disk *disk, gb_error *err)
     if ((disk->loop >= 0 && !await_unmount(disk)) ||
         (disk->file >= 0 && ftruncate(disk->file, 0) != 0))
         return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot erase a volume");
-    gb_close(&disk->loop);
-    gb_close(&disk->file);
+    gb_disk_abandon(disk);
     return true;
 }
 
@@ -297,6 +307,5 @@ void gb_disk_make_template(int state, const gb_limits *limits, gb_template *temp
     /* The unmount writes it out, and fsync says whether that failed. */
     if (made && await_unmount(&disk) && fsync(disk.loop) == 0)
         gb_template_read(disk.file, limits, template);
-    gb_close(&disk.loop);
-    gb_close(&disk.file);
+    gb_disk_abandon(&disk);
 }

@@ -49,6 +49,12 @@ uint64_t gb_disk_stored(const gb_disk *disk);
 /* The path of a file in which ext4 reports on it, for free(). */
 char *gb_disk_report_path(const gb_disk *disk, const char *name);
 
+/* The path of the file that says whether its device counts what is written, for free(). */
+char *gb_disk_counting_path(const gb_disk *disk);
+
+/* Lets go of it, erased or not. The kernel frees it when its last user ends. */
+void gb_disk_abandon(gb_disk *disk);
+
 /* Once nothing uses it. It can be tried again after a failure. */
 bool gb_disk_erase(gb_disk *disk, gb_error *err);
 

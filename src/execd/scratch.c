@@ -39,7 +39,6 @@ void gb_scratch_volume_release(gb_scratch_volume **scratch)
         return;
     /* If a runtime still has a file open, the kernel frees it all when that runtime ends. */
     gb_disk_erase(&self->disk, &(gb_error){0});
-    gb_close(&self->disk.loop);
-    gb_close(&self->disk.file);
+    gb_disk_abandon(&self->disk);
     free(self);
 }

@@ -52,7 +52,7 @@ static bool mark_files(const gb_sandbox *sandbox, char mark[GB_MARK_SIZE], gb_er
     if (!synced || gb_footprint_lost_writes(sandbox))
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
                        "the disk under the executor's state_dir did not take the sandbox's writes");
-    GB_AUTO_FREE char *counting = gb_format("/sys/block/%s/queue/iostats", basename(disk->device));
+    GB_AUTO_FREE char *counting = gb_disk_counting_path(disk);
     GB_AUTO_FREE char *counter = gb_disk_report_path(disk, "session_write_kbytes");
     *mark = '\0';
     uint64_t written = read_number(counter);

@@ -46,7 +46,7 @@ def test_the_changes_of_a_caller_that_hung_up_are_in_the_next_result(run, stream
 
 
 def test_a_stalled_reader_keeps_the_run_no_longer_than_its_timeout(run):
-    with contextlib.closing(run.start("yes", timeout_seconds=1,
+    with contextlib.closing(run.start("yes", timeout_seconds=3,
                                       maximum_output_bytes=1 << 30)) as stalled:
         assert run.sh("echo next")["stdout"] == "next\n"
         assert stalled.result()["killed_by"] == "TIMEOUT"

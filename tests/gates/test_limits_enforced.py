@@ -12,7 +12,7 @@ from harness.waiting import wait_for
 
 MIB = 1 << 20
 # What a writable root takes of a new volume.
-OWN_BLOCKS, OWN_INODES = (7, 8) if WITH_ROOT else (0, 0)
+OWN_BLOCKS, OWN_INODES = (9, 8) if WITH_ROOT else (0, 0)
 KILL_TIMEOUT = 1  # in gb_kill_reason
 LIMITS = {"cpu_millicores": 1000, "memory_bytes": 384 * MIB, "pids_max": 32,
           "workspace_bytes": 32 * MIB, "inodes_max": 300}

@@ -17,7 +17,8 @@ TEXT_FIELDS = {
     "gb_destination": {"host"},
     "gb_bridge_endpoint": {"sandbox_socket", "token"},  # a path inside the sandbox
     "gb_handle": {"environment_id", "tenant_id", "run_id"},
-    "gb_command": {"argv", "environment", "working_directory"},  # relative to /workspace
+    # One directory is relative to /workspace, and the other is a path inside the sandbox.
+    "gb_command": {"argv", "environment", "user", "working_directory", "absolute_directory"},
     "gb_result": set(),
     "gb_sandbox_event": {"message"},  # from a keeper, which sees no host path
     "gb_output": {"data"},
