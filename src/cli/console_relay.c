@@ -81,17 +81,28 @@ static bool check_secret(const gb_console_relay *relay, struct MHD_Connection *c
                    "open the whole address that \"glovebox console\" printed this time");
 }
 
-static bool check(const gb_console_relay *relay, struct MHD_Connection *connection,
-                  const char *method, const char *target, gb_error *err)
+bool gb_console_relay_passes(const char *method, const char *target, bool *needs_secret)
 {
     GB_AUTO_FREE char *path = gb_copy_bytes(target, strcspn(target, "?"));
     bool plain = !path[strspn(path, PATH_CHARACTERS)] && !strstr(path, "/.");
     for (size_t i = 0; plain && i < GB_COUNT(routes); i++)
         if (strcmp(routes[i].method, method) == 0 &&
-            fnmatch(routes[i].path, path, FNM_PATHNAME) == 0)
-            return check_origin(relay, connection, err) &&
-                   (routes[i].open || check_secret(relay, connection, err));
-    return GB_FAIL(err, GB_FORBIDDEN, "only the console's own requests pass here: open /console");
+            fnmatch(routes[i].path, path, FNM_PATHNAME) == 0) {
+            *needs_secret = !routes[i].open;
+            return true;
+        }
+    return false;
+}
+
+static bool check(const gb_console_relay *relay, struct MHD_Connection *connection,
+                  const char *method, const char *target, gb_error *err)
+{
+    bool needs_secret = true;
+    if (!gb_console_relay_passes(method, target, &needs_secret))
+        return GB_FAIL(err, GB_FORBIDDEN,
+                       "only the console's own requests pass here: open /console");
+    return check_origin(relay, connection, err) &&
+           (!needs_secret || check_secret(relay, connection, err));
 }
 
 static size_t collect(const char *data, size_t size, size_t count, void *context)

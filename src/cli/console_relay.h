@@ -8,6 +8,9 @@
 
 typedef struct gb_console_relay gb_console_relay;
 
+/* Whether the console makes such a request. `target` is as it was sent, with its query. */
+bool gb_console_relay_passes(const char *method, const char *target, bool *needs_secret);
+
 /* Port 0 picks a free one. `server` must outlive the relay. */
 bool gb_console_relay_start(const gb_endpoint *server, uint16_t port, gb_console_relay **relay,
                             gb_error *err);

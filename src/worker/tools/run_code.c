@@ -77,8 +77,8 @@ static json_t *describe_end(const gb_run_call *call, const gb_cell *cell, const 
                             language);
     GB_AUTO_FREE char *how = killed_by ? gb_format("was killed (%s)", killed_by)
                                        : gb_format("exited with code %d", call->exit_code);
-    return json_sprintf("The interpreter %s, so its variables are gone. Files are kept, and the "
-                        "next call starts a new one.",
+    return json_sprintf("The interpreter %s, so its variables are gone. The next call starts a "
+                        "new one.",
                         how);
 }
 
