@@ -44,6 +44,14 @@ def test_no_other_origin_is_told_that_it_may_send_a_token(server):
         assert not [name for name in reply.headers if name.startswith("Access-Control")]
 
 
+def test_a_token_without_the_scope_learns_nothing_from_a_short_id(server):
+    agent, scraper = client(server, "probed"), client(server, "probed", "metrics")
+    starts = [agent.start_run().id[:4] for _ in range(3)]
+    shared = max(starts, key=starts.count)
+    agent.request("GET", f"/v1/runs/{shared}").error(400, "bad_request")
+    scraper.request("GET", f"/v1/runs/{shared}").error(403, "forbidden")
+
+
 def test_the_relay_takes_only_its_secret_from_its_own_origin(start_server):
     server = start_server(FAKE)
     run = server.api.start_run()

@@ -106,12 +106,13 @@ static bool check_framing(gb_exchange *exchange, gb_error *err)
     return true;
 }
 
-static bool check_scope(const gb_http_request *request, gb_error *err)
+static bool check_scope(gb_http_request *request, gb_error *err)
 {
     const gb_route *route = request->route;
     if (gb_principal_require(&request->principal, route->scopes, err))
         return true;
     if (route->call) {
+        gb_complete_path_id(request, &(gb_error){0}); /* only for the record */
         gb_caller caller = {.principal = &request->principal, .run_id = request->parameters[0]};
         json_auto_t *unchecked = json_object();
         gb_audit_refusal(request->worker, &caller, route->call, unchecked, err->status);
@@ -160,7 +161,7 @@ static bool admit(gb_exchange *exchange, gb_error *err)
         !(route->essential || route->open
               ? gb_http_peer_claim(exchange->peer, &request->principal, true, err)
               : gb_http_admit(request, 1, err)) ||
-        !gb_complete_path_id(request, err) || !check_scope(request, err) ||
+        !check_scope(request, err) || !gb_complete_path_id(request, err) ||
         (!request->query && !gb_exchange_read_query(exchange, err)) ||
         !gb_complete_field_ids(request, request->query, err) ||
         (route->upgrade && !gb_exchange_admit_upgrade(exchange, err)))
