@@ -160,3 +160,17 @@ def test_a_command_outlives_the_hard_cap(network):
         ended = sh(front, front.create(), "for i in $(seq 30); do echo $i; sleep 1; done")
         assert ended["text"].split() == [str(number) for number in range(1, 31)]
         assert front.server.events("snapshot.restored")
+
+
+def test_a_requested_size_or_retention_is_never_ignored(front):
+    path = "/sandboxes/" + front.create(cpuCount=1, memoryMB=384)["sandboxID"]
+    shown = front.request("GET", path).ok()
+    assert (shown["cpuCount"], shown["memoryMB"]) == (1, 384)
+    assert front.request("POST", path + "/connect", {"memoryMB": 384}).status == 200
+    assert front.request("POST", path + "/connect", {"memoryMB": 256}).status == 400
+    assert front.request("DELETE", path).status == 204
+    for route, body in [("/v2/sandboxes", {"templateID": "base", "pausedRetentionSeconds": 3600}),
+                        ("/v2/sandboxes", {"templateID": "base", "memoryMB": 1 << 24}),
+                        ("/v3/templates", {"name": "capped", "maxMemoryMB": 512})]:
+        assert front.request("POST", route, body).status in (400, 403), body
+    assert front.request("POST", "/v2/sandboxes", {"templateID": "base:no/tag"}).status == 404

@@ -133,6 +133,10 @@ static bool check_signature(gb_http_request *request, const char *signature,
     char id[GB_E2B_SECRET_SIZE] = "";
     if (expiry && json_integer_value(expiry) < gb_wall_ms() / 1000)
         return GB_FAIL(err, GB_UNAUTHENTICATED, "signature is already expired");
+    /* Otherwise the signed text of one path could be read as a write to another. */
+    const char *user = gb_member_text(request->query, "username");
+    if (user && strchr(user, ':'))
+        return GB_FAIL(err, GB_UNAUTHENTICATED, "a signed URL's username cannot hold a colon");
     if (!pay_for_guess()) {
         gb_error_set(err, GB_EXECUTION_UNAVAILABLE,
                      "too many wrong signatures have come: try again");

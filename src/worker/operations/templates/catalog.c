@@ -59,8 +59,10 @@ bool gb_template_find(gb_db *db, const gb_principal *principal, const char *refe
     GB_AUTO(gb_rows) *rows = NULL;
     if (!gb_principal_require(principal, GB_SCOPE_SANDBOX_EXECUTE, err))
         return false;
-    if (!gb_template_name_parse(reference, &template->named, err))
+    if (!gb_template_name_parse(reference, &template->named, err)) {
+        *template->named.name = '\0'; /* or a bad tag would pass for none */
         return GB_FAIL(err, GB_NOT_FOUND, "the template was not found: none can have that name");
+    }
     if (!gb_db_run(db,
                    "SELECT template_id, name FROM templates WHERE tenant_id = $1 AND "
                    "(template_id = $2 OR name = $2) ORDER BY template_id <> $2",

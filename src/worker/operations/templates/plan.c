@@ -9,6 +9,7 @@
 
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-"
 #define TEXT_BYTES_MAX (64 * 1024)
+#define PLAN_BYTES_MAX (1024 * 1024) /* since it is held while its build waits */
 
 static bool read_word(const char *text, size_t length, char word[GB_TEMPLATE_WORD_MAX + 1],
                       gb_error *err)
@@ -117,6 +118,8 @@ bool gb_build_plan_check(const json_t *plan, gb_error *err)
     const json_t *steps = json_object_get(plan, "steps");
     if (!gb_member_text(plan, "fromImage") == !gb_member_text(plan, "fromTemplate"))
         return GB_FAIL(err, GB_BAD_REQUEST, "send either fromImage or fromTemplate");
+    if (json_dumpb(plan, NULL, 0, JSON_COMPACT) > PLAN_BYTES_MAX)
+        return GB_FAIL(err, GB_BAD_REQUEST, "a build's steps may take 1 MiB: COPY large files");
     for (size_t i = 0; i < json_array_size(steps); i++)
         if (!check_step(json_array_get(steps, i), err))
             return GB_WRAP(err, "step %zu", i + 1);

@@ -33,6 +33,7 @@ struct gb_upload {
     gb_worker *worker;
     char nonce[GB_ID_SIZE];
     gb_intake *intake;
+    gb_slot slot;
     uint64_t size_bytes;
 };
 
@@ -165,14 +166,19 @@ bool gb_upload_open(gb_worker *worker, const gb_principal *principal, const char
                 .filename = "template-files.tar", .size_bytes = size_bytes,
                 .trust = GB_TRUST_EXTERNAL_UNTRUSTED);
     GB_AUTO_FREE gb_upload *made = gb_alloc(sizeof *made);
+    GB_AUTO_SLOT slot = {0};
     made->worker = worker;
     GB_SET_STRING(made->nonce, gb_member_text(query, "nonce"));
     if (!check_size(size_bytes, err) ||
+        !gb_quotas_take_slot(worker->quotas, principal->tenant_id, GB_WORK_TRANSFER, NULL, &slot,
+                             err) ||
         !use_up(worker->db, principal->tenant_id, hash, made->nonce, err) ||
         !gb_intake_open(worker->artifacts, &metadata, &made->intake, err))
         return false;
     GB_LOG(GB_INFO, "template.upload", GB_TEXT("tenant", principal->tenant_id),
            GB_TEXT("files_hash", hash), GB_TEXT("token", principal->token_id));
+    made->slot = slot;
+    slot = (gb_slot){0};
     *upload = GB_TAKE(made);
     return true;
 }
@@ -197,6 +203,7 @@ bool gb_upload_commit(gb_upload *upload, gb_error *err)
 void gb_upload_free(gb_upload *upload)
 {
     gb_intake_free(upload->intake);
+    gb_slot_release(&upload->slot);
     free(upload);
 }
 

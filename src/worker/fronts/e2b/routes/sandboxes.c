@@ -26,6 +26,11 @@
     {                                                                                              \
         "memory", GB_BOOLEAN, .optional = true                                                     \
     }
+#define SIZE_FIELDS                                                                                \
+    {"cpuCount", GB_INTEGER, .optional = true, .minimum = 1, .maximum = 1024},                     \
+    {                                                                                              \
+        "memoryMB", GB_INTEGER, .optional = true, .minimum = 1, .maximum = 1 << 24                 \
+    }
 
 static const gb_field text_element = {.type = GB_STRING};
 
@@ -90,6 +95,16 @@ static bool check_metadata(const gb_config *config, const json_t *metadata, gb_e
            GB_FAIL(err, GB_BAD_REQUEST, "metadata may take %d bytes as JSON", METADATA_BYTES_MAX);
 }
 
+static bool check_retention(const gb_config *config, const json_t *seconds, gb_error *err)
+{
+    json_int_t kept = (json_int_t)config->worker.suspended_days * GB_DAY_MS / 1000;
+    return json_integer_value(seconds) == kept ||
+           GB_FAIL(err, GB_BAD_REQUEST,
+                   "Glovebox cannot enforce pausedRetentionSeconds: it keeps every paused sandbox "
+                   "for %" JSON_INTEGER_FORMAT " seconds, which is runs.suspended_days",
+                   kept);
+}
+
 static const gb_field create_fields[] = {
     {"templateID", GB_STRING, .minimum = 1, .maximum = 2 * GB_IMAGE_NAME_MAX},
     TIMEOUT_FIELD(true),
@@ -101,6 +116,8 @@ static const gb_field create_fields[] = {
     {"autoPauseMemory", GB_BOOLEAN, .optional = true},
     {"autoResume", GB_OBJECT, .optional = true,
      .members = (const gb_field[]){{"enabled", .type = GB_BOOLEAN}, {0}}},
+    SIZE_FIELDS,
+    {"pausedRetentionSeconds", GB_INTEGER, .optional = true, .check = check_retention},
     {"volumeMounts", GB_ARRAY, .optional = true, .check = refuse_volumes},
     {"iam", GB_OBJECT, .optional = true, .check = refuse_iam},
     {0},
@@ -180,6 +197,17 @@ static json_t *read_settings(const json_t *body, json_t *defaults)
     // clang-format on
 }
 
+static void set_size(const json_t *body, json_t *run)
+{
+    json_int_t millicores = (json_int_t)gb_member_number(body, "cpuCount", 0) * 1000;
+    json_int_t memory_bytes = (json_int_t)gb_member_number(body, "memoryMB", 0) << 20;
+    json_t *limits =
+        json_pack("{s:o*, s:o*}", "cpu_millicores", millicores ? json_integer(millicores) : NULL,
+                  "memory_bytes", memory_bytes ? json_integer(memory_bytes) : NULL);
+    json_object_update_missing(limits, json_object_get(run, "limits"));
+    json_object_set_new(run, "limits", limits);
+}
+
 static bool create(gb_http_request *request, gb_error *err)
 {
     json_auto_t *run = json_object(), *defaults = json_object();
@@ -193,6 +221,7 @@ static bool create(gb_http_request *request, gb_error *err)
     json_object_update(env, json_object_get(defaults, "env"));
     json_object_update(env, json_object_get(request->body, "envVars"));
     json_object_set_new(run, "env", env);
+    set_size(request->body, run);
     json_auto_t *settings = read_settings(request->body, defaults);
     GB_AUTO_E2B_SANDBOX sandbox = {0};
     caller.idempotency_key = gb_http_header(request, GB_IDEMPOTENCY_HEADER);
@@ -246,11 +275,21 @@ static bool pause_sandbox(gb_http_request *request, gb_error *err)
            gb_e2b_reply_empty(request);
 }
 
+static bool check_same_size(const json_t *body, const gb_e2b_sandbox *sandbox, gb_error *err)
+{
+    uint64_t count = (sandbox->cpu_millicores + 999) / 1000, mib = sandbox->memory_bytes >> 20;
+    return (gb_member_number(body, "cpuCount", count) == count &&
+            gb_member_number(body, "memoryMB", mib) == mib) ||
+           GB_FAIL(err, GB_BAD_REQUEST,
+                   "Glovebox cannot change a sandbox's cpuCount or memoryMB: create another");
+}
+
 static bool connect_to(gb_http_request *request, gb_error *err)
 {
     GB_AUTO_E2B_SANDBOX sandbox = {0};
     gb_caller caller;
-    if (!open_named(request, &sandbox, err) || !gb_http_caller(request, &caller, err))
+    if (!open_named(request, &sandbox, err) || !check_same_size(request->body, &sandbox, err) ||
+        !gb_http_caller(request, &caller, err))
         return false;
     request->status = sandbox.state == GB_E2B_PAUSED ? 201 : 200;
     return gb_e2b_connect(request->worker, &caller, &sandbox, seconds_asked(request),
@@ -378,7 +417,7 @@ static bool check_health(gb_http_request *request, gb_error *err)
 
 static const gb_field timeout_fields[] = {TIMEOUT_FIELD(false), {0}};
 static const gb_field pause_fields[] = {MEMORY_FIELD, {0}};
-static const gb_field connect_fields[] = {TIMEOUT_FIELD(true), MEMORY_FIELD, {0}};
+static const gb_field connect_fields[] = {TIMEOUT_FIELD(true), MEMORY_FIELD, SIZE_FIELDS, {0}};
 static const gb_field fork_fields[] = {
     TIMEOUT_FIELD(true), {"count", GB_INTEGER, .optional = true}, {0}};
 

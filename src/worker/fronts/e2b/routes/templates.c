@@ -17,12 +17,22 @@ static bool find(gb_http_request *request, const char *reference, gb_template *t
     return gb_template_find(request->worker->db, &request->principal, reference, template, err);
 }
 
+static bool refuse_maximum(const gb_config *config, const json_t *value, gb_error *err)
+{
+    (void)config, (void)value;
+    return GB_FAIL(err, GB_BAD_REQUEST,
+                   "Glovebox cannot enforce maxCpuCount or maxMemoryMB: only the tenant's ceilings "
+                   "bound the sandboxes of a template");
+}
+
 static const gb_field create_fields[] = {
     {"name", GB_STRING, .optional = true},
     {"alias", GB_STRING, .about = "What older clients call the name.", .optional = true},
     {"tags", GB_ARRAY, .optional = true, .maximum = TAGS_MAX, .element = &gb_template_tag_field},
     {"cpuCount", GB_INTEGER, .optional = true, .minimum = 1, .maximum = 1024},
     {"memoryMB", GB_INTEGER, .optional = true, .minimum = 1, .maximum = 1 << 24},
+    {"maxCpuCount", GB_INTEGER, .optional = true, .check = refuse_maximum},
+    {"maxMemoryMB", GB_INTEGER, .optional = true, .check = refuse_maximum},
     {0},
 };
 
