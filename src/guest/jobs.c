@@ -74,7 +74,8 @@ static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int st
     if (launch->head.terminal_size)
         gb_variables_set(&launch->environment, "TERM=xterm-256color");
     for (size_t i = 0; i < launch->caller_variables.count; i++)
-        gb_variables_set(&launch->environment, launch->caller_variables.items[i]);
+        if (!proxy_port || !gb_variables_names_usual_proxy(launch->caller_variables.items[i]))
+            gb_variables_set(&launch->environment, launch->caller_variables.items[i]);
     launch->search_path = gb_variables_search_path(&jobs->manifest);
     return is_cell
                ? gb_contexts_begin(&jobs->contexts, &jobs->streams, job->id, launch, &jobs->machine)

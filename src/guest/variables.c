@@ -1,5 +1,7 @@
 #include "guest/variables.h"
 
+#include "base/text.h"
+#include "guest/services.h"
 #include "guest/startup_files.h"
 #include "guest/trust.h"
 #include "images/catalog.h"
@@ -106,6 +108,15 @@ static void name_the_proxy_to_java(gb_strings *environment, int port)
                   "-Dhttps.proxyPort=%d -Dhttp.nonProxyHosts=" OWN_HOSTS_FOR_JAVA,
                   given ? *given : "JAVA_TOOL_OPTIONS=", given ? " " : "", port, port);
     gb_variables_set(environment, entry);
+}
+
+bool gb_variables_names_usual_proxy(const char *entry)
+{
+    GB_AUTO_FREE char *url = gb_format("_proxy=http://127.0.0.1:%d", GB_USUAL_PROXY_PORT);
+    GB_AUTO_FREE char *option = gb_format("-Dhttp.proxyPort=%d ", GB_USUAL_PROXY_PORT);
+    const char *found = strcasestr(entry, url);
+    return (found && !found[strlen(url)] && strncasecmp(entry, "http", 4) == 0) ||
+           (gb_starts_with(entry, "JAVA_TOOL_OPTIONS=") && strstr(entry, option));
 }
 
 static void name_the_proxy(gb_strings *environment, int port)

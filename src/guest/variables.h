@@ -15,6 +15,10 @@ void gb_variables_complete(const gb_manifest *manifest, const gb_account *accoun
  */
 const char *gb_variables_search_path(const gb_manifest *manifest);
 
+/* Whether NAME=value names the proxy as a command sees it. A caller that hands a command's
+ * variables on to a process means that process's own proxy, which has another port. */
+bool gb_variables_names_usual_proxy(const char *entry);
+
 /* Adds NAME=value, in place of any variable of that name. */
 void gb_variables_set(gb_strings *environment, const char *entry);
 

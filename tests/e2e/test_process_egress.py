@@ -52,6 +52,14 @@ def test_two_grants_at_once_stay_apart_and_last_as_long_as_their_processes(serve
         (1, PACKAGES, "allowed"), (1, API, "refused"), (1, PACKAGES, "allowed")]
 
 
+def test_a_commands_variables_lead_a_process_to_its_own_proxy(run):
+    captured = {"http_proxy": run.sh("printf $http_proxy", network=True)["stdout"]}
+    fetch = f"curl -so /dev/null -w '%{{http_code}}' {API}/hello"
+    assert start(run, fetch, network=True, env=captured).finish()["stdout"] == "200"
+    other = {"http_proxy": "http://127.0.0.1:9"}
+    assert start(run, fetch, network=True, env=other).finish()["exit_code"] == 7
+
+
 def test_decisions_are_stored_while_nobody_reads(run):
     start(run, f"for i in 1 2 3; do curl -s {API}/hello; done; exec cat", network=True)
     wait_for(lambda: len(decisions(run)) == 3, "the decisions")
