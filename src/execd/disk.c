@@ -154,10 +154,10 @@ static bool make_afresh(gb_disk *disk, const gb_limits *limits, gb_error *err)
            gb_disk_mount(disk, &disk->mount, err) && lay_out(disk, limits, err);
 }
 
-static bool make_from(const gb_template *template, gb_disk *disk, gb_error *err)
+static bool make_from(const gb_volume_template *template, gb_disk *disk, gb_error *err)
 {
     return attach(disk, err) &&
-           (gb_template_write(template, disk->loop) ||
+           (gb_volume_template_write(template, disk->loop) ||
             GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot write a volume")) &&
            gb_disk_mount(disk, &disk->mount, err);
 }
@@ -199,7 +199,7 @@ static bool prepare_for_root(gb_disk *disk, const gb_identity *identity, gb_erro
 }
 
 bool gb_disk_create(int state, const char *name, const gb_limits *limits,
-                    const gb_template *template, const gb_identity *identity, gb_disk *disk,
+                    const gb_volume_template *template, const gb_identity *identity, gb_disk *disk,
                     gb_error *err)
 {
     bool alike = template->workspace_bytes == limits->workspace_bytes &&
@@ -296,7 +296,7 @@ bool gb_disk_erase(gb_disk *disk, gb_error *err)
     return true;
 }
 
-void gb_disk_make_template(int state, const gb_limits *limits, gb_template *template)
+void gb_disk_make_template(int state, const gb_limits *limits, gb_volume_template *template)
 {
     gb_disk disk = GB_NO_DISK;
     gb_error err; /* Each sandbox will meet it again, and tell its caller. */
@@ -306,6 +306,6 @@ void gb_disk_make_template(int state, const gb_limits *limits, gb_template *temp
     gb_close(&disk.mount);
     /* The unmount writes it out, and fsync says whether that failed. */
     if (made && await_unmount(&disk) && fsync(disk.loop) == 0)
-        gb_template_read(disk.file, limits, template);
+        gb_volume_template_read(disk.file, limits, template);
     gb_disk_abandon(&disk);
 }

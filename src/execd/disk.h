@@ -25,12 +25,12 @@ typedef struct gb_disk {
 
 /* Makes a volume that no sandbox ever sees, and keeps its bytes. On failure the template stays
  * empty, which suits no limits. */
-void gb_disk_make_template(int state, const gb_limits *limits, gb_template *template);
+void gb_disk_make_template(int state, const gb_limits *limits, gb_volume_template *template);
 
 /* Leaves exactly workspace_bytes and inodes_max free. It copies the template if that has these
  * limits, and formats otherwise. On failure the caller still erases it. */
 bool gb_disk_create(int state, const char *name, const gb_limits *limits,
-                    const gb_template *template, const gb_identity *identity, gb_disk *disk,
+                    const gb_volume_template *template, const gb_identity *identity, gb_disk *disk,
                     gb_error *err);
 
 /* Another mount of the filesystem, not yet attached anywhere. */

@@ -25,7 +25,7 @@ typedef struct gb_host {
     const struct gb_mechanism *mechanism;
     int state, images; /* directories */
     gb_cgroup cgroup;
-    gb_template volume; /* of the default limits */
+    gb_volume_template volume; /* of the default limits */
     gb_image_mounts image_mounts;
     /* Sealed copies. They can be run whoever owns the originals, and an upgrade on disk does not
      * mix two versions. */

@@ -88,7 +88,7 @@ void gb_host_close(gb_host *host)
     gb_strings_release(&host->damaged);
     gb_strings_release(&host->upstream);
     gb_image_mounts_release(&host->image_mounts);
-    gb_template_release(&host->volume);
+    gb_volume_template_release(&host->volume);
     for (size_t i = 0; i < GB_PROGRAM_COUNT; i++)
         gb_close(&host->programs[i]);
     gb_close(&host->images);

@@ -32,14 +32,14 @@ static bool read_blocks(int file, gb_buffer *blocks)
     return false;
 }
 
-void gb_template_read(int file, const gb_limits *limits, gb_template *template)
+void gb_volume_template_read(int file, const gb_limits *limits, gb_volume_template *template)
 {
-    *template = (gb_template){limits->workspace_bytes, limits->inodes_max, {0}};
+    *template = (gb_volume_template){limits->workspace_bytes, limits->inodes_max, {0}};
     if (!read_blocks(file, &template->blocks))
-        gb_template_release(template);
+        gb_volume_template_release(template);
 }
 
-bool gb_template_write(const gb_template *template, int device)
+bool gb_volume_template_write(const gb_volume_template *template, int device)
 {
     const block *blocks = (const void *)template->blocks.data;
     for (size_t i = 0; i < template->blocks.length / sizeof *blocks; i++)
@@ -52,8 +52,8 @@ bool gb_template_write(const gb_template *template, int device)
     return pwrite(device, seed, sizeof seed, HASH_SEED_OFFSET) == sizeof seed;
 }
 
-void gb_template_release(gb_template *template)
+void gb_volume_template_release(gb_volume_template *template)
 {
     gb_buffer_release(&template->blocks);
-    *template = (gb_template){0};
+    *template = (gb_volume_template){0};
 }

@@ -53,7 +53,7 @@ ACTIONS = {
     "signal guest": lambda: os.kill(1, 0),
     "become root": lambda: os.setuid(0),
     "chroot": lambda: os.chroot("/tmp"),
-    "write root": lambda: os.mkdir("/run/lock/made"),
+    "write root": lambda: os.mkdir("/run/made"),
     "device node": lambda: os.mknod("/tmp/null", stat.S_IFCHR | 0o600, os.makedev(1, 3)),
     "raw socket": lambda: socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_ICMP),
 }

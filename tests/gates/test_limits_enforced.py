@@ -107,7 +107,8 @@ def test_long_work_yields_to_new_work(server):
         stream = run.stream("sleep", "600")
         wait_for(lambda: weight() == usual // 8, "a long command to yield")
         run.post("interrupt").ok()
-        assert stream.result()["killed_by"] == "CANCELLED" and weight() == usual
+        assert stream.result()["killed_by"] == "CANCELLED"
+        wait_for(lambda: run.command("true") and weight() == usual, "new work to be hurried")
         run.sh("sleep 600 &")
         wait_for(lambda: weight() == usual // 8, "a background process to yield")
 

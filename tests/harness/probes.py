@@ -45,7 +45,7 @@ def pids():
 # stays as process 1, where a sandbox has its guest.
 THROWAWAY = ["unshare", "--mount", "--propagation=private", "--net", "--ipc", "--uts", "--pid",
              "--fork", "--mount-proc", "sh", "-ec",
-             'for place in /tmp /run; do mount -t tmpfs none $place; done; mkdir /run/lock\n'
+             'for place in /tmp /run; do mount -t tmpfs none $place; done\n'
              'exec </dev/null; "$@"; exit', "-"]
 
 
