@@ -10,7 +10,9 @@ from harness.s3 import ACCESS_KEY_ID, SECRET_ACCESS_KEY, shared_s3
 @pytest.mark.parametrize("suite, adapters", [
     ("db", "sqlite"), ("db", "postgres"),
     ("artifact_store", "filesystem"), ("artifact_store", "s3"),
-    ("artifact_catalog", "sqlite+filesystem"), ("artifact_catalog", "postgres+s3")])
+    ("artifact_catalog", "sqlite+filesystem"), ("artifact_catalog", "postgres+filesystem"),
+    # On a busy machine, SeaweedFS has left one of this suite's racing requests unanswered.
+    pytest.param("artifact_catalog", "postgres+s3", marks=[pytest.mark.long, pytest.mark.once])])
 def test_contract(suite, adapters, tmp_path):
     arguments = [shared_postgres().new_database()] if "postgres" in adapters else []
     variables = ["--unset=S3_ENDPOINT"]

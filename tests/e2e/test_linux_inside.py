@@ -138,6 +138,7 @@ def test_pip_installs_outside_the_workspace(run):
     assert output(result).startswith("/tmp/") and result["files_changed"] == []
 
 
+@pytest.mark.long
 def test_a_venv_works(run):
     run.put("tiny-1-py3-none-any.whl", wheel()).ok()
     script = ("python3 -m venv v && v/bin/pip install -q tiny-1*.whl && "
