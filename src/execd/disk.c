@@ -180,7 +180,8 @@ static bool give_to(gb_disk *disk, uid_t user, gb_error *err)
 /* Id 0 on the disk is now the sandbox's root, so what is the host's gets host root's id there. */
 static bool prepare_for_root(gb_disk *disk, const gb_identity *identity, gb_error *err)
 {
-    static const char *const hosts[] = {".", "lost+found", BALLAST, GB_VOLUME_ROOT, GB_VOLUME_WORK};
+    static const char *const hosts[] = {".", "lost+found", BALLAST, GB_VOLUME_ROOT,
+                                        (GB_VOLUME_WORK)};
     bool made = mkdirat(disk->mount, GB_VOLUME_ROOT, 0700) == 0 &&
                 mkdirat(disk->mount, GB_VOLUME_WORK, 0700) == 0 &&
                 mkdirat(disk->mount, GB_VOLUME_UPPER, 0700) == 0 &&

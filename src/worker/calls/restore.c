@@ -28,7 +28,7 @@ bool gb_run_call_start_sandbox(const gb_run_call *call, const gb_spec *spec, gb_
 {
     gb_worker *worker = call->worker;
     const gb_run *run = &call->run;
-    gb_stored_snapshot snapshot;
+    gb_stored_snapshot snapshot = {0};
     made->is_restored = *run->snapshot_id;
     if (!(made->is_restored
               ? gb_snapshot_of_run(worker->db, run, &snapshot, err) &&

@@ -42,7 +42,8 @@ static bool flush(gb_event_stream *stream)
 {
     const gb_http_request *request = stream->request;
     gb_buffer *backlog = &stream->backlog;
-    stream->opened = stream->mid_message = true;
+    stream->mid_message = true;
+    stream->opened = true;
     GB_CLEANUP(gb_unread_release) gb_unread unread = {0};
     bool may_stall = gb_quotas_hold_reply(request->worker->quotas, request->principal.tenant_id,
                                           backlog->length, &unread) ||
