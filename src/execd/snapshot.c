@@ -87,15 +87,15 @@ static bool run_packer(gb_sandbox *sandbox, gb_packer_task task, int stream,
 {
     GB_AUTO_FREE char *ids = gb_identity_guest_map(&sandbox->identity);
     GB_AUTO_CLOSE int image = -1;
-    bool with_memory = task.memory;
     if (!describe_origin(sandbox, &task, err) ||
         (sandbox->root && !task.unpack &&
          !gb_image_mounts_open(&sandbox->host->image_mounts, sandbox->image, ids, -1, &image, err)))
         return false;
     GB_AUTO_CLOSE int input = memfd_create("task", MFD_CLOEXEC);
     GB_AUTO_CLOSE int memory =
-        with_memory ? openat(sandbox->scratch->disk.mount, GB_SCRATCH_DIRECTORY, O_PATH | O_CLOEXEC)
-                    : -1;
+        task.memory && sandbox->scratch
+            ? openat(sandbox->scratch->disk.mount, GB_SCRATCH_DIRECTORY, O_PATH | O_CLOEXEC)
+            : -1;
     /* The copies of one capture share its file, so none may write to it. */
     GB_AUTO_FREE char *path = gb_format("/proc/self/fd/%d", stream);
     GB_AUTO_CLOSE int file = open(path, (task.unpack ? O_RDONLY : O_WRONLY) | O_CLOEXEC);

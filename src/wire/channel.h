@@ -40,9 +40,9 @@
 
 /* Stands for processes that outlived their job, in OVER_PIDS and the KILLED that follows it. */
 #define GB_LEFTOVERS_ID 0
-#define GB_RUN_GRANT_JOB                                                                           \
-    0 /* in place of a job's id, for a connection under the run's own grant                        \
-       */
+
+/* In place of a job's id, for a connection under the run's own grant. */
+#define GB_RUN_GRANT_JOB 0
 
 enum {
     GB_CHANNEL_READY = 1,
