@@ -178,6 +178,8 @@ def test_a_shell_on_a_terminal_has_job_control(run):
     shell.expect("ready> ")
     shell.write("sh -c 'echo $((6 * 7)); exec cat'\n")
     shell.expect("42")
+    shell.write("first\n")  # Its copy shows that the exec is over.
+    shell.expect("first\r\nfirst")
     shell.write("\x1a")
     shell.expect("Stopped")
     shell.write("fg\n")
