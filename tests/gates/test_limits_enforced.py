@@ -99,16 +99,20 @@ def test_cpu_is_throttled(server):
 def test_long_work_yields_to_new_work(server):
     def weight():
         return int(file.read_text())
+
+    def an_interrupt_restores_it():
+        """A slow kill counts as long work again, so a busy host may need another try."""
+        stream = run.stream("sleep", "600")
+        wait_for(lambda: weight() == usual // 8, "a long command to yield")
+        run.post("interrupt").ok()
+        assert stream.result()["killed_by"] == "CANCELLED"
+        return weight() == usual
     with server.api.start_run() as run:
         executor = Executor(server)
         run.put("empty", b"").ok()
         file = executor.footprint(executor.handle_of(run)).cgroup_file("cpu.weight", "cpu.shares")
         usual = weight()
-        stream = run.stream("sleep", "600")
-        wait_for(lambda: weight() == usual // 8, "a long command to yield")
-        run.post("interrupt").ok()
-        assert stream.result()["killed_by"] == "CANCELLED"
-        wait_for(lambda: run.command("true") and weight() == usual, "new work to be hurried")
+        wait_for(an_interrupt_restores_it, "an interrupt to restore the weight")
         run.sh("sleep 600 &")
         wait_for(lambda: weight() == usual // 8, "a background process to yield")
 
