@@ -40,6 +40,11 @@ bool gb_fetch_pages(gb_client *client, const char *path, const char *parameters,
     return true;
 }
 
+char *gb_show_flag(json_t *value)
+{
+    return gb_copy_string(json_is_true(value) ? "yes" : "no");
+}
+
 char *gb_show_text(json_t *value)
 {
     if (json_is_integer(value))

@@ -20,6 +20,7 @@ typedef struct gb_column {
 
 /* A string or an integer, and a time without its fraction. Anything else is "-". */
 char *gb_show_text(json_t *value);
+char *gb_show_flag(json_t *value);
 char *gb_show_second(json_t *value);
 
 void gb_print_table(const gb_column *columns, size_t across, const json_t *rows);

@@ -8,9 +8,10 @@ import sqlite3
 import pytest
 
 from harness.api import output
+from harness.cluster import holds_sandbox
 from harness.sealed import allowlist
 from harness.small_disk import SmallDiskServer
-from harness.snapshots import holds_sandbox, listed, note, read, stored_files, take
+from harness.snapshots import listed, note, read, stored_files, take
 from harness.storage import MIB, serving
 from harness.tenants import client
 from harness.waiting import wait_for

@@ -10,6 +10,7 @@ import random
 import pytest
 
 from harness import snapshots
+from harness.cluster import holds_sandbox
 from harness.mock_s3 import MockS3, error
 from harness.sdk import glovebox
 from harness.server import peak_kib
@@ -124,7 +125,7 @@ def test_a_damaged_snapshot_is_not_used(server, run, damage):
     reply = copy.tool("sandbox.run_command", command=["true"])
     assert reply.json["error"]["code"] == "artifact_integrity", reply.body
     assert snapshot["snapshot_id"] in reply.json["error"]["message"]
-    assert not snapshots.holds_sandbox(server, copy)
+    assert not holds_sandbox(server, copy)
     file.write_bytes(sound) if damage else aside.rename(file)
     assert copy.get("a").body == run.get("a").body
 

@@ -31,9 +31,3 @@ def stored_files(server):
     """Whole and partial objects of the filesystem store, by name."""
     return {path.name: path
             for path in (server.state_dir / "worker/artifacts/.snapshots").glob("*/*/*/*")}
-
-
-def holds_sandbox(server, run):
-    def of_run(name):
-        return {event["environment"] for event in server.events(name) if event.get("run") == run.id}
-    return bool(of_run("sandbox.provisioned") - of_run("sandbox.destroyed"))

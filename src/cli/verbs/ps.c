@@ -16,11 +16,6 @@ typedef struct ps_options {
     bool all, json;
 } ps_options;
 
-static char *as_yes_or_no(json_t *value)
-{
-    return gb_copy_string(json_is_true(value) ? "yes" : "no");
-}
-
 static char *as_labels(json_t *labels)
 {
     GB_AUTO_BUFFER text = {0};
@@ -34,7 +29,7 @@ static char *as_labels(json_t *labels)
 
 static const gb_column columns[] = {
     {"RUN", "run_id", gb_show_text},           {"TENANT", "tenant_id", gb_show_text},
-    {"STATE", "state", gb_show_text},          {"SANDBOX", "has_sandbox", as_yes_or_no},
+    {"STATE", "state", gb_show_text},          {"SANDBOX", "has_sandbox", gb_show_flag},
     {"IMAGE", "image", gb_show_text},          {"CREATED", "created_at", gb_show_second},
     {"LABELS", "labels", as_labels},           {"CPU", "cpu_millicores", gb_show_cpu},
     {"MEMORY", "memory_bytes", gb_show_bytes}, {"COMMAND", "command", gb_show_line},

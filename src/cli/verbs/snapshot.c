@@ -39,19 +39,14 @@ static char *as_size(json_t *bytes)
     return gb_format_size((uint64_t)json_integer_value(bytes));
 }
 
-static char *as_yes_or_no(json_t *flag)
-{
-    return gb_copy_string(json_is_true(flag) ? "yes" : "no");
-}
-
 static bool list(gb_invocation *invocation, gb_error *err)
 {
     static const gb_column columns[] = {
         {"SNAPSHOT", "snapshot_id", gb_show_text},
         {"NAME", "name", gb_show_text},
         {"SIZE", "byte_count", as_size},
-        {"MEMORY", "memory", as_yes_or_no},
-        {"KEPT", "kept", as_yes_or_no},
+        {"MEMORY", "memory", gb_show_flag},
+        {"KEPT", "kept", gb_show_flag},
         {"IMAGE", "image", gb_show_text},
         {"CREATED", "created_at", gb_show_second},
         {"RUN", "run_id", gb_show_text},
