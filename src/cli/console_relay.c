@@ -4,9 +4,9 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/json.h"
+#include "base/secret.h"
 
 #include <fnmatch.h>
-#include <gnutls/gnutls.h>
 #include <microhttpd.h>
 #include <netinet/in.h>
 #include <stdatomic.h>
@@ -75,8 +75,7 @@ static bool check_secret(const gb_console_relay *relay, struct MHD_Connection *c
 {
     GB_AUTO_FREE char *wanted = gb_format("Bearer %s", relay->secret);
     const char *given = header(connection, "Authorization");
-    return (given && strlen(given) == strlen(wanted) &&
-            gnutls_memcmp(given, wanted, strlen(wanted)) == 0) ||
+    return gb_is_secret(given, wanted) ||
            GB_FAIL(err, GB_UNAUTHENTICATED,
                    "open the whole address that \"glovebox console\" printed this time");
 }

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "builder/dockerfile/build.h"
+#include "cli/numbers.h"
 #include "cli/run/settings.h"
 #include "egress/names.h"
 #include "egress/policy.h"
@@ -73,11 +74,9 @@ static bool read_arguments(const gb_strings *given, gb_strings *arguments, gb_er
 
 static bool read_limits(const gb_dockerfile_flags *flags, gb_limits *limits, gb_error *err)
 {
-    char *end;
-    limits->pids_max = strtoull(flags->pids ? flags->pids : DEFAULT_PIDS, &end, 10);
-    if (*end || limits->pids_max < PIDS_MIN || limits->pids_max > PIDS_MAX)
-        return GB_FAIL(err, GB_BAD_REQUEST, "--pids takes a whole number from %d to %d", PIDS_MIN,
-                       PIDS_MAX);
+    if (!gb_read_count("--pids", flags->pids ? flags->pids : DEFAULT_PIDS, PIDS_MIN, PIDS_MAX,
+                       &limits->pids_max, err))
+        return false;
     if (!gb_parse_size(flags->memory ? flags->memory : DEFAULT_MEMORY, &limits->memory_bytes, err))
         return GB_WRAP(err, "--memory");
     if (limits->memory_bytes < MEMORY_MIN)

@@ -4,6 +4,7 @@
 #include "base/fd.h"
 #include "base/lock.h"
 #include "base/log.h"
+#include "base/secret.h"
 #include "base/unix.h"
 #include "config/daemon.h"
 
@@ -24,16 +25,9 @@ static struct {
     bool fresh;
 } kept = {.lock = PTHREAD_MUTEX_INITIALIZER};
 
-static void wipe(gb_buffer *buffer)
-{
-    if (buffer->block)
-        explicit_bzero(buffer->block, buffer->capacity);
-    gb_buffer_release(buffer);
-}
-
 static void add_copy(const char *path, gb_buffer *copies)
 {
-    GB_CLEANUP(wipe) gb_buffer text = {0};
+    GB_AUTO_SECRET text = {0};
     if (!path || !gb_read_file(AT_FDCWD, path, FILE_BYTES_MAX, &text) ||
         strlen(text.data) != text.length)
         return;
@@ -59,7 +53,7 @@ bool gb_root_files_send(const gb_config *config, gb_error *err)
     if (worker < 0)
         return errno == ENOENT || errno == ECONNREFUSED ||
                GB_FAIL_ERRNO(err, GB_FORBIDDEN, "cannot reach the worker in %s", path);
-    GB_CLEANUP(wipe) gb_buffer copies = {0};
+    GB_AUTO_SECRET copies = {0};
     copy_all(config, &copies);
     GB_AUTO_CLOSE int file = memfd_create("files", MFD_CLOEXEC);
     return (gb_write_all(file, copies.data, copies.length) &&
@@ -70,7 +64,7 @@ bool gb_root_files_send(const gb_config *config, gb_error *err)
 void gb_root_files_remember(const gb_config *config)
 {
     GB_LOCKED(&kept.lock);
-    wipe(&kept.copies);
+    gb_buffer_wipe(&kept.copies);
     copy_all(config, &kept.copies);
 }
 
@@ -101,7 +95,7 @@ void gb_root_files_receive(int listener)
     kept.fresh = false;
     for (int sender; (sender = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) >= 0;
          close(sender)) {
-        GB_CLEANUP(wipe) gb_buffer copies = {0};
+        GB_AUTO_SECRET copies = {0};
         if (!receive_copies(sender, &copies))
             continue;
         gb_buffer earlier = kept.copies;

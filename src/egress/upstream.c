@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/secret.h"
 #include "base/text.h"
 #include "egress/head.h"
 #include "egress/names.h"
@@ -44,13 +45,6 @@ bool gb_upstream_read_url(const char *url, gb_upstream *upstream, gb_error *err)
                    "the port and no path: https and socks proxies are not supported");
 }
 
-static void wipe(gb_buffer *buffer)
-{
-    if (buffer->block)
-        explicit_bzero(buffer->block, buffer->capacity);
-    gb_buffer_release(buffer);
-}
-
 bool gb_upstream_read_credential(const char *text, gb_upstream *upstream, gb_error *err)
 {
     text += gb_starts_with(text, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
@@ -61,7 +55,7 @@ bool gb_upstream_read_credential(const char *text, gb_upstream *upstream, gb_err
                        "egress.upstream_proxy.credential_file must hold USER:PASSWORD alone, on "
                        "one line of at most %d bytes",
                        GB_UPSTREAM_CREDENTIAL_MAX);
-    GB_CLEANUP(wipe) gb_buffer encoded = {0};
+    GB_AUTO_SECRET encoded = {0};
     gb_append_base64(&encoded, text, length);
     return GB_SET_STRING(upstream->basic, encoded.data);
 }
@@ -70,7 +64,7 @@ static bool send_request(const gb_upstream *upstream, int socket, const char *ho
 {
     bool v6 = strchr(host, ':');
     GB_AUTO_FREE char *target = gb_format("%s%s%s:%u", v6 ? "[" : "", host, v6 ? "]" : "", port);
-    GB_CLEANUP(wipe) gb_buffer request = {0};
+    GB_AUTO_SECRET request = {0};
     gb_buffer_printf(&request, "CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s%s%s\r\n", target, target,
                      *upstream->basic ? "Proxy-Authorization: Basic " : "", upstream->basic,
                      *upstream->basic ? "\r\n" : "");

@@ -6,8 +6,6 @@
 
 #include <glovebox/error.h>
 
-#define GB_OVERLAY_LAYERS_MAX 256
-
 /* An empty tmpfs, not yet attached anywhere. Sets errno. */
 int gb_mount_new_tmpfs(void);
 

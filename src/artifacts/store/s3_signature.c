@@ -1,6 +1,7 @@
 #include "artifacts/store/s3_signature.h"
 
 #include "base/digest.h"
+#include "base/secret.h"
 
 #include <openssl/hmac.h>
 #include <openssl/sha.h>
@@ -9,18 +10,11 @@
 
 #define ALGORITHM "AWS4-HMAC-SHA256"
 
-static void erase(gb_buffer *text)
-{
-    if (text->data)
-        explicit_bzero(text->data, text->length);
-    gb_buffer_release(text);
-}
-
 void gb_s3_keys_release(gb_s3_keys *keys)
 {
-    erase(&keys->id);
-    erase(&keys->secret);
-    erase(&keys->session_token);
+    gb_buffer_wipe(&keys->id);
+    gb_buffer_wipe(&keys->secret);
+    gb_buffer_wipe(&keys->session_token);
 }
 
 /* Each step's HMAC is the key of the next. */
@@ -32,11 +26,11 @@ static void chain(const char *secret, const char *const *steps, char hex[GB_SHA2
         unsigned char next[SHA256_DIGEST_LENGTH] = {0};
         HMAC(EVP_sha256(), key.data, (int)key.length, (const unsigned char *)*steps, strlen(*steps),
              next, NULL);
-        erase(&key);
+        gb_buffer_wipe(&key);
         gb_buffer_append(&key, next, sizeof next);
     }
     gb_hex(key.data, key.length, hex);
-    erase(&key);
+    gb_buffer_wipe(&key);
 }
 
 void gb_s3_sign(const gb_s3_keys *keys, const gb_s3_message *message, gb_strings *headers)

@@ -132,14 +132,10 @@ static bool use_installed(gb_bases *bases, gb_buildah *buildah, const char *refe
 
 static bool find_installed(int images, const char *reference, char digest[GB_IMAGE_DIGEST_SIZE])
 {
-    char imported_as[GB_ID_SIZE];
+    char name[GB_ID_SIZE];
     gb_error not_installed;
-    GB_AUTO_FREE char *name =
-        gb_copy_bytes(reference, strlen(reference) -
-                                     (gb_ends_with(reference, ":latest") ? strlen(":latest") : 0));
-    return gb_image_resolve(images, name, digest, &not_installed) ||
-           (!strchr(reference, '@') &&
-            gb_image_find_source(images, reference, imported_as, digest));
+    return !strchr(reference, '@') && gb_image_match(images, reference, name, &not_installed) &&
+           gb_image_resolve(images, name, digest, &not_installed);
 }
 
 /* A pull does not pass through the proxy, so a Dockerfile may not choose its host freely. As for

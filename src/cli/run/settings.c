@@ -2,13 +2,12 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "cli/numbers.h"
 #include "config/config.h"
 
 #include <glovebox/workspace.h>
 #include <string.h>
 #include <unistd.h>
-
-#define SECONDS_DIGITS_MAX 9
 
 static json_t *object_in(json_t *parent, const char *name)
 {
@@ -48,17 +47,6 @@ void gb_set_run_origin(json_t *settings, const char *snapshot, const char *keep)
     /* A sandbox that comes back with its files is no silent loss. */
     if (keep && strcmp(keep, "nothing") != 0)
         json_object_del(settings, "on_workspace_loss");
-}
-
-bool gb_read_seconds(const char *option, const char *text, uint64_t *seconds, gb_error *err)
-{
-    size_t digits = strspn(text, "0123456789");
-    *seconds = strtoull(text, NULL, 10);
-    if (!text[digits] && digits <= SECONDS_DIGITS_MAX && *seconds > 0)
-        return true;
-    GB_AUTO_FREE char *shown = gb_printable(text);
-    return GB_FAIL(err, GB_BAD_REQUEST, "%s takes a whole number of seconds from 1, not \"%s\"",
-                   option, shown);
 }
 
 bool gb_read_variables(const gb_strings *given, json_t *fields, gb_error *err)

@@ -54,6 +54,4 @@ bool gb_read_variables(const gb_strings *given, json_t *fields, gb_error *err);
 /* Puts the names, if there are any, into `credentials` of `fields`, and asks for the network. */
 void gb_read_credentials(const gb_strings *names, json_t *fields);
 
-bool gb_read_seconds(const char *option, const char *text, uint64_t *seconds, gb_error *err);
-
 #endif

@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/units.h"
 #include "cli/listing.h"
+#include "cli/numbers.h"
 #include "cli/usage.h"
 #include "cli/verb.h"
 
@@ -29,10 +30,9 @@ static const gb_column columns[] = {
 static bool audit(gb_invocation *invocation, gb_error *err)
 {
     const audit_options *options = invocation->options;
-    char *end = NULL;
-    size_t limit = options->limit ? strtoull(options->limit, &end, 10) : USUAL_LIMIT;
-    if (limit == 0 || limit > LIMIT_MAX || (end && *end))
-        return GB_FAIL(err, GB_BAD_REQUEST, "--limit takes a number from 1 to %d", LIMIT_MAX);
+    uint64_t limit = USUAL_LIMIT;
+    if (!gb_read_count("--limit", options->limit, 1, LIMIT_MAX, &limit, err))
+        return false;
     GB_AUTO_BUFFER parameters = {0};
     gb_add_parameter(&parameters, "run", options->run);
     gb_add_parameter(&parameters, "tenant", options->tenant);

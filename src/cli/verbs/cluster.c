@@ -1,6 +1,7 @@
 /* glovebox cluster keys */
 #include "base/error.h"
 #include "base/fd.h"
+#include "cli/numbers.h"
 #include "cli/verb.h"
 #include "tls/authority.h"
 
@@ -40,16 +41,6 @@ static const struct {
     {"ca.key", AUTHORITY, true, "for renewals; keep it off those hosts"},
 };
 
-static bool read_days(const char *text, int *days, gb_error *err)
-{
-    char *end = NULL;
-    long number = text ? strtol(text, &end, 10) : DEFAULT_DAYS;
-    if ((end && *end) || number < 1 || number > DAYS_MAX)
-        return GB_FAIL(err, GB_BAD_REQUEST, "--days takes a number from 1 to %d", DAYS_MAX);
-    *days = (int)number;
-    return true;
-}
-
 static bool get_authority(const char *directory, gb_tls_credential *authority, gb_error *err)
 {
     if (!directory)
@@ -87,12 +78,13 @@ static bool keys(gb_invocation *invocation, gb_error *err)
     const keys_options *options = invocation->options;
     size_t count = GB_COUNT(files) - (options->authority != NULL);
     gb_tls_credential made[HOLDERS] = {0};
-    int days;
-    bool written = read_days(options->days, &days, err) &&
-                   get_authority(options->authority, &made[AUTHORITY], err) &&
-                   gb_tls_issue(&made[AUTHORITY], GB_TLS_EXECUTOR, days, &made[EXECUTOR], err) &&
-                   gb_tls_issue(&made[AUTHORITY], GB_TLS_WORKER, days, &made[WORKER], err) &&
-                   write_files(invocation->operands[0], made, count, err);
+    uint64_t days = DEFAULT_DAYS;
+    bool written =
+        gb_read_count("--days", options->days, 1, DAYS_MAX, &days, err) &&
+        get_authority(options->authority, &made[AUTHORITY], err) &&
+        gb_tls_issue(&made[AUTHORITY], GB_TLS_EXECUTOR, (int)days, &made[EXECUTOR], err) &&
+        gb_tls_issue(&made[AUTHORITY], GB_TLS_WORKER, (int)days, &made[WORKER], err) &&
+        write_files(invocation->operands[0], made, count, err);
     for (holder each = 0; each < HOLDERS; each++)
         gb_tls_credential_release(&made[each]);
     for (size_t i = 0; written && i < count; i++)

@@ -4,6 +4,7 @@
 #include "base/signals.h"
 #include "cli/client.h"
 #include "cli/console_relay.h"
+#include "cli/numbers.h"
 #include "cli/verb.h"
 
 #include <fcntl.h>
@@ -56,10 +57,9 @@ static bool check_access(gb_client *client, gb_error *err)
 static bool console(gb_invocation *invocation, gb_error *err)
 {
     const console_options *options = invocation->options;
-    char *end = NULL;
-    unsigned long port = options->port ? strtoul(options->port, &end, 10) : 0;
-    if (port > UINT16_MAX || (end && (*end || end == options->port)))
-        return GB_FAIL(err, GB_BAD_REQUEST, "--port takes a number up to 65535");
+    uint64_t port = 0;
+    if (!gb_read_count("--port", options->port, 0, UINT16_MAX, &port, err))
+        return false;
     /* A browser cannot start in what is left of root's session. */
     bool opens =
         !options->no_open && geteuid() != 0 && (getenv("DISPLAY") || getenv("WAYLAND_DISPLAY"));

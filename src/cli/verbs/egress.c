@@ -2,6 +2,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "cli/listing.h"
+#include "cli/numbers.h"
 #include "cli/runs.h"
 #include "cli/verb.h"
 #include "config/config.h"
@@ -99,10 +100,9 @@ static bool fetch_decisions(const egress_options *options, size_t most, json_t *
 static bool show_log(gb_invocation *invocation, gb_error *err)
 {
     const egress_options *options = invocation->options;
-    char *end = NULL;
-    size_t limit = options->limit ? strtoull(options->limit, &end, 10) : USUAL_LIMIT;
-    if (limit == 0 || limit > LIMIT_MAX || (end && *end))
-        return GB_FAIL(err, GB_BAD_REQUEST, "--limit takes a number from 1 to %d", LIMIT_MAX);
+    uint64_t limit = USUAL_LIMIT;
+    if (!gb_read_count("--limit", options->limit, 1, LIMIT_MAX, &limit, err))
+        return false;
     json_auto_t *newest_first = NULL;
     if (!fetch_decisions(options, limit + 1, &newest_first, err))
         return false;

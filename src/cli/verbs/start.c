@@ -2,6 +2,7 @@
  * the lease is long, and each use of the run renews it. */
 #include "base/error.h"
 #include "cli/inputs.h"
+#include "cli/numbers.h"
 #include "cli/run/settings.h"
 #include "cli/verb.h"
 

@@ -1,3 +1,4 @@
+#include "base/secret.h"
 #include "config/key.h"
 
 #include "config/text_file.h"
@@ -21,12 +22,9 @@ bool gb_uplink_read_upstream(const gb_uplink_config *uplink, gb_upstream *upstre
     *upstream = uplink->upstream;
     if (!uplink->credential_file)
         return true;
-    GB_AUTO_BUFFER text = {0};
-    bool read = gb_read_text_file(CREDENTIAL_KEY, uplink->credential_file, GB_KIB, &text, err) &&
-                gb_upstream_read_credential(text.data, upstream, err);
-    if (text.block)
-        explicit_bzero(text.block, text.capacity);
-    return read;
+    GB_AUTO_SECRET text = {0};
+    return gb_read_text_file(CREDENTIAL_KEY, uplink->credential_file, GB_KIB, &text, err) &&
+           gb_upstream_read_credential(text.data, upstream, err);
 }
 
 static bool check(gb_config *config, gb_error *err)

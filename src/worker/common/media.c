@@ -100,3 +100,11 @@ bool gb_pictures_add(json_t *pictures, const gb_buffer *data)
         pictures, json_pack("{s:s, s:s%}", "mimeType", type, "data", text.data, text.length));
     return true;
 }
+
+bool gb_pictures_add_encoded(json_t *pictures, const json_t *encoded)
+{
+    GB_AUTO_BUFFER data = {0};
+    return json_is_string(encoded) &&
+           gb_decode_base64(json_string_value(encoded), json_string_length(encoded), &data) &&
+           gb_pictures_add(pictures, &data);
+}

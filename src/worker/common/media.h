@@ -21,4 +21,7 @@ bool gb_is_binary(const char *start, size_t size);
 /* Appends {"mimeType", "data"} to the array, if the bytes are a picture of at most that size. */
 bool gb_pictures_add(json_t *pictures, const gb_buffer *data);
 
+/* The same for a value that should be a string of base64. */
+bool gb_pictures_add_encoded(json_t *pictures, const json_t *encoded);
+
 #endif

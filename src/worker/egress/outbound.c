@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "egress/head.h"
+#include "worker/egress/header_lines.h"
 #include "worker/egress/redactor.h"
 
 #include <ctype.h>
@@ -26,9 +27,7 @@ typedef struct transfer {
 static void transfer_release(transfer *t)
 {
     curl_easy_cleanup(t->handle);
-    for (struct curl_slist *header = t->headers; header; header = header->next)
-        explicit_bzero(header->data, strlen(header->data));
-    curl_slist_free_all(t->headers);
+    gb_header_lines_free(t->headers);
     gb_buffer_release(&t->held);
     gb_close(&t->socket);
 }
@@ -131,25 +130,15 @@ static int count_bytes(CURL *handle, curl_infotype type, const char *data, size_
     return 0;
 }
 
-static void add_line(struct curl_slist **list, const char *line)
-{
-    *list = curl_slist_append(*list, line);
-    if (!*list)
-        abort();
-}
-
 static void list_headers(transfer *t)
 {
     const gb_outbound *request = t->request;
     for (size_t i = 0; i < request->headers.count; i++)
-        add_line(&t->headers, request->headers.items[i]);
-    add_line(&t->headers, "Expect:");
-    if (request->credential && !request->withholds) {
-        GB_AUTO_FREE char *line = gb_format("%s%s", request->credential->prefix,
-                                            gb_secret_value_reveal(secret_of(request)));
-        add_line(&t->headers, line);
-        explicit_bzero(line, strlen(line));
-    }
+        gb_header_lines_add(&t->headers, request->headers.items[i], "");
+    gb_header_lines_add(&t->headers, "Expect:", "");
+    if (request->credential && !request->withholds)
+        gb_header_lines_add(&t->headers, request->credential->prefix,
+                            gb_secret_value_reveal(secret_of(request)));
 }
 
 static bool prepare(transfer *t, gb_uplink *uplink)

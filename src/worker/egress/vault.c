@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "base/lock.h"
+#include "base/secret.h"
 #include "base/text.h"
 #include "config/text_file.h"
 #include "egress/head.h"
@@ -114,14 +115,11 @@ bool gb_credential_covers(const gb_credential *credential, const char *method, c
 static bool read_secret(const gb_credential_binding *binding, gb_secret_value **secret,
                         gb_error *err)
 {
-    GB_AUTO_BUFFER file = {0};
-    bool read = gb_read_value_file("secret_file", binding->secret_file, &file, err);
-    if (read && gb_is_http_value(file.data, file.length))
-        *secret = gb_secret_value_new(file.data);
-    if (file.block)
-        explicit_bzero(file.block, file.capacity);
-    if (!read)
+    GB_AUTO_SECRET file = {0};
+    if (!gb_read_value_file("secret_file", binding->secret_file, &file, err))
         return false;
+    if (gb_is_http_value(file.data, file.length))
+        *secret = gb_secret_value_new(file.data);
     return *secret ||
            GB_FAIL(err, GB_CONFIGURATION, "secret_file %s must hold the secret alone, on one line",
                    binding->secret_file);

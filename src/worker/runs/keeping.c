@@ -19,6 +19,7 @@
 #define MARGIN_MS 60000    /* or a third of a short life */
 #define AT_ONCE 4
 #define ENDED "The sandbox ended"
+#define NO_MEMORY "Its memory could not be"
 
 #define THIS_SANDBOX " WHERE run_id = $1 AND environment_id = $2"
 #define SANDBOX_OF(run) GB_SQL_TEXT((run)->id), GB_SQL_TEXT((run)->sandbox.environment_id)
@@ -137,8 +138,7 @@ static bool record(gb_db *db, void *context, gb_error *err)
     const saving *self = context;
     const gb_capture_info *info = &self->info;
     GB_AUTO_FREE char *problem =
-        *info->why_no_memory ? gb_format("Its memory could not be saved: %s.", info->why_no_memory)
-                             : NULL;
+        *info->why_no_memory ? gb_format(NO_MEMORY " saved: %s.", info->why_no_memory) : NULL;
     GB_AUTO(gb_rows) *rows = NULL;
     if (!check_still_closed(db, self, err) ||
         !gb_db_run(db,
@@ -369,11 +369,16 @@ char *gb_keep_describe_restore(gb_db *db, const gb_run *run, const gb_restore_in
     if (known && gb_rows_text(rows, 0, 1))
         gb_buffer_printf(&text, " %s", gb_rows_text(rows, 0, 1));
     if (restored && *restored->why_no_memory)
-        gb_buffer_printf(&text, " Its memory could not be restored: %s.", restored->why_no_memory);
+        gb_buffer_printf(&text, " " NO_MEMORY " restored: %s.", restored->why_no_memory);
     gb_buffer_append_text(&text, restored && restored->memory
                                      ? " Its processes run on, without their network access."
                                      : " Its processes and the interpreter's variables are gone.");
     return gb_buffer_take(&text);
+}
+
+bool gb_keep_tells_of_loss(const char *note)
+{
+    return strstr(note, ENDED) || strstr(note, NO_MEMORY);
 }
 
 bool gb_keep_find_suspended(gb_snapshots *snapshots, int64_t before_ms, int64_t lapsed_before_ms,

@@ -37,6 +37,9 @@ bool gb_keep_check_saved(gb_db *db, const char *run_id, gb_error *err);
 char *gb_keep_describe_restore(gb_db *db, const gb_run *run, const gb_restore_info *restored,
                                const char *call_id);
 
+/* Whether such a note tells of more than a pause that lost nothing. */
+bool gb_keep_tells_of_loss(const char *note);
+
 /* The runs with `keep` whose sandboxes this worker looks after. The first gives the suspended ones
  * that were suspended before `before_ms`, or that lapsed before `lapsed_before_ms`. The second
  * includes those whose hard cap seems past, until their executor has said that they are gone. */

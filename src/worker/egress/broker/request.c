@@ -5,6 +5,7 @@
 #include "egress/head.h"
 #include "worker/egress/broker/body.h"
 #include "worker/egress/broker/mirror.h"
+#include "worker/egress/header_lines.h"
 #include "worker/egress/journal.h"
 #include "worker/egress/redactor.h"
 #include "worker/egress/request_path.h"
@@ -158,7 +159,7 @@ static void attach(gb_broker_request *self, const gb_credential *credential, con
         is_among(gb_strings_vector(taken), field))
         return;
     gb_strings_add(taken, field);
-    gb_transfer_add_line(&self->transfer, credential->prefix, secret);
+    gb_header_lines_add(&self->transfer.lines, credential->prefix, secret);
     gb_buffer_printf(&self->credentials, "%s%s", self->credentials.length ? "," : "",
                      credential->name);
     self->detail.credential = self->credentials.data;
@@ -229,9 +230,9 @@ static gb_reason add_fields(gb_broker_request *self, const gb_strings *fields,
             continue;
         /* libcurl sends "Name;" as a field with no value. */
         GB_AUTO_FREE char *prefix = gb_format("%s%s", name, *value ? ": " : ";");
-        gb_transfer_add_line(&self->transfer, prefix, value);
+        gb_header_lines_add(&self->transfer.lines, prefix, value);
     }
-    gb_transfer_add_line(&self->transfer, "Accept-Encoding: ", "identity");
+    gb_header_lines_add(&self->transfer.lines, "Accept-Encoding: ", "identity");
     return GB_REASON_ALLOWED;
 }
 

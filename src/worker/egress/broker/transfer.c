@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "egress/head.h"
+#include "worker/egress/header_lines.h"
 
 #include <string.h>
 
@@ -23,20 +24,9 @@ void gb_transfer_release(gb_transfer *self)
     if (self->handle)
         curl_multi_remove_handle(self->pool, self->handle);
     curl_easy_cleanup(self->handle);
-    for (struct curl_slist *line = self->lines; line; line = line->next)
-        explicit_bzero(line->data, strlen(line->data));
-    curl_slist_free_all(self->lines);
+    gb_header_lines_free(self->lines);
     gb_strings_release(&self->fields);
     gb_buffer_release(&self->body);
-}
-
-void gb_transfer_add_line(gb_transfer *self, const char *prefix, const char *value)
-{
-    GB_AUTO_FREE char *line = gb_format("%s%s", prefix, value);
-    self->lines = curl_slist_append(self->lines, line);
-    explicit_bzero(line, strlen(line));
-    if (!self->lines)
-        abort();
 }
 
 static curl_socket_t open_socket(void *context, curlsocktype type, struct curl_sockaddr *address)
@@ -111,7 +101,7 @@ void gb_transfer_begin(gb_transfer *self, gb_uplink *uplink, const char *method,
 {
 #define SET(option, value) (curl_easy_setopt(self->handle, CURLOPT_##option, value) == CURLE_OK)
     self->handle = curl_easy_init();
-    gb_transfer_add_line(self, "Expect:", "");
+    gb_header_lines_add(&self->lines, "Expect:", "");
     /* The socket is dialled only if libcurl asks for one. */
     bool started =
         gb_uplink_prepare(uplink, self->handle, &self->unused_socket) &&

@@ -17,6 +17,7 @@ typedef struct gb_transfer {
     void *context;
     int (*dial)(void *context);      /* gives a checked socket or -1, if the pool has none */
     bool (*on_ready)(void *context); /* the host is verified, and nothing has been sent */
+    struct curl_slist *lines;        /* the request's headers, from gb_header_lines_add */
 
     unsigned status;
     gb_strings fields;
@@ -27,15 +28,11 @@ typedef struct gb_transfer {
 
     /* The rest belongs to transfer.c. */
     CURL *handle;
-    struct curl_slist *lines;
     const char *upload;
     size_t upload_size, head_bytes;
     bool upload_ended, paused;
     int unused_socket;
 } gb_transfer;
-
-/* Adds a whole line to the request's head. It is wiped at the end. */
-void gb_transfer_add_line(gb_transfer *self, const char *prefix, const char *value);
 
 /* `length` is the body's, or one of the two above. */
 void gb_transfer_begin(gb_transfer *self, gb_uplink *uplink, const char *method, const char *url,

@@ -4,9 +4,9 @@
 #include "base/digest.h"
 #include "base/error.h"
 #include "base/lock.h"
+#include "base/secret.h"
 #include "base/text.h"
 
-#include <gnutls/gnutls.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -33,12 +33,6 @@ static void refund_guess(void)
 {
     GB_LOCKED(&guesses_lock);
     guesses_paid_until -= GUESS_COST_MS;
-}
-
-static bool is_secret(const char *given, const char *secret)
-{
-    return given && strlen(given) == strlen(secret) &&
-           gnutls_memcmp(given, secret, strlen(secret)) == 0;
 }
 
 static bool check_key(gb_http_request *request, gb_error *err)
@@ -85,7 +79,8 @@ static bool check_tokens(gb_http_request *request, gb_e2b_sandbox *sandbox, gb_e
             err->status = GB_RUN_NOT_ACTIVE;
         return false;
     }
-    return is_secret(access, sandbox->access_token) || is_secret(traffic, sandbox->traffic_token) ||
+    return gb_is_secret(access, sandbox->access_token) ||
+           gb_is_secret(traffic, sandbox->traffic_token) ||
            GB_FAIL(err, GB_UNAUTHENTICATED, "that is not the sandbox's token");
 }
 
@@ -120,7 +115,7 @@ static bool find_signer(const gb_http_request *request, const char *signature,
         return false;
     for (size_t i = 0; !*id && i < gb_rows_count(rows); i++) {
         sign(request, gb_rows_text(rows, i, 1), made);
-        if (is_secret(given, made))
+        if (gb_is_secret(given, made))
             gb_set_string(id, GB_E2B_SECRET_SIZE, gb_rows_text(rows, i, 0));
     }
     return true;

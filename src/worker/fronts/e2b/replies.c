@@ -4,6 +4,7 @@
 #include "base/error.h"
 #include "base/text.h"
 #include "worker/fronts/e2b/parse.h"
+#include "worker/runs/keeping.h"
 
 #include <string.h>
 
@@ -252,7 +253,7 @@ char *gb_e2b_describe_events(const json_t *result, bool with_refusals)
     const json_t *events = json_object_get(result, "sandbox_events");
     for (size_t i = 0; i < json_array_size(events); i++) {
         const char *message = gb_member_text(json_array_get(events, i), "message");
-        if (gb_starts_with(message, "The sandbox ended") || strstr(message, "memory could not be"))
+        if (gb_keep_tells_of_loss(message))
             gb_buffer_printf(&lines, "glovebox: %s\n", message);
     }
     const json_t *refusals = with_refusals ? json_object_get(result, "egress_refused") : NULL;

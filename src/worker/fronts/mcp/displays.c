@@ -16,10 +16,7 @@
 static void move_picture(json_t *display, const char *form, json_t *pictures)
 {
     const json_t *encoded = json_object_get(display, form);
-    GB_AUTO_BUFFER data = {0};
-    if (json_is_string(encoded) &&
-        !(gb_decode_base64(json_string_value(encoded), json_string_length(encoded), &data) &&
-          gb_pictures_add(pictures, &data)))
+    if (json_is_string(encoded) && !gb_pictures_add_encoded(pictures, encoded))
         json_object_set_new(display, "text", json_string("[a picture that cannot be shown]"));
     json_object_del(display, form);
 }

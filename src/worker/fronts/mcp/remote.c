@@ -42,22 +42,14 @@ bool gb_mcp_list_remote_tools(const gb_mcp_profile *profile, json_t *tools, gb_e
     return true;
 }
 
-static bool move_picture(const json_t *attachment, json_t *pictures)
-{
-    const json_t *encoded = json_object_get(attachment, "data");
-    GB_AUTO_BUFFER data = {0};
-    return json_is_string(encoded) &&
-           gb_decode_base64(json_string_value(encoded), json_string_length(encoded), &data) &&
-           gb_pictures_add(pictures, &data);
-}
-
 void gb_mcp_reduce_remote_result(gb_worker *worker, const gb_run *run, json_t *value,
                                  json_t *pictures)
 {
     const json_t *attachments = json_object_get(value, "attachments");
     json_t *others = json_array();
     for (size_t i = 0; i < json_array_size(attachments); i++)
-        if (!move_picture(json_array_get(attachments, i), pictures))
+        if (!gb_pictures_add_encoded(pictures,
+                                     json_object_get(json_array_get(attachments, i), "data")))
             json_array_append(others, json_array_get(attachments, i));
     json_object_set_new(value, "attachments", others);
     const json_t *text = json_object_get(value, "text");

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/fd.h"
 #include "worker/calls/launch.h"
 #include "worker/operations/fs.h"
 #include "worker/operations/templates/uploads.h"
@@ -89,7 +90,7 @@ static const char *setting(const gb_build_sandbox *sandbox, const char *name)
 /* False if the build is cancelled first. */
 static bool wait_a_second(const gb_build_sandbox *sandbox)
 {
-    poll(&(struct pollfd){gb_cancel_fd(sandbox->caller.cancel), .events = POLLIN}, 1, 1000);
+    gb_wait_fd(gb_cancel_fd(sandbox->caller.cancel), POLLIN, gb_now_ms() + 1000);
     return !gb_cancel_fired(sandbox->caller.cancel) && !sandbox->worker->self.stopping;
 }
 

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/id.h"
 #include "base/log.h"
+#include "base/secret.h"
 #include "worker/common/quotas.h"
 #include "worker/common/times.h"
 
@@ -117,8 +118,7 @@ bool gb_upload_authenticate(gb_worker *worker, const char *template_id, const ch
     }
     char signature[GB_SHA256_SIZE];
     sign(gb_rows_text(rows, 0, 1), hash, query, signature);
-    if (!given || strlen(given) != strlen(signature) ||
-        gnutls_memcmp(given, signature, sizeof signature) != 0) {
+    if (!gb_is_secret(given, signature)) {
         gb_quotas_take_record(worker->quotas, tenant_id, GB_RECORD_WRONG_UPLOAD_URL);
         return GB_FAIL(err, GB_UNAUTHENTICATED, "this upload URL is not valid: ask for a new one");
     }
