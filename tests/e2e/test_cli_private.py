@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.cli import Cli
-from harness.server import Server, descendants, program_of
+from harness.server import Server, descendants, program_of, started_by
 from harness.waiting import wait_for
 
 RUN = ("run", "--config", "glovebox.yaml")
@@ -30,7 +30,8 @@ class Traces:
     def __init__(self, process):
         assert process.stdout.readline() == b"y\n"
         self.programs = {pid: program_of(pid) for pid in descendants(process.pid)}
-        (executor,) = [pid for pid, name in self.programs.items() if name == "glovebox-execd"]
+        (executor,) = [pid for pid in started_by(process.pid)
+                       if program_of(pid) == "glovebox-execd"]
         arguments = Path(f"/proc/{executor}/cmdline").read_text().split("\0")
         (state,) = [word for word in arguments if word.startswith("state_dir=")]
         self.directory = Path(state.removeprefix("state_dir=")).parent

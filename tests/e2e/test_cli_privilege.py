@@ -26,8 +26,11 @@ def identity(pid):
 
 def brokers(pid):
     """Those that are confined to a directory, by that directory."""
-    roots = {Path(os.readlink(f"/proc/{child}/root")): child for child in descendants(pid)
-             if program_of(child) == "glovebox"}
+    roots = {}
+    for child in descendants(pid):
+        with contextlib.suppress(FileNotFoundError):  # One that has done its work may be leaving.
+            if program_of(child) == "glovebox":
+                roots[Path(os.readlink(f"/proc/{child}/root"))] = child
     return {root: child for root, child in roots.items() if root != Path("/")}
 
 

@@ -14,7 +14,7 @@ from .executor import Executor, read_or_empty
 from .nomad import EXECUTORS, NETWORK, WORKERS, Nomad
 from .postgres import Postgres
 from .s3 import ACCESS_KEY_ID, BUCKET, S3, SECRET_ACCESS_KEY
-from .server import descendants, program_of
+from .server import program_of, started_by
 from .waiting import wait_for
 
 JOBS = ROOT / "deploy/nomad"
@@ -99,7 +99,7 @@ class Deployment:
 
     def pids(self, address, program):
         agent = self.nomad.agents[address].process
-        everything = descendants(agent.pid) if agent else []
+        everything = started_by(agent.pid) if agent else []
         return [pid for pid in everything if program_of(pid) == program]
 
     def pids_of_worker(self, api):

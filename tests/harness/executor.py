@@ -7,7 +7,7 @@ import socket
 import struct
 from pathlib import Path
 
-from .server import descendants, program_of
+from .server import descendants, program_of, started_by
 
 REQUEST, REPLY, ERROR, ITEM, TURN, STDOUT, ACK = 1, 2, 3, 4, 7, 8, 16
 LIMITS = {"cpu_millicores": 2000, "memory_bytes": 2 << 30, "pids_max": 512,
@@ -126,7 +126,7 @@ class Footprint:
     def __init__(self, server, environment_id):
         self.id = environment_id
         self.cgroups = [root / environment_id for root in executor_cgroups(server)]
-        named = {program_of(pid): pid for pid in descendants(server.process.pid)
+        named = {program_of(pid): pid for pid in started_by(server.process.pid)
                  if environment_id in read_or_empty(f"/proc/{pid}/cmdline")}
         self.keeper, self.anchor = named["glovebox-keeper"], named["glovebox-anchor"]
         self.kernel = named.get("qemu-system-x86_64") or named["runsc-sandbox"]

@@ -6,12 +6,12 @@ import functools
 import itertools
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 from .debian import daemon, unpacked
+from .tenants import free_port
 from .waiting import wait_for
 
 PASSWORD = "correct-horse-battery"
@@ -21,14 +21,6 @@ local replication postgres peer
 local all all scram-sha-256
 host all all 127.0.0.1/32 scram-sha-256
 """
-
-
-def free_ports(count):
-    listeners = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [listener.getsockname()[1] for listener in listeners]
-    for listener in listeners:
-        listener.close()
-    return ports
 
 
 def program(name):
@@ -45,7 +37,7 @@ class Postgres:
         self.directory = Path(tempfile.mkdtemp(prefix="glovebox-postgres-"))
         shutil.chown(self.directory, "postgres")
         self.as_owner = {"user": "postgres", "group": "postgres", "cwd": self.directory}
-        (self.port,) = free_ports(1)
+        self.port = free_port()
         self.process, self.numbers = None, itertools.count()
         if primary:
             command = [program("pg_basebackup"), *primary.address(), "--checkpoint=fast",
@@ -105,7 +97,7 @@ def query(url, sql):
 def pooled(server):
     """Gives the URL of a new database behind PgBouncer, in transaction mode. It resets a
     connection after each transaction, as if each went to another."""
-    url, (port,) = server.new_database(), free_ports(1)
+    url, port = server.new_database(), free_port()
     name = url.rsplit("/", 1)[1]
     users, settings, log = (server.directory / f"{name}.{kind}" for kind in ("users", "ini", "log"))
     users.write_text(f'"{name}" "{PASSWORD}"\n')

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from .postgres import free_ports
+from .tenants import free_port
 from .waiting import wait_for
 
 WEED = Path("/var/cache/glovebox-test/seaweedfs/bin/weed")
@@ -30,7 +30,7 @@ class S3:
         if not WEED.exists():
             pytest.skip("the S3 server is missing: run scripts/install-s3-server")
         self.directory = Path(tempfile.mkdtemp(prefix="glovebox-s3-"))
-        self.ports = dict(zip(PORT_FLAGS, free_ports(len(PORT_FLAGS))))
+        self.ports = {flag: free_port() for flag in PORT_FLAGS}
         self.endpoint = f"http://127.0.0.1:{self.ports['s3.port']}"
         self.tls_endpoint = f"https://127.0.0.1:{self.ports['s3.port.https']}"
         self.certificate, self.process = self.directory / "tls.crt", None

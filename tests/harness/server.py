@@ -1,5 +1,6 @@
 """A real `glovebox serve`, with state and a socket of its own."""
 
+import collections
 import json
 import os
 import re
@@ -17,17 +18,37 @@ from .mechanism import SANDBOX, WITH_ROOT
 from .waiting import wait_for
 
 SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|UndefinedBehavior)Sanitizer|runtime error:")
+PARENT, FLAGS, START_TIME = 1, 6, 19  # in what stat_of gives
+PF_FORKNOEXEC = 0x40
+
+
+def stat_of(pid):
+    """The fields of /proc/PID/stat that follow the name, or None for a process that has gone."""
+    try:
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return file.read().rpartition(b")")[2].split()
+    except (FileNotFoundError, ProcessLookupError):
+        return None
 
 
 def descendants(pid):
-    found = []
-    for children in Path(f"/proc/{pid}/task").glob("*/children"):
-        try:
-            for child in map(int, children.read_text().split()):
-                found += [child, *descendants(child)]
-        except (FileNotFoundError, ProcessLookupError):
-            pass
-    return found
+    """Each is followed by its own, and the elder comes first. The kernel's lists of children are
+    not used, since they can leave one out while a sibling or a thread exits."""
+    children = collections.defaultdict(list)
+    for name in filter(str.isdigit, os.listdir("/proc")):
+        if stat := stat_of(name):
+            children[int(stat[PARENT])].append((int(stat[START_TIME]), int(name)))
+
+    def below(parent):
+        return [each for _, child in sorted(children[parent]) for each in (child, *below(child))]
+    return below(int(pid))
+
+
+def started_by(pid):
+    """The descendants that run a program of their own. Between its fork and its exec, a child has
+    its parent's command line, ids and memory, and would pass for a second one of those."""
+    return [each for each in descendants(pid)
+            if (stat := stat_of(each)) and not int(stat[FLAGS]) & PF_FORKNOEXEC]
 
 
 def program_of(pid):
@@ -98,7 +119,7 @@ class Server:
             shutil.rmtree(self.directory)
 
     def pids(self, program):
-        return [pid for pid in descendants(self.process.pid) if program_of(pid) == program]
+        return [pid for pid in started_by(self.process.pid) if program_of(pid) == program]
 
     def pid(self, program):
         (only,) = self.pids(program)

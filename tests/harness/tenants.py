@@ -1,5 +1,6 @@
 """Servers for tests of the worker alone, and clients that hold tokens."""
 
+import atexit
 import contextlib
 import socket
 import sqlite3
@@ -22,8 +23,13 @@ def client(server, tenant, *scopes, options=()):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A socket that never listens keeps it until the tests end, so the kernel gives it to nobody
+    else. A server that sets SO_REUSEADDR can listen there all the same."""
+    holder = socket.socket()
+    atexit.register(holder.close)
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    holder.bind(("127.0.0.1", 0))
+    return holder.getsockname()[1]
 
 
 def edit_database(server, script):
