@@ -15,18 +15,26 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#define WORKERS_MAX 2048
+#define BUSY_MAX 2048
+#define IDLE_MAX 1024
+#define IDLE_MS 60000
 #define STRANGERS_MAX 512
 #define STRANGERS_OF_ONE_HOST_MAX 128
 #define REFUSALS_LOGGED_A_SECOND 20
 #define FAREWELL_MS 10000
+
+typedef enum visit_state {
+    STRANGER,
+    BUSY, /* with an operation of a worker's */
+    IDLE, /* kept for the next */
+} visit_state;
 
 typedef struct visit {
     gb_hall *hall;
     int fd;
     char host[64];
     size_t seat; /* among the strangers */
-    bool admitted;
+    visit_state state;
 } visit;
 
 struct gb_hall {
@@ -34,7 +42,8 @@ struct gb_hall {
     pthread_mutex_t mutex;
     pthread_cond_t emptied;
     const visit *strangers[STRANGERS_MAX];
-    size_t workers;
+    size_t busy, idle;
+    bool stopping;
     int64_t second; /* in which `logged` refusals were written */
     unsigned logged, unlogged;
 };
@@ -82,27 +91,47 @@ static bool take_seat(visit *self, gb_error *err)
     return true;
 }
 
-static bool admit(visit *self, gb_error *err)
+/* Under the lock. */
+static void leave_state(const visit *self)
+{
+    gb_hall *hall = self->hall;
+    if (self->state == STRANGER)
+        hall->strangers[self->seat] = NULL;
+    else if (self->state == IDLE)
+        hall->idle--;
+    else if (--hall->busy == 0)
+        pthread_cond_signal(&hall->emptied);
+}
+
+static bool become_busy(visit *self, gb_error *err)
 {
     gb_hall *hall = self->hall;
     GB_LOCKED(&hall->mutex);
-    if (hall->workers == WORKERS_MAX)
-        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
-                       "the executor's door has too many connections: try again");
-    hall->workers++;
-    hall->strangers[self->seat] = NULL;
-    self->admitted = true;
+    if (hall->stopping || hall->busy == BUSY_MAX)
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the executor's door %s: try again",
+                       hall->stopping ? "is stopping" : "has too many connections");
+    leave_state(self);
+    self->state = BUSY;
+    hall->busy++;
+    return true;
+}
+
+static bool become_idle(visit *self)
+{
+    gb_hall *hall = self->hall;
+    GB_LOCKED(&hall->mutex);
+    if (hall->idle == IDLE_MAX)
+        return false;
+    leave_state(self);
+    self->state = IDLE;
+    hall->idle++;
     return true;
 }
 
 static void give_up_place(const visit *self)
 {
-    gb_hall *hall = self->hall;
-    GB_LOCKED(&hall->mutex);
-    if (!self->admitted)
-        hall->strangers[self->seat] = NULL;
-    else if (--hall->workers == 0)
-        pthread_cond_signal(&hall->emptied);
+    GB_LOCKED(&self->hall->mutex);
+    leave_state(self);
 }
 
 static void free_visit(visit *self)
@@ -118,13 +147,6 @@ static bool reach_executor(int *fd, gb_error *err)
     return (*fd >= 0 && connect(*fd, (const struct sockaddr *)&address, sizeof address) == 0) ||
            GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE,
                          "the door cannot reach its executor; is glovebox-execd running?");
-}
-
-static void tell_worker(SSL *session, const gb_error *err)
-{
-    GB_AUTO_LINK frame = gb_link_over(-1, 0);
-    gb_wire_put_error(&frame, err);
-    SSL_write(session, frame.out.data, (int)frame.out.length);
 }
 
 /* Closing with unread data would reset the connection, and the peer might never read why. */
@@ -144,21 +166,56 @@ static bool speaks(int fd, int64_t deadline)
     return gb_wait_fd(fd, POLLIN, deadline) && recv(fd, &first, 1, MSG_PEEK) > 0;
 }
 
-static void serve(visit *self, SSL *session, int64_t deadline)
+/* `session` is NULL if the peer is not known to be a worker, which is told no more than TLS says.
+ */
+static bool refuse(const visit *self, SSL *session, const gb_error *err)
+{
+    log_refusal(self, err);
+    if (session) {
+        GB_AUTO_LINK frame = gb_link_over(-1, 0);
+        gb_wire_put_error(&frame, err);
+        gb_tls_send_only(session, frame.out.data, frame.out.length);
+    }
+    see_off(self->fd, gb_now_ms() + GB_TLS_HANDSHAKE_MS);
+    return false;
+}
+
+/* Returns whether the connection can carry another operation. */
+static bool relay(const visit *self, SSL *session)
 {
     GB_AUTO_CLOSE int executor = -1;
+    gb_tls_outcome outcome;
     gb_error err;
-    bool known = gb_tls_handshake(session, self->fd, deadline, &err);
-    if (known && admit(self, &err) && reach_executor(&executor, &err)) {
-        /* A worker ends every operation by hanging up, so a failure here is no news. */
-        bool answered;
-        gb_tls_pump(session, executor, &answered, &err);
-        return;
-    }
-    log_refusal(self, &err);
-    if (known)
-        tell_worker(session, &err);
-    see_off(self->fd, deadline);
+    if (!reach_executor(&executor, &err))
+        return refuse(self, session, &err);
+    /* A worker may end any operation by hanging up, so a failure here is no news. */
+    return gb_tls_pump(session, executor, &outcome, &err) && outcome.reusable;
+}
+
+static bool begin_first(visit *self, SSL *session, int64_t deadline)
+{
+    gb_error err;
+    if (!gb_tls_handshake(session, self->fd, deadline, &err) ||
+        (gb_tls_is_kept(session) &&
+         !(gb_tls_await_mark(session, deadline, &err) && gb_tls_send_mark(session, &err))))
+        return refuse(self, NULL, &err);
+    return become_busy(self, &err) || refuse(self, session, &err);
+}
+
+/* A worker that gets no mark connects again, and is then told of whatever is wrong. */
+static bool begin_next(visit *self, SSL *session)
+{
+    gb_error err;
+    return become_idle(self) && gb_tls_await_mark(session, gb_now_ms() + IDLE_MS, &err) &&
+           gb_tls_peer_is_current(session) && become_busy(self, &err) &&
+           gb_tls_send_mark(session, &err);
+}
+
+static void serve(visit *self, SSL *session, int64_t deadline)
+{
+    if (begin_first(self, session, deadline))
+        while (relay(self, session) && begin_next(self, session))
+            continue;
 }
 
 static void *run_visit(void *argument)
@@ -203,6 +260,7 @@ void gb_hall_await_empty(gb_hall *hall)
 {
     int64_t deadline = gb_now_ms() + FAREWELL_MS;
     GB_LOCKED(&hall->mutex);
-    while (hall->workers && gb_wait_until(&hall->emptied, &hall->mutex, deadline))
+    hall->stopping = true;
+    while (hall->busy && gb_wait_until(&hall->emptied, &hall->mutex, deadline))
         continue;
 }

@@ -13,7 +13,8 @@ gb_hall *gb_hall_new(SSL_CTX *context);
 /* Takes one connection and serves or refuses it. False if the process is short of something. */
 bool gb_hall_accept(gb_hall *hall, int listener);
 
-/* Gives a stopping executor's last replies a while to get through. */
+/* Begins no more operations, and gives a stopping executor's last replies a while to get through.
+ */
 void gb_hall_await_empty(gb_hall *hall);
 
 #endif

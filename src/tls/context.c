@@ -9,6 +9,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#define KEPT "+kept" /* after the protocol's name; a peer of release 0.1.0 knows only the name */
+
 #define ANOTHER_VERSION "it speaks another version of the protocol: run one release on both sides"
 #define NOT_TLS "it does not speak TLS"
 #define OLD_TLS "it does not speak TLS 1.3"
@@ -85,24 +87,34 @@ static int check_role(int fine, X509_STORE_CTX *chain)
     return 0;
 }
 
-/* `offer` is a list of names, each after its length. */
+/* `offer` is a list of names, each after its length. Returns the place of that length, or NULL. */
+static const unsigned char *find_name(const unsigned char *offer, unsigned size, const char *name)
+{
+    for (unsigned at = 0; at < size; at += 1U + offer[at])
+        if (offer[at] == strlen(name) && at + offer[at] < size &&
+            memcmp(offer + at + 1, name, offer[at]) == 0)
+            return offer + at;
+    return NULL;
+}
+
 static int choose_protocol(SSL *session, const unsigned char **chosen, unsigned char *length,
                            const unsigned char *offer, unsigned size, void *protocol)
 {
     (void)session;
-    for (unsigned at = 0; at < size; at += 1U + offer[at])
-        if (offer[at] == strlen(protocol) && at + offer[at] < size &&
-            memcmp(offer + at + 1, protocol, offer[at]) == 0) {
-            *chosen = offer + at + 1;
-            *length = offer[at];
-            return SSL_TLSEXT_ERR_OK;
-        }
-    return SSL_TLSEXT_ERR_ALERT_FATAL;
+    GB_AUTO_FREE char *kept = gb_format("%s" KEPT, (const char *)protocol);
+    const unsigned char *found = find_name(offer, size, kept);
+    if (!found && !(found = find_name(offer, size, protocol)))
+        return SSL_TLSEXT_ERR_ALERT_FATAL;
+    *chosen = found + 1;
+    *length = *found;
+    return SSL_TLSEXT_ERR_OK;
 }
 
 static bool set_protocol(SSL_CTX *context, const char *protocol)
 {
-    GB_AUTO_FREE char *offer = gb_format("%c%s", (char)strlen(protocol), protocol);
+    size_t length = strlen(protocol);
+    GB_AUTO_FREE char *offer = gb_format("%c%s" KEPT "%c%s", (char)(length + strlen(KEPT)),
+                                         protocol, (char)length, protocol);
     SSL_CTX_set_alpn_select_cb(context, choose_protocol, (void *)protocol);
     return SSL_CTX_set_alpn_protos(context, (unsigned char *)offer, (unsigned)strlen(offer)) == 0;
 }
@@ -148,6 +160,7 @@ bool gb_tls_context(gb_tls_role role, const gb_tls_files *files, const char *pro
     SSL_CTX_set_verify(made, SSL_VERIFY_PEER | SSL_VERIFY_FAIL_IF_NO_PEER_CERT, check_role);
     /* The peer has the authority's certificate already. */
     SSL_CTX_set_mode(made, SSL_MODE_NO_AUTO_CHAIN | SSL_MODE_ENABLE_PARTIAL_WRITE);
+    SSL_CTX_set_read_ahead(made, true);
     *context = made;
     return true;
 }
@@ -170,4 +183,23 @@ bool gb_tls_handshake(SSL *session, int socket, int64_t deadline, gb_error *err)
     SSL_get0_alpn_selected(session, &protocol, &length);
     return length ||
            GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "it does not speak Glovebox's protocol");
+}
+
+bool gb_tls_is_kept(const SSL *session)
+{
+    const unsigned char *protocol;
+    unsigned length;
+    SSL_get0_alpn_selected(session, &protocol, &length);
+    return length > strlen(KEPT) &&
+           memcmp(protocol + length - strlen(KEPT), KEPT, strlen(KEPT)) == 0;
+}
+
+bool gb_tls_peer_is_current(const SSL *session)
+{
+    STACK_OF(X509) *chain = SSL_get0_verified_chain(session);
+    int count = sk_X509_num(chain);
+    for (int i = 0; i < count; i++)
+        if (X509_cmp_current_time(X509_get0_notAfter(sk_X509_value(chain, i))) <= 0)
+            return false;
+    return count > 0;
 }

@@ -28,6 +28,12 @@ bool gb_tls_context(gb_tls_role role, const gb_tls_files *files, const char *pro
  * of the handshake is over, so that refusal shows only in the worker's first read. */
 bool gb_tls_handshake(SSL *session, int socket, int64_t deadline, gb_error *err);
 
+/* Whether both ends can keep the connection for one operation after another, as pump.h says. */
+bool gb_tls_is_kept(const SSL *session);
+
+/* False once the peer's certificate, or one that vouches for it, has expired. */
+bool gb_tls_peer_is_current(const SSL *session);
+
 /* Says why the last call on `session` failed. Always false. */
 bool gb_tls_fail(const SSL *session, gb_error *err);
 

@@ -2,12 +2,20 @@
 
 #include "base/clock.h"
 #include "base/error.h"
-#include "base/memory.h"
+#include "base/fd.h"
 #include "tls/tcp.h"
 
+#include <endian.h>
 #include <errno.h>
+#include <openssl/err.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/socket.h>
+
+#define LENGTH_SIZE ((int)sizeof(uint32_t))
+
+/* For the last marks. One that is stuck behind unread data is overtaken by closing the socket. */
+#define PARTING_MS 500
 
 typedef struct flow {
     char bytes[4 * SSL3_RT_MAX_PLAIN_LENGTH];
@@ -19,10 +27,42 @@ typedef struct pump {
     SSL *session;
     struct pollfd remote, local; /* what this round waits for */
     flow in, out;
-    bool moved; /* in this round, so there may be more to do without waiting */
+    bool kept;
+    uint32_t unread; /* of the chunk that is coming in */
+    bool moved;      /* in this round, so there may be more to do without waiting */
     bool answered, said_goodbye;
     bool local_gone;
 } pump;
+
+static const char mark[LENGTH_SIZE];
+
+bool gb_tls_send_mark(SSL *session, gb_error *err)
+{
+    return SSL_write(session, mark, LENGTH_SIZE) == LENGTH_SIZE || gb_tls_fail(session, err);
+}
+
+bool gb_tls_await_mark(SSL *session, int64_t deadline, gb_error *err)
+{
+    uint32_t length;
+    int got;
+    while ((got = SSL_read(session, &length, LENGTH_SIZE)) <= 0) {
+        if (SSL_get_error(session, got) != SSL_ERROR_WANT_READ)
+            return gb_tls_fail(session, err);
+        if (!gb_wait_fd(SSL_get_fd(session), POLLIN, deadline))
+            return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "it did not answer in time");
+    }
+    return (got == LENGTH_SIZE && length == 0) ||
+           GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "it does not speak Glovebox's protocol");
+}
+
+void gb_tls_send_only(SSL *session, const void *data, size_t size)
+{
+    GB_AUTO_BUFFER chunk = {0};
+    if (gb_tls_is_kept(session))
+        gb_buffer_append(&chunk, &(uint32_t){htole32((uint32_t)size)}, LENGTH_SIZE);
+    gb_buffer_append(&chunk, data, size);
+    SSL_write(session, chunk.data, (int)chunk.length);
+}
 
 static bool is_empty(const flow *self)
 {
@@ -40,15 +80,33 @@ static bool must_wait(pump *self, int result)
     return need == SSL_ERROR_WANT_READ || need == SSL_ERROR_WANT_WRITE;
 }
 
+/* A length starts a TLS record, so it comes whole. */
+static bool read_length(pump *self)
+{
+    uint32_t length;
+    int got = SSL_read(self->session, &length, LENGTH_SIZE);
+    if (got != LENGTH_SIZE)
+        return got <= 0 && must_wait(self, got);
+    self->unread = le32toh(length);
+    self->in.ended = self->unread == 0;
+    return self->moved = true;
+}
+
 static bool read_remote(pump *self)
 {
     flow *in = &self->in;
     if (!is_empty(in) || in->ended)
         return true;
-    int got = SSL_read(self->session, in->bytes, sizeof in->bytes);
+    if (self->kept && !self->unread)
+        return read_length(self);
+    size_t size = self->kept ? GB_MIN(self->unread, sizeof in->bytes) : sizeof in->bytes;
+    int got = SSL_read(self->session, in->bytes, (int)size);
     in->start = 0;
     in->end = (size_t)GB_MAX(got, 0);
-    in->ended = SSL_get_error(self->session, got) == SSL_ERROR_ZERO_RETURN;
+    if (self->kept)
+        self->unread -= (uint32_t)in->end;
+    else
+        in->ended = SSL_get_error(self->session, got) == SSL_ERROR_ZERO_RETURN;
     if (got > 0)
         self->moved = self->answered = true;
     return got > 0 || in->ended || must_wait(self, got);
@@ -74,14 +132,18 @@ static void read_local(pump *self)
     flow *out = &self->out;
     if (!is_empty(out) || out->ended)
         return;
-    ssize_t got = recv(self->local.fd, out->bytes, sizeof out->bytes, MSG_DONTWAIT);
+    ssize_t got = recv(self->local.fd, out->bytes + LENGTH_SIZE, sizeof out->bytes - LENGTH_SIZE,
+                       MSG_DONTWAIT);
     if (got < 0 && errno == EAGAIN) {
         self->local.events |= POLLIN;
         return;
     }
-    out->start = 0;
-    out->end = (size_t)GB_MAX(got, 0);
     out->ended = got <= 0;
+    if (out->ended)
+        return;
+    memcpy(out->bytes, &(uint32_t){htole32((uint32_t)got)}, LENGTH_SIZE);
+    out->start = self->kept ? 0 : LENGTH_SIZE;
+    out->end = LENGTH_SIZE + (size_t)got;
 }
 
 static bool write_remote(pump *self)
@@ -94,8 +156,9 @@ static bool write_remote(pump *self)
         out->start += (size_t)sent;
         self->moved = true;
     } else if (out->ended && !self->said_goodbye) {
-        int result = SSL_shutdown(self->session);
-        self->said_goodbye = result >= 0;
+        int result =
+            self->kept ? SSL_write(self->session, mark, LENGTH_SIZE) : SSL_shutdown(self->session);
+        self->said_goodbye = self->kept ? result > 0 : result >= 0;
         return self->said_goodbye || must_wait(self, result);
     }
     return true;
@@ -140,13 +203,35 @@ static bool run(pump *self, gb_error *err)
     return true;
 }
 
-bool gb_tls_pump(SSL *session, int local, bool *answered, gb_error *err)
+/* Sends our last mark, and drops all that comes before the peer's. */
+static bool part(pump *self)
+{
+    int64_t deadline = gb_now_ms() + PARTING_MS;
+    shutdown(self->local.fd, SHUT_RDWR);
+    self->out.ended = true;
+    while (gb_now_ms() < deadline) {
+        self->in.start = self->in.end;
+        self->remote.events = 0;
+        self->moved = false;
+        if (!write_remote(self) || !read_remote(self))
+            return false;
+        if (self->in.ended && self->said_goodbye)
+            return true;
+        if (!self->moved)
+            gb_wait_fd(self->remote.fd, self->remote.events, deadline);
+    }
+    return false;
+}
+
+bool gb_tls_pump(SSL *session, int local, gb_tls_outcome *outcome, gb_error *err)
 {
     GB_AUTO_FREE pump *self = gb_alloc(sizeof *self);
     self->session = session;
     self->remote.fd = SSL_get_fd(session);
     self->local.fd = local;
+    self->answered = self->kept = gb_tls_is_kept(session);
     bool finished = run(self, err);
-    *answered = self->answered;
+    *outcome = (gb_tls_outcome){self->answered, finished && self->kept && part(self)};
+    ERR_clear_error(); /* which the thread's next call would take for its own */
     return finished;
 }

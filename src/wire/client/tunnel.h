@@ -1,5 +1,6 @@
 /* The way to an executor on another host. Each connection is a local socket, whose other end a
- * thread carries over TLS to the executor's door. */
+ * thread carries over TLS to the executor's door. A few of those threads then wait with their TLS
+ * connection for the next, if the door can keep it too. */
 #ifndef GB_WIRE_CLIENT_TUNNEL_H
 #define GB_WIRE_CLIENT_TUNNEL_H
 
