@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from tests.harness.docker import private_engine
@@ -20,6 +21,16 @@ RUN = ["run", "--runtime=runsc", "--network=none", f"--cpus={min(2, os.cpu_count
        "--env=HOME=/workspace", "--env=LANG=C.UTF-8"]
 
 
+@dataclass(frozen=True)
+class Command:
+    """A Shell that puts `argv` before its arguments."""
+
+    argv: tuple[str | Path, ...]
+
+    def __call__(self, *arguments: str) -> str:
+        return output_of(*self.argv, *arguments)
+
+
 def import_image(docker: Shell, image: Path, name: str) -> None:
     with tempfile.TemporaryDirectory(prefix="glovebox-bench-") as scratch:
         output_of("fsck.erofs", f"--extract={scratch}/root", "--preserve", image.resolve())
@@ -30,15 +41,13 @@ def import_image(docker: Shell, image: Path, name: str) -> None:
     output_of("sync", "--file-system", tempfile.gettempdir())
 
 
-def start_engine(stage: Stage) -> Shell:
+def start_engine(stage: Stage) -> Command:
     """Gives the `docker` command. The tests' storage driver would copy the image for each run."""
     engine = stage.enter(private_engine({
         "storage-driver": "overlay2",
         "runtimes": {name: {"path": shutil.which("runsc"), "runtimeArgs": runsc.OPTIONS + more}
                      for name, more in (("runsc", []), (WITH_SOCKETS, ["--host-uds=create"]))}}))
-
-    def docker(*arguments: str) -> str:
-        return output_of(engine.client, f"--host=unix://{engine.socket}", *arguments)
+    docker = Command((engine.client, f"--host=unix://{engine.socket}"))
     import_image(docker, stage.image, IMAGE)
     if "gVisor" not in docker(*RUN, "--rm", IMAGE, "dmesg"):
         raise Failure("Docker's containers are not on gVisor")
@@ -50,14 +59,14 @@ def remove_containers(docker: Shell) -> None:
         docker("rm", "--force", "--volumes", *containers)
 
 
-def client(stage: Stage) -> Shell:
+def client(stage: Stage) -> Command:
     """The `docker` command. Containers that are left go with the row."""
     docker = stage.lasting(start_engine)
     stage.stack.callback(remove_containers, docker)
     return docker
 
 
-def live_container(stage: Stage, *options: str, image: str = IMAGE) -> Shell:
+def live_container(stage: Stage, *options: str, image: str = IMAGE) -> Command:
     docker = client(stage)
     container = docker(*RUN, "--detach", *options, image, "sleep", "infinity").strip()
-    return lambda *command: docker("exec", container, *command)
+    return Command((*docker.argv, "exec", container))

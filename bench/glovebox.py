@@ -16,7 +16,7 @@ ROOM = 256  # sandboxes, all of which one tenant may have
 
 class Server:
     def __init__(self, stage: Stage, pool: int = 2, settings: Mapping[str, object] = {},
-                 prefix: Sequence[str] = ()) -> None:
+                 prefix: Sequence[str] = (), options: Sequence[str] = ()) -> None:
         directory = stage.directory()
         self.stage, self.pool = stage, pool
         self.address, self.config = directory / "api.sock", directory / "glovebox.yaml"
@@ -26,8 +26,9 @@ class Server:
             "sandbox.max_sandboxes": ROOM, "tenants.max_sandboxes": ROOM,
             "sandbox.image": stage.image.name, "sandbox.image_dir": str(stage.image.parent),
             **settings}))
-        self.pid = start_daemon(stage, [*prefix, stage.glovebox, "serve", "--config", self.config],
-                                self.is_ready)
+        self.pid = start_daemon(
+            stage, [*prefix, stage.glovebox, "serve", *options, "--config", self.config],
+            self.is_ready)
         self.client = self.connect(self.new_token("bench"))
         self.settle(in_use=0)
 

@@ -1,11 +1,17 @@
-"""A command's output, in its result and as a stream."""
+"""A command's output: in its result, as a stream, and attached."""
 
 import base64
 import json
+import os
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 
+from .. import docker
 from ..glovebox import live_run
-from ..measure import Sample, growth
+from ..measure import Line, Row, Sample, growth
 from ..stage import MIB, Stage, expect, timed
+from ..targets import MIB_A_SECOND, speed_at_least
 
 LINE = "A line of output, of about the length that a compiler would give it"
 
@@ -41,5 +47,42 @@ def streamed(stage: Stage, times: int) -> Sample:
     return sample
 
 
+def through_a_pipe(stage: Stage, client: Sequence[str | Path],
+                   environment: Mapping[str, str] = {}) -> Sample:
+    """From the start of a command-line client to its exit. The bytes are compared afterwards."""
+    command, printed = printer(stage.size * MIB)
+    received = bytearray(len(printed) + 1)
+
+    def receive() -> tuple[int, int]:
+        with subprocess.Popen([*client, *command], stdin=subprocess.DEVNULL,
+                              stdout=subprocess.PIPE, env={**os.environ, **environment}) as process:
+            assert process.stdout
+            count = 0
+            while got := os.readv(process.stdout.fileno(), [memoryview(received)[count:]]):
+                count += got
+        return process.returncode, count
+
+    def sample() -> list[float]:
+        received[:] = bytes(len(received))
+        seconds, outcome = timed(receive)
+        expect(outcome, (0, len(printed)), "the exit code and the length of the output")
+        expect(received.startswith(printed), True, "the output being what was printed")
+        return [seconds / len(printed)]
+    return sample
+
+
+def attached(stage: Stage) -> Sample:
+    run = live_run(stage)
+    return through_a_pipe(stage, [stage.glovebox, "exec", run.id, "--"], {
+        "GLOVEBOX_URL": f"unix:{run.client.address}", "GLOVEBOX_TOKEN": run.client.token})
+
+
+ATTACHED = Row("attached", rounds=10, size=100, contenders={
+    "Glovebox": attached,
+    "docker exec": lambda stage: through_a_pipe(stage, docker.live_container(stage).argv),
+}, lines=[
+    Line("{size} MiB of output, attached", "Glovebox", "docker exec", speed_at_least(1),
+         MIB_A_SECOND),
+])
 MORE_OUTPUT = growth("more-output", "{tenfold} KiB of output in a result", in_result, size=100)
 MORE_STREAMED = growth("more-streamed", "{tenfold} MiB of output, streamed", streamed, size=10)

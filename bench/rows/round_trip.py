@@ -2,8 +2,9 @@
 
 import time
 
-from .. import docker, runsc
+from .. import cluster, docker, runsc
 from ..api import Run
+from ..database import POSTGRESQL, Database
 from ..glovebox import Server, live_run
 from ..measure import Line, Row, Sample
 from ..programs import Shell
@@ -75,9 +76,20 @@ COMMAND = Row("command", rounds=15, contenders={
 }, lines=[
     Line("Round trip of `true`", "Glovebox", "runsc exec", SHOW_SPEED),
     Line("Round trip of `true`", "Glovebox", "docker exec", speed_at_least(10)),
-    Line("Round trip of `true`", "Glovebox", "the guest's own spawn", at_most(1.5)),
+    Line("Round trip of `true`", "Glovebox", "the guest's own spawn", at_most(1.1)),
     Line("Round trip of `true` in a frozen sandbox", "Glovebox, after a pause", "Glovebox",
          SHOW_COST),
+])
+DOOR = Row("door", rounds=40, contenders={
+    "Glovebox, through a door": lambda stage: trips(cluster.live_run(stage)),
+    "one host": glovebox,
+    "one host with PostgreSQL": lambda stage: trips(
+        Database(stage, POSTGRESQL, pool=2).server.live_run()),
+}, lines=[
+    Line("Round trip of `true` through a worker and a door", "Glovebox, through a door",
+         "one host", at_most(1.2)),
+    Line("Round trip of `true` through a worker and a door", "Glovebox, through a door",
+         "one host with PostgreSQL", at_most(1.2)),
 ])
 NEIGHBOUR = Row("neighbour", rounds=10, contenders={
     "Glovebox": beside_spinner,

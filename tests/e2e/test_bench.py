@@ -8,9 +8,9 @@ import pytest
 
 from harness.build import ROOT
 
-TABLE = ["new-run", "cold-start", "root-start", "command", "cell", "pandas", "many-files",
-         "large-file", "project", "download", "tunnels", "export", "idle", "burst", "neighbour",
-         "greedy", "fork", "keep", "layers"]
+TABLE = ["new-run", "cold-start", "root-start", "command", "door", "attached", "cell", "pandas",
+         "many-files", "large-file", "project", "download", "tunnels", "export", "idle", "burst",
+         "neighbour", "greedy", "fork", "keep", "layers"]
 GROWTH = ["more-files", "more-changes", "more-output", "more-streamed", "more-sandboxes",
           "more-tunnels", "more-artifacts", "more-rows"]
 pytestmark = [pytest.mark.long, pytest.mark.once]
