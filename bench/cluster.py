@@ -6,8 +6,8 @@ import socket
 
 from tests.harness.door import Keys
 from tests.harness.mock_s3 import MockS3
-from tests.harness.postgres import free_ports
 from tests.harness.s3 import ACCESS_KEY_ID, BUCKET, SECRET_ACCESS_KEY
+from tests.harness.tenants import free_port
 
 from .api import Run
 from .database import postgres
@@ -18,7 +18,7 @@ from .stage import Stage
 
 def start_executor(stage: Stage, keys: Keys) -> str:
     """Gives the address of its door."""
-    (port,), config = free_ports(1), stage.directory() / "glovebox.yaml"
+    port, config = free_port(), stage.directory() / "glovebox.yaml"
     config.write_text(json.dumps({
         "deployment_mode": "production", "auth_mode": "token", "state_dir": "state",
         "sandbox.image": stage.image.name, "sandbox.image_dir": str(stage.image.parent),
