@@ -1,1 +1,1 @@
-gb_module(manual USES cli config)
+gb_module(manual USES ports config cli)

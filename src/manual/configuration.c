@@ -1,8 +1,29 @@
 #include "manual/manual.h"
 
+#include "base/text.h"
+#include "ports/values.h"
+
 #include <string.h>
 
 #define COLUMNS 78 /* after the comment's mark */
+
+static void append_range(gb_buffer *text, const gb_key *key, uint64_t minimum, uint64_t maximum)
+{
+    GB_AUTO_FREE char *least = gb_key_format_bound(key, minimum);
+    GB_AUTO_FREE char *most = gb_key_format_bound(key, maximum);
+    gb_buffer_printf(text, " From %s to %s.", least, most);
+}
+
+/* The range of a limit or a ceiling is the port's, and is not in the table of keys. */
+static const gb_limit_field *limit_of(const gb_key *key)
+{
+    if (gb_starts_with(key->name, "sandbox.limits.") ||
+        gb_starts_with(key->name, "sandbox.ceilings."))
+        for (size_t i = 0; i < GB_LIMIT_COUNT; i++)
+            if (gb_ends_with(key->name, gb_limit_fields[i].name))
+                return &gb_limit_fields[i];
+    return NULL;
+}
 
 char *gb_manual_explain(const gb_key *key)
 {
@@ -11,11 +32,11 @@ char *gb_manual_explain(const gb_key *key)
     for (const char *const *choice = key->choices; choice && *choice; choice++)
         gb_buffer_printf(&text, "%s %s%s", choice == key->choices ? " One of:" : "", *choice,
                          choice[1] ? "," : ".");
-    if (key->maximum) {
-        GB_AUTO_FREE char *least = gb_key_format_bound(key, key->minimum);
-        GB_AUTO_FREE char *most = gb_key_format_bound(key, key->maximum);
-        gb_buffer_printf(&text, " From %s to %s.", least, most);
-    }
+    const gb_limit_field *limit = limit_of(key);
+    if (limit)
+        append_range(&text, key, limit->minimum, limit->maximum);
+    else if (key->maximum)
+        append_range(&text, key, key->minimum, key->maximum);
     return gb_buffer_take(&text);
 }
 

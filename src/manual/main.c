@@ -1,4 +1,5 @@
-/* glovebox-manual: writes its files into the working directory, laid out as they go in share/. */
+/* glovebox-manual: writes its files into the working directory, laid out as they go in share/.
+ * With --keys it prints docs/configuration-keys.md instead. */
 #include "base/error.h"
 #include "base/fd.h"
 #include "cli/setup/files.h"
@@ -6,6 +7,7 @@
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <string.h>
 
 /* Leaves `text` empty. */
 static bool save(const char *directory, const char *name, gb_buffer *text, gb_error *err)
@@ -33,13 +35,8 @@ static bool describe_commands(gb_error *err)
     return save("bash-completion/completions", "glovebox", &text, err);
 }
 
-static bool describe_keys(gb_error *err)
+static bool describe_keys(const gb_key *keys, size_t count, gb_error *err)
 {
-    GB_AUTO(gb_config) *defaults = NULL;
-    if (!gb_config_load("/dev/null", NULL, &defaults, err))
-        return false;
-    size_t count;
-    const gb_key *keys = gb_config_keys(defaults, &count);
     GB_AUTO_BUFFER text = {0};
     gb_manual_configuration(&text, keys, count);
     GB_AUTO_FREE char *sealed = gb_seal_for_setup(text.data);
@@ -51,10 +48,33 @@ static bool describe_keys(gb_error *err)
     return save("man/man5", "glovebox.yaml.5", &text, err);
 }
 
-int main(void)
+static bool print_key_page(const gb_key *keys, size_t count, gb_error *err)
+{
+    GB_AUTO_BUFFER page = {0};
+    gb_manual_key_page(&page, keys, count);
+    return (fputs(page.data, stdout) >= 0 && fflush(stdout) == 0) ||
+           GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot print the page");
+}
+
+static bool run(int argc, char **argv, gb_error *err)
+{
+    bool key_page = argc == 2 && strcmp(argv[1], "--keys") == 0;
+    if (argc > 1 && !key_page)
+        return GB_FAIL(err, GB_BAD_REQUEST, "usage: glovebox-manual [--keys]");
+    GB_AUTO(gb_config) *defaults = NULL;
+    if (!gb_config_load("/dev/null", NULL, &defaults, err))
+        return false;
+    size_t count;
+    const gb_key *keys = gb_config_keys(defaults, &count);
+    if (key_page)
+        return print_key_page(keys, count, err);
+    return describe_commands(err) && describe_keys(keys, count, err);
+}
+
+int main(int argc, char **argv)
 {
     gb_error err;
-    if (describe_commands(&err) && describe_keys(&err))
+    if (run(argc, argv, &err))
         return EXIT_SUCCESS;
     fprintf(stderr, "glovebox-manual: %s\n", err.message);
     return EXIT_FAILURE;

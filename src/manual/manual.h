@@ -1,5 +1,6 @@
-/* The manual pages, the shell's completion and the commented configuration, written from the tables
- * that the programs themselves read. This runs during the build, and is not installed. */
+/* The manual pages, the shell's completion, the commented configuration and the page of keys,
+ * written from the tables that the programs themselves read. This runs during the build, and is not
+ * installed. */
 #ifndef GB_MANUAL_MANUAL_H
 #define GB_MANUAL_MANUAL_H
 
@@ -16,6 +17,9 @@ void gb_manual_bash_completion(gb_buffer *script);
 
 /* Every key as "#KEY: DEFAULT", below its explanation on lines that start with "# ". */
 void gb_manual_configuration(gb_buffer *file, const gb_key *keys, size_t count);
+
+/* docs/configuration-keys.md, in Markdown. */
+void gb_manual_key_page(gb_buffer *page, const gb_key *keys, size_t count);
 
 /* What a key means and which values it takes, for free(). */
 char *gb_manual_explain(const gb_key *key);

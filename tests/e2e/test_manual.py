@@ -1,18 +1,19 @@
 """The Markdown files, held against the tree and the programs."""
 
 import re
+import subprocess
 
 import pytest
 
 from harness.build import BUILD, ROOT
 from harness.host import glovebox, verbs
+from harness.readme import BLOCK
 from harness.tenants import FAKE
 
 PAGES = {path: path.read_text() for path in sorted(
     {*ROOT.glob("*.md"), *(path for top in ("docs", "examples", "sdk", "deploy")
                            for path in (ROOT / top).rglob("*.md"))})}
 MANUAL = "".join(text for path, text in PAGES.items() if path.parent == ROOT / "docs")
-BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)
 SPAN = re.compile(r"`([^`]+)`")
 
 
@@ -51,7 +52,7 @@ def test_every_link_resolves():
 
 
 def test_the_readme_leads_to_every_page():
-    assert set((ROOT / "docs").glob("*.md")) - linked_from("README.md") == set()
+    assert set((ROOT / "docs").rglob("*.md")) - linked_from("README.md") == set()
 
 
 def test_every_gate_is_listed():
@@ -60,16 +61,13 @@ def test_every_gate_is_listed():
 
 
 @pytest.mark.once  # A sanitized build makes no files to install.
-def test_every_key_is_named():
-    """In full, or in two parts on one page: a table under `sandbox` has a row for `pool`."""
+def test_the_page_of_keys_is_current():
+    page = PAGES[ROOT / "docs/configuration-keys.md"]
+    assert page == subprocess.check_output([BUILD / "glovebox-manual", "--keys"], text=True), (
+        "run: build/glovebox-manual --keys >docs/configuration-keys.md")
     keys = re.findall(r"^#(\S+):", (BUILD / "share/glovebox/glovebox.yaml").read_text(), re.M)
-    named = set()
-    for text in PAGES.values():
-        rows = re.findall(r"^\| ([^|]*) \|", text, re.M)
-        ends = {span for row in rows for span in SPAN.findall(row)}
-        spans = set(SPAN.findall(prose(text)))
-        named |= spans | {f"{start}.{end}" for start in spans for end in ends}
-    assert "sandbox.pool" in keys and set(keys) - named == set()
+    assert "sandbox.pool" in keys
+    assert sorted(re.findall(r"^\| `(\S+)` \|", page, re.M)) == sorted(keys)
 
 
 def test_every_verb_is_named_with_its_options():

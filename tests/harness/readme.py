@@ -4,7 +4,8 @@ import re
 
 from .build import ROOT
 
-BLOCKS = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.S)
+BLOCK = re.compile(r"^```(\w*)\n(.*?)^```$", re.M | re.S)  # its language and its text
+BLOCKS = [text for kind, text in BLOCK.findall((ROOT / "README.md").read_text()) if kind == "sh"]
 FIRST_COMMAND = BLOCKS[0].splitlines()[0]
 EXAMPLE = next(block for block in BLOCKS if "data.csv" in block)
 EXAMPLE_SAYS = "2 rows\n"

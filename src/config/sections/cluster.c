@@ -23,7 +23,7 @@ static const gb_key keys[] = {
     {"cluster.nomad.namespace", GB_KEY_TEXT, GB_FIELD(cluster.nomad.namespace),
      .initial = "default", .help = "That service's namespace."},
     {"cluster.nomad.token_file", GB_KEY_PATH, GB_FIELD(cluster.nomad.token_file),
-     .help = "Holds a Nomad token that can read the service."},
+     .help = "A file that holds a Nomad token that can read the service."},
     {"cluster.nomad.ca_file", GB_KEY_PATH, GB_FIELD(cluster.nomad.ca_file),
      .help = "Authorities to trust for Nomad, in place of the system's."},
     {"cluster.worker_timeout_seconds", GB_KEY_NUMBER, GB_FIELD(cluster.worker_timeout_seconds),

@@ -334,14 +334,15 @@ static const char *const modes[] = {"deny", "allowlist", NULL};
 
 static const gb_key keys[] = {
     {"egress.mode", GB_KEY_CHOICE, GB_FIELD(egress.policy.mode), "deny", .choices = modes,
-     .help = "With deny, nothing leaves a sandbox, whatever is listed."},
+     .help = "With allowlist, sandboxes can be granted the listed hosts. With deny, nothing leaves "
+             "a sandbox, whatever is listed."},
     {"egress.destinations", GB_KEY_CUSTOM, GB_FIELD(egress.policy.destinations),
      .parse = read_destinations, .release = release_destinations,
      .help = "What a call that asks for the network may reach, such as [{host: api.example.com, "
              "ports: [443]}]."},
     {"egress.package_destinations", GB_KEY_CUSTOM, GB_FIELD(egress.policy.package_destinations),
      .parse = read_destinations, .release = release_destinations,
-     .help = "Likewise, for a call that asks to install packages."},
+     .help = "What a call that asks to install packages may reach, in the same form."},
     {"egress.mirrors", GB_KEY_CUSTOM, GB_FIELD(egress.mirrors), .parse = read_mirrors,
      .release = release_mirrors,
      .help = "Package hosts that are answered from a URL of your own, such as [{host: "
@@ -354,9 +355,11 @@ static const gb_key keys[] = {
      .choices = gb_permission_names,
      .help = "Whether a call gets egress.destinations. With ask, it needs an approval."},
     {"policy.package_install", GB_KEY_CHOICE, GB_FIELD(egress.package_install), "deny",
-     .choices = gb_permission_names, .help = "Likewise, for egress.package_destinations."},
+     .choices = gb_permission_names,
+     .help = "Whether a call gets egress.package_destinations. With ask, it needs an approval."},
     {"policy.approval_seconds", GB_KEY_NUMBER, GB_FIELD(egress.approval_seconds), "3600",
-     .minimum = 1, .maximum = GB_APPROVAL_SECONDS_MAX, .help = "An approval then expires."},
+     .minimum = 1, .maximum = GB_APPROVAL_SECONDS_MAX,
+     .help = "How long an approval lasts, from when it was asked for."},
     {"credentials", GB_KEY_CUSTOM, GB_FIELD(egress.credentials), .parse = read_credentials,
      .release = release_credentials,
      .help = "Secrets that http.fetch may send, such as [{name: billing, secret_file: "

@@ -9,13 +9,17 @@ const char *const gb_auth_mode_names[] = {"dev", "token", NULL};
 static const gb_key keys[] = {
     {"deployment_mode", GB_KEY_CHOICE, GB_FIELD(service.deployment_mode), "development",
      .choices = gb_deployment_mode_names,
-     .help = "Production refuses a mechanism that does not isolate."},
+     .help = "In production, a mechanism that does not isolate is refused. Tokens are turned on "
+             "separately, by auth_mode."},
     {"auth_mode", GB_KEY_CHOICE, GB_FIELD(service.auth_mode), "dev", .choices = gb_auth_mode_names,
-     .help = "With dev there is one tenant and no token, and only local callers are served."},
+     .help = "With dev there is one tenant and no token, and only local callers are served. With "
+             "token, every caller needs one."},
     {"state_dir", GB_KEY_PATH, GB_FIELD(service.state_dir), .initial = "/var/lib/glovebox",
-     .help = "Holds volumes, the database and artifacts. Only root may write to it."},
+     .help = "The directory for volumes, the database and artifacts. It is made if it is missing. "
+             "Only root may write to it, and each server needs its own."},
     {"worker_user", GB_KEY_TEXT, GB_FIELD(service.worker_user), .initial = "1879048192",
-     .help = "Whom the worker runs as: an account, or a number for both user and group."},
+     .help = "Whom the worker runs as: an account other than root, or a number for both user and "
+             "group, which needs no account."},
 };
 
 /* A number needs no account, and is the group's number too. */

@@ -320,7 +320,8 @@ static const gb_key keys[] = {
      .choices = gb_origin_policy_names,
      .help = "Whether an upload may claim the origin KNOWLEDGE_SOURCE, which never expires."},
     {"policy.trajectory_export", GB_KEY_CHOICE, GB_FIELD(tenants.uploads.trajectory_export),
-     "allow", .choices = gb_origin_policy_names, .help = "Likewise, for TRAJECTORY_EXPORT."},
+     "allow", .choices = gb_origin_policy_names,
+     .help = "Whether an upload may claim the origin TRAJECTORY_EXPORT."},
 };
 
 static bool overlaps_root_ids(const gb_config *config, uint64_t first, uint64_t count)

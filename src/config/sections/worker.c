@@ -12,18 +12,20 @@
 
 static const gb_key keys[] = {
     {"listen", GB_KEY_STRINGS, GB_FIELD(worker.listen), .initial = GB_DEFAULT_LISTEN,
-     .help = "A list of unix:PATH, IPV4:PORT or [IPV6]:PORT."},
+     .help =
+         "Where the API is served: a list of unix:PATH, IPV4:PORT, [IPV6]:PORT or localhost:PORT."},
     {"e2b.listen", GB_KEY_TEXT, GB_FIELD(worker.e2b_listen),
      .help = "Where E2B's clients are served, such as 127.0.0.1:7483. If unset, they are not."},
     {"socket_owner", GB_KEY_TEXT, GB_FIELD(worker.socket_owner),
      .help = "The one account, beside root, that may use a unix socket. If unset, the group "
              "glovebox may."},
     {"tls.certificate_file", GB_KEY_PATH, GB_FIELD(worker.certificate_file),
-     .help = "In PEM form. With tls.key_file, every TCP listener speaks only TLS."},
+     .help = "The API's certificate, in PEM form. With it and tls.key_file, every TCP listener "
+             "speaks only TLS."},
     {"tls.key_file", GB_KEY_PATH, GB_FIELD(worker.key_file),
      .help = "The certificate's private key, in PEM form."},
     {"http.max_connections", NUMBER(max_connections, 4, 16384), .initial = "1024",
-     .help = "Connections to one listener at one time."},
+     .help = "The most connections that one listener has at one time."},
     {"http.max_body_bytes", SIZE(max_body_bytes, 64 * GB_KIB, 256 * GB_MIB), .initial = "8MiB",
      .help = "The largest JSON request."},
     {"http.header_seconds", NUMBER(header_seconds, 1, 600), .initial = "10",
@@ -42,15 +44,16 @@ static const gb_key keys[] = {
     {"runs.deadline_floor_seconds", NUMBER(deadline_floor_seconds, 1, 3600), .initial = "5",
      .help = "No command starts with less time left before its run's deadline."},
     {"runs.suspended_days", NUMBER(suspended_days, 1, 3650), .initial = "7",
-     .help = "A suspended run then expires."},
+     .help = "How long a run may stay suspended before it expires."},
     {"tools.command_bytes", SIZE(command_bytes, GB_KIB, GB_MIB), .initial = "64KiB",
      .help = "The most that a command's arguments may take."},
     {"tools.output_bytes", SIZE(output_bytes, GB_KIB, 16 * GB_MIB), .initial = "1MiB",
-     .help = "Output kept in one result. A command is killed at four times this."},
+     .help = "The output that one result holds. By default, a command that prints four times as "
+             "much is killed."},
     {"tools.stream_bytes", SIZE(stream_bytes, GB_KIB, GB_TIB), .initial = "1GiB",
      .help = "The most output that a streamed call may ask for."},
     {"bridge.max_calls", NUMBER(bridge_calls, 1, 10000), .initial = "64",
-     .help = "Tool calls of one script."},
+     .help = "The most tool calls that one script may make."},
     {"bridge.approval_hold_seconds", NUMBER(approval_hold_seconds, 0, 3600), .initial = "300",
      .help = "How long a script waits for an approval before its run is suspended."},
     {"audit.retention_days", NUMBER(audit_retention_days, 1, 36500), .initial = "90",
