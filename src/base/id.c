@@ -1,14 +1,15 @@
 #include "base/id.h"
 
-#include "base/clock.h"
 #include "base/digest.h"
 
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/random.h>
+#include <time.h>
 
 #define LOWER_AND_DIGITS "abcdefghijklmnopqrstuvwxyz0123456789"
+#define NS_PER_MS 1000000
 
 void gb_random(void *data, size_t size)
 {
@@ -25,10 +26,13 @@ void gb_new_id(char id[GB_ID_SIZE])
 {
     uint8_t bytes[16];
     gb_random(bytes, sizeof bytes);
-    uint64_t now = (uint64_t)gb_wall_ms();
-    for (int i = 0; i < 6; i++)
-        bytes[i] = (uint8_t)(now >> (40 - 8 * i));
-    bytes[6] = 0x70 | (bytes[6] & 0x0f); /* version */
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    uint64_t ms = (uint64_t)now.tv_sec * 1000 + (uint64_t)now.tv_nsec / NS_PER_MS;
+    uint64_t fraction = (uint64_t)now.tv_nsec % NS_PER_MS * 4096 / NS_PER_MS;
+    uint64_t head = ms << 16 | 0x7000 /* version */ | fraction;
+    for (int i = 0; i < 8; i++)
+        bytes[i] = (uint8_t)(head >> (56 - 8 * i));
     bytes[8] = 0x80 | (bytes[8] & 0x3f); /* variant */
     char hex[2 * sizeof bytes + 1];
     gb_hex(bytes, sizeof bytes, hex);

@@ -6,7 +6,8 @@
 
 void gb_random(void *data, size_t size);
 
-/* A UUIDv7 in its usual text form, so ids sort by the millisecond in which they were made. */
+/* A UUIDv7 in its usual text form, with the fraction of its millisecond, so ids sort in the order
+ * in which they were made. 62 of its bits are random. */
 void gb_new_id(char id[GB_ID_SIZE]);
 
 /* [A-Za-z0-9_-]{1,63}. False for NULL. */

@@ -108,6 +108,16 @@ static void ids_are_uuid7(void **state)
     assert_false(gb_is_tenant("-a") || gb_is_tenant("a/b") || gb_is_tenant("A"));
 }
 
+static void ids_of_one_millisecond_keep_their_order(void **state)
+{
+    (void)state;
+    char ids[50][GB_ID_SIZE];
+    for (size_t i = 0; i < GB_COUNT(ids); i++)
+        gb_new_id(ids[i]);
+    for (size_t i = 1; i < GB_COUNT(ids); i++)
+        assert_true(strncmp(ids[i - 1], ids[i], strlen("00000000-0000-7000")) <= 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -118,6 +128,7 @@ int main(void)
         cmocka_unit_test(json_is_bounded_and_strict),
         cmocka_unit_test(sized_structs_grow_but_hide_nothing),
         cmocka_unit_test(ids_are_uuid7),
+        cmocka_unit_test(ids_of_one_millisecond_keep_their_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
