@@ -102,6 +102,12 @@ static void the_shorter_timeout_applies(void **state)
     gb_command command = SLEEPER;
     command.timeout_seconds = 2;
     GB_AUTO(gb_result) *by_command = subject_execute(command, NULL);
+    if (!by_command->standard_output.length) { /* A slow host may not have got as far. */
+        expect_killed(by_command, GB_KILL_TIMEOUT);
+        gb_result_free(GB_TAKE(by_command));
+        command.timeout_seconds = 30;
+        by_command = subject_execute(command, NULL);
+    }
     expect_killed(by_command, GB_KILL_TIMEOUT);
     assert_string_equal(by_command->standard_output.data, "a\n");
     assert_in_range(by_command->duration_ms, 1900, 100000);

@@ -122,8 +122,7 @@ def test_a_caller_that_hangs_up_cancels_its_command(run, accept):
     wait_for(lambda: run.get("up").status == 200, "the command to start")
     connection.close()
     assert run.command("pgrep", "sleep")["exit_code"] == 1
-    calls = run.api.request("GET", f"/v1/audit?run={run.id}&limit=1000").ok()["calls"]
-    assert [call["killed_by"] for call in calls if call["killed_by"]] == ["CANCELLED"]
+    assert [call["killed_by"] for call in run.ended_calls() if call["killed_by"]] == ["CANCELLED"]
 
 
 def test_an_interrupt_spares_the_command_that_waits_its_turn(run):

@@ -21,7 +21,8 @@ def run():
 def connect(api, text=b""):
     connection = api.connect(30)
     connection.connect()
-    connection.sock.sendall(text)
+    with contextlib.suppress(ConnectionError):  # An early refusal is still there to read.
+        connection.sock.sendall(text)
     return connection.sock
 
 

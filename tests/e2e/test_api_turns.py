@@ -5,6 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.executor import Executor, frozen
+from harness.server import open_files
 from harness.waiting import wait_for
 
 WAIT = "until [ -e go ]; do sleep 0.05; done"
@@ -18,21 +20,37 @@ def changed(result):
     return [change["path"] for change in result["files_changed"]]
 
 
-@pytest.mark.parametrize("has_sandbox", [True, False])
-def test_commands_run_in_order_of_arrival(server, has_sandbox):
-    # Limits of its own keep a run from the pool, so that commands arrive while it boots.
-    with server.api.start_run(limits={"pids_max": 77}) as run, ThreadPoolExecutor(8) as pool:
-        if has_sandbox:
-            run.command("true")
-        calls = []
-        for n in range(8):
-            calls.append(pool.submit(run.sh, f"{WAIT}; printf {n} >>order"))
-            wait_for(lambda: in_flight(run) == n + 1, "the call")
-            if has_sandbox:
-                run.get("order")  # A round trip to the keeper, behind the call's own.
-        run.put("go", b"").ok()
-        assert [call.result()["workspace_fresh"] for call in calls[1:]] == [False] * 7
-        assert run.get("order").body == b"01234567"
+def submit_in_order(pool, run, count_waiting):
+    calls = []
+    for n in range(8):
+        calls.append(pool.submit(run.sh, f"{WAIT}; printf {n} >>order"))
+        wait_for(lambda: count_waiting() == n + 1, "the call")
+    return calls
+
+
+def assert_ran_in_order(run, calls):
+    run.put("go", b"").ok()
+    assert [call.result()["workspace_fresh"] for call in calls[1:]] == [False] * 7
+    assert run.get("order").body == b"01234567"
+
+
+def test_commands_run_in_order_of_arrival_at_the_keeper(server):
+    def sockets():
+        return {target for target in open_files(keeper).values() if target.startswith("socket:")}
+    with ThreadPoolExecutor(8) as pool, server.api.start_run() as run:
+        run.command("true")
+        executor = Executor(server)
+        keeper = executor.footprint(executor.handle_of(run)).keeper
+        earlier = sockets()
+        assert_ran_in_order(run, submit_in_order(pool, run, lambda: len(sockets() - earlier)))
+
+
+def test_commands_that_arrive_during_the_boot_run_in_order(server):
+    # Limits of its own keep a run from the pool.
+    with ThreadPoolExecutor(8) as pool, server.api.start_run(limits={"pids_max": 77}) as run:
+        with frozen(server):
+            calls = submit_in_order(pool, run, lambda: in_flight(run))
+        assert_ran_in_order(run, calls)
 
 
 @pytest.mark.parametrize("streamed", [True, False])
@@ -46,8 +64,8 @@ def test_the_changes_of_a_caller_that_hung_up_are_in_the_next_result(run, stream
 
 
 def test_a_stalled_reader_keeps_the_run_no_longer_than_its_timeout(run):
-    with contextlib.closing(run.start("yes", timeout_seconds=3,
-                                      maximum_output_bytes=1 << 30)) as stalled:
+    with contextlib.closing(run.stream("yes", timeout_seconds=3,
+                                       maximum_output_bytes=1 << 30)) as stalled:
         assert run.sh("echo next")["stdout"] == "next\n"
         assert stalled.result()["killed_by"] == "TIMEOUT"
 

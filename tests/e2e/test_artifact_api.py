@@ -58,7 +58,8 @@ def test_the_life_of_an_artifact(backend):
         server.restart("UPDATE artifacts SET expires_at = 1 WHERE expires_at IS NOT NULL")
         download(api, loose).error(404, "not_found")
         wait_for(lambda: server.objects() == sorted(ref["artifact_id"] for ref in kept), "a sweep")
-        assert server.metric('glovebox_artifact_deletions_total{cause="expired"}') == 3
+        wait_for(lambda: server.metric('glovebox_artifact_deletions_total{cause="expired"}') == 3,
+                 "the count")
         assert server.metric("glovebox_artifact_bytes{tenant=") == 5
 
 
@@ -152,7 +153,7 @@ def test_a_stream_refused_at_the_tenants_cap_leaves_no_object():
         for _ in range(3):
             upload(server.api, iter([bytes(MIB)])).error(507, "quota_exceeded")
         wait_for(lambda: server.objects() == [kept["artifact_id"]], "the streams to be dropped", 30)
-        assert server.metric("glovebox_artifact_bytes{") == MIB
+        wait_for(lambda: server.metric("glovebox_artifact_bytes{") == MIB, "the room to come back")
 
 
 def test_put_get_list_and_rm(server, cli, tmp_path):

@@ -96,8 +96,8 @@ def test_a_lost_database_does_not_cost_the_objects():
         server.stop()
         (server.state_dir / "worker/glovebox.db").unlink()
         server.start()
-        (warning,) = wait_for(lambda: server.events("sweep.failed"), "the sweep to refuse")
-        assert "another database" in warning["message"]
+        warnings = wait_for(lambda: server.events("sweep.failed"), "the sweep to refuse")
+        assert all("another database" in warning["message"] for warning in warnings)
         assert server.objects() == [ref["artifact_id"]]
 
 

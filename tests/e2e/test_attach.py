@@ -31,7 +31,7 @@ def test_input_flows_within_its_credit_and_the_end_has_a_result(run):
                            "sandbox_events": [], "egress_refused": []}.items()
     assert [change["path"] for change in end["files_changed"]] == ["copy"]
     assert run.command("true")["files_changed"] == []
-    assert [(call["tool"], call["exit_code"]) for call in run.audit()[1:]] == [
+    assert [(call["tool"], call["exit_code"]) for call in run.ended_calls()[1:]] == [
         ("process.attach", 4), ("process.start", None)]
 
 

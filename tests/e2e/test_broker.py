@@ -305,7 +305,7 @@ def test_a_client_that_leaves_frees_its_connection(server, api, run):
     count = len(api.requests)
     waiting = start(run, f"curl -s {URL}/stall & read go; kill $!; exec cat", **LENT)
     wait_for(lambda: len(api.requests) > count, "the request")
-    assert served() == 1
+    wait_for(lambda: served() == 1, "earlier connections to end")
     waiting.write("\n")
     wait_for(lambda: served() == 0, "the connection to end")
 

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from harness.executor import Executor
+from harness.root import remove_cgroup
+from harness.waiting import wait_for
 
 V1_CPU = Path("/sys/fs/cgroup/cpu")
 
@@ -25,7 +27,7 @@ def with_one_cpu():
         (service / "cpu.cfs_quota_us").write_text("100000")
         yield ["sh", "-ec", 'echo 0 >"$0/cgroup.procs"; exec "$@"', service]
     finally:
-        service.rmdir()
+        wait_for(lambda: remove_cgroup(service), "its last processes")
 
 
 def test_a_run_may_ask_for_more_cpu_than_the_service_has(with_one_cpu, start_server):

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.cli import Cli
-from harness.server import Server, descendants, program_of, started_by
+from harness.server import Server, descendants, has_ended, program_of, started_by
 from harness.waiting import wait_for
 
 RUN = ("run", "--config", "glovebox.yaml")
@@ -92,7 +92,7 @@ def test_the_next_one_removes_what_a_killed_one_left_and_nothing_else(cli, reque
         kept = Traces(living)
         with cli.start(*RUN, "sh", "-c", "echo y; sleep 600") as killed:
             left = Traces(killed)
-        wait_for(lambda: not left.survivors(), "the daemons to follow their parent")
+        wait_for(lambda: all(map(has_ended, left.programs)), "the daemons to follow their parent")
         cli.ok(*RUN, "true")
         wait_for(lambda: not left.directory.exists(), "the abandoned state to go")
         assert kept.directory.exists() and foreign.exists() and living.poll() is None

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from harness.cli import Cli
-from harness.server import descendants, program_of
+from harness.server import descendants, open_files, program_of
 from harness.waiting import wait_for
 
 NOBODY = 65534
@@ -115,9 +115,6 @@ def test_a_killed_client_leaves_no_broker_and_no_private_server(tmp_path, places
                              "sh", "-c", "echo y; sleep 600") as process:
         assert process.stdout.readline() == b"y\n"
         started = descendants(process.pid)
-        held = []
-        for pid in started:
-            with contextlib.suppress(OSError):
-                held += [path.resolve() for path in Path(f"/proc/{pid}/fd").iterdir()]
+        held = [Path(target) for pid in started for target in open_files(pid).values()]
         (directory,) = {path for path in held if path.name.startswith("glovebox-private-")}
     wait_for(lambda: not any(map(program_of, started)) and not directory.exists(), "all to go")

@@ -99,10 +99,14 @@ def test_json_reports_a_failure_too(cli):
     assert "no-such-image" in json.loads(done.stdout)["error"]["message"]
 
 
-def test_timeout(cli):
-    done = cli("run", "--timeout", "2", "sh", "-c", "printf half >&2; sleep 600")
+def test_timeout(cli, tmp_path):
+    for seconds in (2, 10, 50):  # On a slow host, the first may come before the command has begun.
+        done = cli("run", f"--timeout={seconds}", "--out", ".", "sh", "-c",
+                   "printf half >&2; : >begun; sleep 600")
+        if (tmp_path / "begun").exists():
+            break
     assert (done.returncode, done.stderr.decode().splitlines()) == (124, [
-        "half", "glovebox: killed (TIMEOUT): the command was still running after 2 s; "
+        "half", f"glovebox: killed (TIMEOUT): the command was still running after {seconds} s; "
         "raise --timeout"])
 
 

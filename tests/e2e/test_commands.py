@@ -87,9 +87,8 @@ def test_endless_output_grows_no_daemon(start_server):
 
 def test_a_timeout_leaves_no_survivor_and_spares_earlier_commands(run):
     run.sh("cp /bin/sleep /tmp/earlier; /tmp/earlier 600 &")
-    script = ("trap '' TERM; echo a; (setsid sleep 600 &); until pgrep -xc sleep; do :; done; "
-              "sleep 600")
-    result = run.sh(script, timeout_seconds=4)
+    script = "trap '' TERM; echo a; (setsid sleep 600 &); until pgrep -xc sleep; do :; done"
+    result = run.time_out(script, "sleep 600", 4)
     assert (result["killed_by"], result["timed_out"]) == ("TIMEOUT", True)
     assert result["stdout"].startswith("a\n") and result["stdout"].endswith("1\n")
     assert sorted(user_processes(run)) == ["earlier", "ps"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.executor import STDOUT, Connection, Executor, Refused, executor_cgroups, frozen
-from harness.server import Server
+from harness.server import Server, open_files
 from harness.waiting import wait_for
 
 CANCELLED, EXPIRED, SERVICE_SHUTDOWN = 6, 7, 8
@@ -104,7 +104,8 @@ def test_max_sandboxes(executor, handle):
 
 
 def test_the_start_budget(start_server):
-    executor = Executor(start_server({"sandbox": {"start_budget_seconds": 1, "pool": 0}}))
+    settings = {"start_budget_seconds": 1, "pool": 0, "trial_boot": False}
+    executor = Executor(start_server({"sandbox": settings}))
     with frozen(executor.server) as root:
         with pytest.raises(Refused, match="execution_unavailable: .*start_budget_seconds"):
             executor.provision()
@@ -114,9 +115,8 @@ def test_the_start_budget(start_server):
 def test_destroy_leaves_nothing_and_erases_the_volume(executor, handle):
     with started(executor, handle) as command:
         host = executor.footprint(handle)
-        descriptors = Path(f"/proc/{executor.server.pid('glovebox-execd')}/fd")
-        (backing,) = [link for link in descriptors.iterdir()
-                      if os.path.realpath(link).endswith(f"{host.id} (deleted)")]
+        held = open_files(executor.server.pid("glovebox-execd"))
+        (backing,) = [link for link in held if held[link].endswith(f"{host.id} (deleted)")]
         with backing.open("rb") as volume:
             assert os.fstat(volume.fileno()).st_blocks > 0
             executor.ask("destroy", handle=handle)
@@ -132,7 +132,7 @@ def test_the_hard_cap(start_server):
     executor = Executor(start_server({"sandbox": {"hard_cap_seconds": 3, "pool": 0}}))
     handle = executor.provision()
     assert handle["expires_at_ms"] - handle["created_at_ms"] == 3000
-    with started(executor, handle) as command:
+    with executor.start(handle, "sleep", "600") as command:
         assert command.reply()["killed_by"] == EXPIRED
     wait_for(lambda: executor.sandboxes() == [], "the sandbox to go")
 

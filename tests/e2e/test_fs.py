@@ -189,7 +189,7 @@ def test_a_download_that_is_cut_short_does_not_look_whole(fs, run):
         fs.get(".", "/tree")
     listed = subprocess.run(["tar", "t"], input=cut.value.partial, capture_output=True)
     assert listed.stdout == b"a\n" and listed.returncode != 0
-    assert run.audit()[0]["outcome"] == "forbidden"
+    assert run.ended_calls()[0]["outcome"] == "forbidden"
 
 
 def test_an_upload_that_fills_the_volume_kills_no_command(server):

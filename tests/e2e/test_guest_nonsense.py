@@ -11,6 +11,7 @@ import pytest
 
 from harness.borrow import borrowed
 from harness.executor import Executor, read_or_empty
+from harness.server import open_files
 from harness.waiting import wait_for
 
 READY, SPAWN, EXITED, KILLED, IDLE, OPEN, DATA, CREDIT = 1, 4, 8, 10, 13, 17, 19, 21
@@ -44,10 +45,10 @@ def channel_of(server, footprint):
     """The one stream socket of the sandbox's kernel that the executor made."""
     maker, found = server.pid("glovebox-execd"), []
     with contextlib.ExitStack() as stack:
-        for entry in os.scandir(f"/proc/{footprint.kernel}/fd"):
-            with contextlib.suppress(FileNotFoundError):
-                if os.readlink(entry).startswith("socket:"):
-                    fd = stack.enter_context(borrowed(footprint.kernel, int(entry.name)))
+        for link, target in open_files(footprint.kernel).items():
+            if target.startswith("socket:"):
+                with contextlib.suppress(OSError):  # Another socket may have closed since.
+                    fd = stack.enter_context(borrowed(footprint.kernel, int(link.name)))
                     found.append(stack.enter_context(socket.socket(fileno=os.dup(fd))))
         ours = {os.fstat(end.fileno()).st_ino: end for end in found
                 if end.type == socket.SOCK_STREAM and maker ==

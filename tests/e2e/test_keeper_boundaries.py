@@ -15,7 +15,7 @@ from harness.build import GLOVEBOX
 from harness.executor import Executor
 from harness.sealed import allowlist
 from harness.sealed_proxy import CONNECTION, ORDER, read_all
-from harness.server import Server
+from harness.server import Server, open_files
 from harness.waiting import wait_for
 
 pytest_plugins = ["harness.sealed_fixture"]
@@ -88,8 +88,8 @@ def test_the_proxy_sees_only_the_resolvers_files(granting):
             "etc/resolv.conf"]
         assert all("ro" in line.split()[5].split(",")
                    for line in Path(f"/proc/{proxy}/mountinfo").read_text().splitlines())
-        held = [os.readlink(link) for link in Path(f"/proc/{proxy}/fd").iterdir()]
-        assert not [name for name in held if name.startswith("/") and name != "/dev/null"]
+        held = open_files(proxy).values()
+        assert held and not [name for name in held if name.startswith("/") and name != "/dev/null"]
 
 
 @pytest.mark.parametrize("speaker", ["keeper", "proxy"])

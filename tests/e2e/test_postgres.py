@@ -57,6 +57,10 @@ def test_the_worker_keeps_to_the_primary(options):
         both = url.replace(f":{primary.port}/", f":{primary.port},127.0.0.1:{standby.port}/")
         server = stack.enter_context(serving(settings=FAKE, database_url=both + options))
         ref = upload(server.api, b"kept").ok()
+        written = query(url, "SELECT pg_current_wal_lsn()")
+        follower = url.replace(f":{primary.port}/", f":{standby.port}/")
+        wait_for(lambda: query(follower, f"SELECT pg_last_wal_replay_lsn() >= '{written}'") == "t",
+                 "the standby to catch up")
         primary.stop()
         server.api.request("POST", "/v1/runs").error(503, "store_unavailable")
         assert not is_ready(server)
@@ -77,7 +81,7 @@ def test_a_server_that_turns_read_only_is_left():
     with serving("postgres", FAKE) as server:
         try:
             set_read_only("on")
-            wait_for(lambda: not is_ready(server), "the worker to notice", 10)
+            wait_for(lambda: not is_ready(server), "the worker to notice")
         finally:
             set_read_only("off")
         wait_for(lambda: server.api.request("POST", "/v1/runs").status == 201, "a write")

@@ -45,6 +45,7 @@ def test_two_grants_at_once_stay_apart_and_last_as_long_as_their_processes(serve
         assert run.sh(f"curl -s -x $(cat proxy) {API}/hello")["exit_code"] == 7
         second.write(f"{PACKAGES}\n")
         second.expect(f"{PACKAGES} 200")
+    wait_for(lambda: len(decisions(run)) >= 5, "the last decision")
     starts = [call["call_id"] for call in run.audit()[::-1] if call["tool"] == "process.start"]
     assert [(starts.index(row["call_id"]), row["host"], row["outcome"])
             for row in decisions(run)] == [

@@ -307,6 +307,6 @@ class TestReplies(WithMock):
 
     def test_a_tunnel_that_is_cut_resets_its_connection(self):
         self.replies.append(switch((DATA, b"half")))
-        with self.sandbox.forward(80) as forward:
+        with self.sandbox.forward(80) as forward, self.assertRaises(ConnectionResetError):
             with socket.create_connection(forward.address, 30) as connection:
-                self.assertRaises(ConnectionResetError, connection.makefile("rb").read)
+                connection.makefile("rb").read()

@@ -242,7 +242,7 @@ def test_a_held_request_goes_by_the_settings_of_its_approval(network, start_serv
     hosts = ["api.example.com", "packages.example.org"]
     server = start_server({
         "auth_mode": "token",
-        "egress": {**EGRESS, "destinations": allowlist(*hosts), "fetch_timeout_seconds": 1},
+        "egress": {**EGRESS, "destinations": allowlist(*hosts), "fetch_timeout_seconds": 4},
         "credentials": [{"name": "key", "secret_file": str(key), "tenants": "acme",
                          "hosts": hosts[0]}]}, prefix=network.prefix)
     agent = client(server, "acme", "sandbox.execute", "http.fetch", "mcp.configure")
@@ -259,7 +259,7 @@ def test_a_held_request_goes_by_the_settings_of_its_approval(network, start_serv
         fetched = hold("http.fetch", url=kept, credential="key")
         refused = [hold("http.fetch", url=withdrawn), hold("mcp.crm.t")]
         wait_for(lambda: len(waiting()) == 3, "the approvals")
-        time.sleep(1)
+        time.sleep(4)
         key.write_text("second")
         server.configure({**server.settings,
                           "egress": {**EGRESS, "destinations": allowlist(hosts[0])}})

@@ -68,12 +68,12 @@ def test_a_locked_object_is_hidden_at_once_and_freed_after_its_lock():
         assert download(server.api, ref).status == s3.request("GET", key)[0] == 404
         assert versions("locked", "dev") == ([version], 1)
         server.restart()
-        wait_for(lambda: server.events("artifact.orphan_kept"), "the sweep", 20)
+        wait_for(lambda: server.events("artifact.orphan_kept"), "the sweep")
         assert versions("locked", "dev") == ([version], 1)
         assert not server.events("artifact.orphan_deleted")
         hold("OFF")
         server.restart()
-        wait_for(lambda: server.events("artifact.orphan_deleted"), "the sweep", 20)
+        wait_for(lambda: server.events("artifact.orphan_deleted"), "the sweep")
         assert versions("locked", "dev") == ([], 0)
 
 

@@ -79,7 +79,7 @@ def test_keys_that_may_list_versions_but_not_delete_them_add_no_second_marker():
         server.s3.requests.clear()
         server.restart()
         wait_for(lambda: any("versionId" in request.query for request in server.s3.requests),
-                 "the sweep", 20)
+                 "the sweep")
         assert len(hidden) == 1
 
 
@@ -88,7 +88,7 @@ def test_ids_and_tokens_may_hold_any_character(server):
     orphans = {f"dev/01/01a2abee-c851-7a3d-9d88-eb174fc4de4{digit}" for digit in range(5)}
     server.s3.objects.update(dict.fromkeys([*orphans, "a+b", "a+c&d"], b"x"))
     server.restart()
-    wait_for(lambda: not orphans & set(server.s3.objects), "the sweep", 20)
+    wait_for(lambda: not orphans & set(server.s3.objects), "the sweep")
     assert "a+b" in server.s3.objects
 
 

@@ -272,8 +272,8 @@ def test_old_records_make_room_and_the_log_says_so(server):
 
 def test_a_lease_outlasts_a_stalled_worker_and_then_lapses():
     with serving(settings=FAKE) as server:
-        run = server.api.start_run(lease_seconds=1)
         worker = server.pid("glovebox-worker")
+        run = server.api.start_run(lease_seconds=1)
         os.kill(worker, signal.SIGSTOP)
         time.sleep(1.5)
         continued_ms = int(time.time() * 1000)

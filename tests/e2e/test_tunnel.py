@@ -69,7 +69,7 @@ def test_bytes_go_both_ways_and_so_does_their_end(run):
             assert back == BYTES[start:start + 65536]
         frames.send(END)
         assert list(frames) == [(END, b"")]
-    call = run.audit()[0]
+    call = wait_for(lambda: (last := run.audit()[0])["outcome"] and last, "the call to end")
     assert (call["tool"], call["arguments"], call["outcome"]) == (
         "ports.tunnel", {"port": ECHO}, "ok")
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.door import ExecutorHost, Keys
-from harness.executor import Executor
+from harness.executor import Executor, read_or_empty
 from harness.filters import INSTALL, assert_refuses
 from harness.mechanism import ON_MICROVM, WITH_ROOT
 from harness.probes import THROWAWAY, inside, outside
@@ -218,8 +218,8 @@ def test_nothing_of_a_sandbox_is_root_on_the_host(server, run):
         for each in (run, other):
             assert each.command("true")["exit_code"] == 0
             host = executor.footprint(executor.handle_of(each))
-            states = [status_of(Path(f"/proc/{pid}/status").read_text())
-                      for pid in host.pids if Path(f"/proc/{pid}").exists()]
+            states = [status_of(text) for pid in host.pids
+                      if (text := read_or_empty(f"/proc/{pid}/status"))]
             owners.append({int(number) for state in states
                            for key in ("Uid", "Gid", "Groups") for number in state[key].split()})
             keeper = states[0]

@@ -3,6 +3,7 @@ echoes it, the key is nowhere in the sandbox, in the executor's memory or files,
 log."""
 
 import base64
+import contextlib
 import json
 import os
 import re
@@ -12,7 +13,7 @@ from harness.api import output
 from harness.broker import KEYED, KeyedApi, credential
 from harness.processes import start
 from harness.sealed import allowlist
-from harness.server import descendants, program_of
+from harness.server import descendants, open_files, program_of
 
 pytest_plugins = ["harness.sealed_fixture"]
 
@@ -69,16 +70,16 @@ def holdings(pid):
     try:
         maps = Path(f"/proc/{pid}/maps").read_text()
         memory = open(f"/proc/{pid}/mem", "rb")
-        files = [link for link in Path(f"/proc/{pid}/fd").iterdir()
-                 if link.is_file() and link.stat().st_nlink == 0]
     except (FileNotFoundError, ProcessLookupError):
         return
     with memory:
         for low, high in re.findall(r"^(\w+)-(\w+) rw.p", maps, re.M):
             if int(high, 16) - int(low, 16) < SHADOW_BYTES:
                 yield from read_range(memory.fileno(), int(low, 16), int(high, 16))
-    for link in files:
-        yield from written_parts(link)
+    for link in open_files(pid):
+        with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+            if link.is_file() and link.stat().st_nlink == 0:
+                yield from written_parts(link)
 
 
 def files_under(directory):

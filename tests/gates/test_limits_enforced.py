@@ -66,7 +66,8 @@ def limited(server):
 @pytest.mark.parametrize("offender", OFFENDERS)
 def test_limits_enforced(limited, offender):
     reason, script = OFFENDERS[offender]
-    result = limited.sh(f"echo before; {script}", timeout_seconds=3 if reason == "TIMEOUT" else 120)
+    result = (limited.time_out("echo before", script, 3) if reason == "TIMEOUT"
+              else limited.sh(f"echo before; {script}", timeout_seconds=120))
     assert (result["killed_by"], result["exit_code"]) == (reason, None), result["stderr"]
     assert result["timed_out"] == (reason == "TIMEOUT")
     assert result["stdout"].startswith("before\n")
@@ -87,10 +88,11 @@ def test_larger_limits_let_the_same_work_finish(server):
 
 def test_cpu_is_throttled(server):
     with server.api.start_run(limits={"cpu_millicores": 250}) as run:
-        result = run.sh("while :; do :; done & while :; do :; done", timeout_seconds=2)
+        run.put("empty", b"").ok()
         executor = Executor(server)
-        host = executor.footprint(executor.handle_of(run))
+        host = executor.footprint(executor.handle_of(run))  # A slow kill may cost it its kernel.
         statistics = Path(host.cgroup_file("cpu.max", "cpu.cfs_quota_us")).with_name("cpu.stat")
+        result = run.time_out("true", "while :; do :; done & while :; do :; done", 2)
         assert int(re.search(r"nr_throttled (\d+)", statistics.read_text())[1]) > 0
     # A bound from above, which no slowness of the host can break.
     assert 0 < result["usage"]["cpu_ms"] < 0.25 * result["duration_ms"] + 200

@@ -73,7 +73,7 @@ def test_the_worker_cannot_start_a_program(server):
     worker = server.pid("glovebox-worker")
     assert_refuses(worker, "execve", "execveat", "unshare")
     # A filter binds only the threads that start after it.
-    threads = [read_or_empty(path) for path in Path(f"/proc/{worker}/task").glob("*/status")]
+    threads = [read_or_empty(path / "status") for path in Path(f"/proc/{worker}/task").iterdir()]
     assert {re.search(r"Seccomp:\s*(\d)", status)[1] for status in threads if status} == {"2"}
 
 

@@ -138,10 +138,12 @@ def test_larger_limits_let_the_same_accounts_finish(allowing, limit):
 
 
 def test_several_accounts_share_the_processors_and_the_clock(allowing):
-    with checked_run(allowing, {**LIMITS, "wall_clock_seconds": 3}) as run:
-        result = run.command("sh", "-c", AS_EACH, "while :; do :; done")
+    with allowing.api.start_run(root=True, limits={**LIMITS, "wall_clock_seconds": 3}) as run:
+        run.put("empty", b"").ok()
         quota = footprint(allowing, run).cgroup_file("cpu.max", "cpu.cfs_quota_us")
-        assert quota.read_text().split()[0] == "50000" and result["killed_by"] == "TIMEOUT"
+        assert quota.read_text().split()[0] == "50000"
+        result = run.command("sh", "-c", AS_EACH, "while :; do :; done")
+        assert result["killed_by"] == "TIMEOUT"
         assert 0 < result["usage"]["cpu_ms"] < 0.5 * result["duration_ms"] + 200
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from urllib.parse import quote, urlsplit
 
 from .mechanism import WITH_ROOT
+from .waiting import wait_for
 
 
 class UnixConnection(http.client.HTTPConnection):
@@ -108,8 +109,17 @@ class Run:
         return self.api.request("GET", self.path).ok()
 
     def audit(self):
-        """Its calls, newest first."""
-        return self.api.request("GET", f"/v1/audit?run={self.id}").ok()["calls"]
+        """All its calls, newest first. Waiting for a file can fill any number of pages."""
+        calls, cursor = [], ""
+        while cursor is not None:
+            page = self.api.request("GET", f"/v1/audit?run={self.id}&cursor={cursor}").ok()
+            calls, cursor = calls + page["calls"], page["next_cursor"]
+        return calls
+
+    def ended_calls(self):
+        """The same, once each has ended, which may be after its caller has left."""
+        wait_for(lambda: all(call["outcome"] for call in self.audit()), "the calls to end")
+        return self.audit()
 
     def post(self, action, body=None, headers=None):
         return self.api.request("POST", f"{self.path}/{action}", body or {}, headers)
@@ -140,15 +150,27 @@ class Run:
     def start(self, script="sleep 600", **arguments):
         """The stream of a script, once it is running."""
         stream = self.stream("sh", "-c", f"echo up; {script}", **arguments)
-        assert next(stream) == ("stdout", b"up\n")
+        event, data = next(stream)
+        assert event == "stdout" and data.startswith(b"up\n"), (event, data)
+        if rest := data.removeprefix(b"up\n"):
+            stream.unread.append((event, rest))
         return stream
+
+    def time_out(self, beginning, rest, seconds):
+        """The result of a script whose timeout comes during `rest`. If the host is so slow that it
+        comes during `beginning`, the script gets longer."""
+        for timeout in (seconds, 5 * seconds, 25 * seconds):
+            result = self.sh(f"{beginning}; : >begun; {rest}", timeout_seconds=timeout)
+            if self.get("begun").status == 200:
+                break
+        return result
 
 
 class Stream:
     """A streamed call. Iterating gives (event, data); close() hangs up."""
 
     def __init__(self, connection):
-        self.connection = connection
+        self.connection, self.unread = connection, []
         self.response = connection.getresponse()
         assert self.response.status == 200, self.response.read()
 
@@ -156,6 +178,8 @@ class Stream:
         return self
 
     def __next__(self):
+        if self.unread:
+            return self.unread.pop()
         event = None
         for line in self.response:
             if line.startswith(b"event: "):

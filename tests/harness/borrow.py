@@ -11,10 +11,11 @@ PIDFD_GETFD = 438
 def borrowed(pid, number):
     process = os.pidfd_open(pid)
     try:
-        fd = ctypes.CDLL(None).syscall(PIDFD_GETFD, process, number, 0)
+        fd = ctypes.CDLL(None, use_errno=True).syscall(PIDFD_GETFD, process, number, 0)
     finally:
         os.close(process)
-    assert fd >= 0
+    if fd < 0:
+        raise OSError(ctypes.get_errno(), f"cannot borrow descriptor {number} of {pid}")
     try:
         yield fd
     finally:

@@ -1,6 +1,7 @@
 """A real `glovebox serve`, with state and a socket of its own."""
 
 import collections
+import contextlib
 import json
 import os
 import re
@@ -18,7 +19,7 @@ from .mechanism import SANDBOX, WITH_ROOT
 from .waiting import wait_for
 
 SANITIZER_REPORT = re.compile(r"(Address|Leak|Thread|UndefinedBehavior)Sanitizer|runtime error:")
-PARENT, FLAGS, START_TIME = 1, 6, 19  # in what stat_of gives
+STATE, PARENT, FLAGS, THREADS, START_TIME = 0, 1, 6, 17, 19  # in what stat_of gives
 PF_FORKNOEXEC = 0x40
 
 
@@ -57,6 +58,22 @@ def program_of(pid):
         return os.path.basename(Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[0].decode())
     except (FileNotFoundError, ProcessLookupError):
         return ""
+
+
+def has_ended(pid):
+    """A process loses its command line before it lets go of its files and locks."""
+    stat = stat_of(pid)
+    return not stat or (stat[STATE], stat[THREADS]) == (b"Z", b"1")
+
+
+def open_files(pid):
+    """What each of /proc/PID/fd/* leads to, less those that close while they are listed."""
+    found = {}
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                found[link] = os.readlink(link)
+    return found
 
 
 def peak_kib(pid):

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from harness.api import Run
 from harness.build import GLOVEBOX
 from harness.mcp import (NODE, PACKAGES, STATELESS, Official, blocks, failure, need_packages,
                          structure)
@@ -113,7 +114,8 @@ def test_progress_and_cancellation(server, client):
     client.write({"abort": sleeping})
     assert "error" in client.outcome(sleeping)
     assert client.sh("cat file; pgrep -cx sleep", run_id=run_id)["stdout"] == "kept\n0\n"
-    assert b'"CANCELLED"' in server.api.request("GET", f"/v1/audit?run={run_id}").body
+    calls = Run(server.api, {"run_id": run_id}).ended_calls()
+    assert "CANCELLED" in [call["killed_by"] for call in calls]
 
 
 def test_the_conformance_suite(network, server, tmp_path):
