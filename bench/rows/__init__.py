@@ -3,7 +3,8 @@
 from . import (artifacts, egress, export, files, idle, interpreter, layers, listings, output,
                project, round_trip, snapshots, start, tenants)
 
-TABLE = [start.WARM, start.COLD, start.ROOT, round_trip.COMMAND, round_trip.DOOR, output.ATTACHED,
+TABLE = [start.WARM, start.USED, interpreter.FIRST_PANDAS, start.COLD, start.ROOT,
+         round_trip.COMMAND, round_trip.DOOR, output.ATTACHED,
          interpreter.CELL, interpreter.PANDAS, files.MANY, files.LARGE, project.PROJECT,
          egress.DOWNLOAD, egress.TUNNELS, export.EXPORT, idle.IDLE, start.BURST,
          round_trip.NEIGHBOUR, tenants.GREEDY, snapshots.FORK, snapshots.KEEP, layers.LAYERS]

@@ -1,6 +1,7 @@
 """Sandboxes that have run a command, and wait for the next."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 from .. import usage
@@ -12,6 +13,9 @@ from .round_trip import trips
 from .start import first_result, new_run_on
 
 WATCH_SECONDS = 1
+STARTERS = 4
+ROOM = {"sandbox.max_sandboxes": 1024, "tenants.max_sandboxes": 1024,
+        "sandbox.memory_overcommit": 1000, "sandbox.disk_overcommit": 1000}
 
 
 class Fleet:
@@ -19,9 +23,14 @@ class Fleet:
 
     def __init__(self, stage: Stage, times: int) -> None:
         self.count = times * stage.size
-        self.server = Server(stage, pool=0)
+        self.server = Server(stage, 0, ROOM)
         self.available_before = usage.host_available_bytes()
-        self.runs = [first_result(self.server.client) for _ in range(self.count)]
+        clients = [self.server.connect(self.server.client.token) for _ in range(STARTERS)]
+        with ThreadPoolExecutor(STARTERS) as threads:
+            shares = threads.map(lambda n: [first_result(clients[n])
+                                            for _ in range(n, self.count, STARTERS)],
+                                 range(STARTERS))
+            self.runs = [run for share in shares for run in share]
         stage.stack.push(self.check_alive)
         time.sleep(2)
 
@@ -62,16 +71,16 @@ def new_run(stage: Stage, times: int) -> Sample:
     return new_run_on(fleet.server, in_use=fleet.count)
 
 
-IDLE = Row("idle", rounds=5, warm_up=0, size=200, contenders={
+IDLE = Row("idle", rounds=5, warm_up=0, size=1000, contenders={
     "memory": memory, "the host's memory": host_memory,
     "processor": processor, "the host's processors": host_processor,
 }, lines=[
-    Line("{size} idle sandboxes: memory of each, helpers included", "memory", None, at_most(25),
+    Line("{size} idle sandboxes: memory of each, helpers included", "memory", None, at_most(14),
          MEBIBYTES),
     Line("The same, by the fall in the host's available memory", "the host's memory", None,
-         at_most(25), MEBIBYTES),
-    Line("{size} idle sandboxes: processor time in all", "processor", None, at_most(0.5), CORES),
-    Line("The same, of the whole host", "the host's processors", None, at_most(0.5), CORES),
+         at_most(14), MEBIBYTES),
+    Line("{size} idle sandboxes: processor time in all", "processor", None, at_most(0.1), CORES),
+    Line("The same, of the whole host", "the host's processors", None, at_most(0.1), CORES),
 ])
 MORE_SANDBOXES = Row("more-sandboxes", rounds=10, size=20, contenders={
     "round trip": partial(round_trip, times=10),

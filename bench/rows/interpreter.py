@@ -1,12 +1,14 @@
-"""Steps of code in an interpreter that is running, beside the two usual ways to run them."""
+"""Steps of code in an interpreter, beside the usual ways to run them."""
 
 import importlib
 import json
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from .. import docker
+from ..api import Run
 from ..glovebox import Server
 from ..measure import Line, Row, Sample
 from ..programs import Shell, output_of
@@ -42,15 +44,17 @@ def docker_with_image(stage: Stage) -> Shell:
     return client
 
 
+def execute_in(run: Run, code: str) -> str:
+    result = run.tool("sandbox.run_code", code=code)
+    expect(result["error"], None, "the error of a cell")
+    return "".join(each["text"] for each in result["results"])
+
+
 def context(stage: Stage) -> Interpreter:
     stage.lasting(notebook_image)
     server = Server(stage)
-    run = server.client.new_run(image=IMAGE)
-
-    def execute(code: str) -> str:
-        result = run.tool("sandbox.run_code", code=code)
-        expect(result["error"], None, "the error of a cell")
-        return "".join(each["text"] for each in result["results"])
+    server.pool += 1  # once the image has been used
+    execute = partial(execute_in, server.client.new_run(image=IMAGE))
     execute(LOAD)
     server.settle(in_use=1)
     return execute
@@ -101,6 +105,35 @@ def new_python(stage: Stage) -> Interpreter:
     return lambda code: shell("python3", "-c", f"{LOAD}print({code})").strip()
 
 
+def ready_interpreter(stage: Stage) -> Sample:
+    stage.lasting(notebook_image)
+    server = Server(stage, settings={"sandbox.pool_modules": {IMAGE: ["pandas"]}})
+    server.pool += 1  # once the image has been used, which the first round sees to
+
+    def first_result() -> tuple[Run, str]:
+        run = server.client.new_run(image=IMAGE)
+        return run, execute_in(run, LOAD + STEP[0])
+
+    def sample() -> list[float]:
+        seconds, (run, text) = timed(first_result)
+        expect(text, STEP[1], "the value of a step")
+        run.finish()
+        server.settle(in_use=0)
+        return [seconds]
+    return sample
+
+
+def new_container(stage: Stage) -> Sample:
+    client = stage.lasting(docker_with_image)
+
+    def sample() -> list[float]:
+        seconds, text = timed(client, *docker.RUN, "--rm", IMAGE, "python3", "-c",
+                              f"{LOAD}print({STEP[0]})")
+        expect(text.strip(), STEP[1], "the value of a step")
+        return [seconds]
+    return sample
+
+
 def steps(start: Callable[[Stage], Interpreter], step: tuple[str, str], count: int = BATCH
           ) -> Callable[[Stage], Sample]:
     def contender(stage: Stage) -> Sample:
@@ -115,6 +148,13 @@ def steps(start: Callable[[Stage], Interpreter], step: tuple[str, str], count: i
 
 
 KERNEL, NEW_PYTHON = "a Jupyter kernel in Docker", "a new Python by docker exec"
+FIRST_PANDAS = Row("first-pandas", rounds=8, contenders={
+    "Glovebox": ready_interpreter,
+    "docker run --rm": new_container,
+}, lines=[
+    Line("New run to a first pandas result, interpreter kept ready", "Glovebox", "docker run --rm",
+         speed_at_least(20)),
+])
 CELL = Row("cell", rounds=15, contenders={
     "Glovebox": steps(context, SUM),
     KERNEL: steps(kernel, SUM),

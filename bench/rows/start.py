@@ -9,8 +9,9 @@ from ..api import Client, Run
 from ..glovebox import Server
 from ..measure import Line, Row, Sample
 from ..programs import output_of
-from ..stage import Stage, expect, timed
+from ..stage import MIB, Stage, expect, timed
 from ..targets import at_most, speed_at_least
+from .interpreter import IMAGE, notebook_image
 
 
 def first_result(client: Client, **settings: object) -> Run:
@@ -36,6 +37,20 @@ def new_run_with_root(stage: Stage) -> Sample:
     return new_run_on(Server(stage, 0, {"policy.root": "allow"}), root=True)
 
 
+def used_before(stage: Stage, **settings: object) -> Sample:
+    """The server is told nothing in advance. It has only seen one such run."""
+    server = Server(stage, settings={"policy.root": "allow"})
+    server.pool += 1
+    sample = new_run_on(server, in_use=0, **settings)
+    sample()
+    return sample
+
+
+def another_image(stage: Stage) -> Sample:
+    stage.lasting(notebook_image)
+    return used_before(stage, image=IMAGE)
+
+
 def docker_run(stage: Stage) -> Sample:
     client = docker.client(stage)
     return lambda: [timed(client, *docker.RUN, "--rm", docker.IMAGE, "true")[0]]
@@ -58,7 +73,7 @@ def runsc_to_output(stage: Stage) -> Sample:
 
 
 def many_runs(stage: Stage) -> Sample:
-    server = Server(stage)
+    server = Server(stage, pool=0)
     clients = [server.connect(server.client.token) for _ in range(stage.size)]
     threads = stage.enter(ThreadPoolExecutor(stage.size))
 
@@ -71,14 +86,12 @@ def many_runs(stage: Stage) -> Sample:
 
 
 def many_containers(stage: Stage) -> Sample:
-    client = docker.client(stage)
+    commands = [runsc.Container(stage, "true").run for _ in range(stage.size)]
     threads = stage.enter(ThreadPoolExecutor(stage.size))
-    start = partial(client, *docker.RUN, docker.IMAGE)
 
     def sample() -> list[float]:
-        seconds, outputs = timed(lambda: list(threads.map(start, ["true"] * stage.size)))
+        seconds, outputs = timed(lambda: list(threads.map(lambda run: output_of(*run), commands)))
         expect(outputs, [""] * stage.size, "the containers' output")
-        docker.remove_containers(client)
         return [seconds]
     return sample
 
@@ -88,14 +101,25 @@ WARM = Row("new-run", rounds=30, contenders={
     "docker run --rm": docker_run,
 }, lines=[
     Line("New run to the result of `true`, pool warm", "Glovebox, pool warm", "docker run --rm",
-         speed_at_least(20)),
+         speed_at_least(30)),
+])
+USED = Row("used-before", rounds=20, contenders={
+    "another image": another_image,
+    "other limits": partial(used_before, limits={
+        "cpu_millicores": 1000, "memory_bytes": 512 * MIB, "workspace_bytes": 256 * MIB}),
+    "root": partial(used_before, root=True),
+    "docker run --rm": docker_run,
+}, lines=[
+    Line(f"New run to the result of `true`, with {kind}", kind, "docker run --rm",
+         speed_at_least(25))
+    for kind in ("another image", "other limits", "root")
 ])
 COLD = Row("cold-start", rounds=40, contenders={
     "Glovebox, pool empty": partial(new_run, pool=0),
     "runsc run, to its exit": runsc_to_exit,
     "runsc run, to first output": runsc_to_output,
 }, lines=[
-    Line("New run to the result of `true`, pool empty", "Glovebox, pool empty", peer, at_most(1.35))
+    Line("New run to the result of `true`, pool empty", "Glovebox, pool empty", peer, at_most(1.15))
     for peer in ("runsc run, to its exit", "runsc run, to first output")
 ])
 ROOT = Row("root-start", rounds=40, contenders={
@@ -107,7 +131,7 @@ ROOT = Row("root-start", rounds=40, contenders={
 ])
 BURST = Row("burst", rounds=3, warm_up=0, size=50, contenders={
     "Glovebox": many_runs,
-    "docker run": many_containers,
+    "runsc run": many_containers,
 }, lines=[
-    Line("{size} new runs at once, none failed", "Glovebox", "docker run", speed_at_least(2)),
+    Line("{size} new runs at once, pool empty", "Glovebox", "runsc run", at_most(1.15)),
 ])

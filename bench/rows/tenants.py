@@ -30,7 +30,7 @@ class Trial:
     def __init__(self, stage: Stage, kind: str) -> None:
         database = Database(stage, kind, pool=2, settings={
             "sandbox.max_sandboxes": None, "tenants.max_sandboxes": None,
-            "sandbox.memory_overcommit": 4})
+            "sandbox.memory_overcommit": 4, "sandbox.pool_idle_seconds": 5})
         self.size, self.server = stage.size, database.server
         quiet, greedy = (self.server.new_token(name, TENANT_SCOPES) for name in ("quiet", "greedy"))
         self.worker, self.greedy = self.server.connect(quiet), self.server.connect(greedy)

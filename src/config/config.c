@@ -23,9 +23,9 @@ struct gb_config_lines {
 };
 
 static const gb_section *const sections[] = {
-    &gb_service_section, &gb_sandbox_section, &gb_worker_section,
-    &gb_storage_section, &gb_uplink_section,  &gb_egress_section,
-    &gb_cluster_section, &gb_ingress_section, &gb_tenants_section,
+    &gb_service_section, &gb_sandbox_section, &gb_pool_section,   &gb_worker_section,
+    &gb_storage_section, &gb_uplink_section,  &gb_egress_section, &gb_cluster_section,
+    &gb_ingress_section, &gb_tenants_section,
 };
 
 bool gb_config_fail(const gb_config *config, size_t line, gb_error *err, const char *format, ...)

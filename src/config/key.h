@@ -52,7 +52,7 @@ typedef struct gb_section {
 
 extern const gb_section gb_service_section, gb_sandbox_section, gb_worker_section,
     gb_storage_section, gb_uplink_section, gb_egress_section, gb_cluster_section,
-    gb_ingress_section;
+    gb_ingress_section, gb_pool_section;
 
 /* It follows the sections whose values bound an override. */
 extern const gb_section gb_tenants_section;

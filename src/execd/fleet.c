@@ -8,6 +8,7 @@
 #include "execd/pool.h"
 #include "execd/pressure.h"
 #include "execd/provision.h"
+#include "execd/refill.h"
 #include "wire/codec.h"
 
 #include <errno.h>
@@ -47,7 +48,7 @@ bool gb_fleet_open(gb_host *host, const gb_egress_policy *egress, gb_fleet **fle
     pthread_mutex_init(&made->egress_mutex, NULL);
     pthread_cond_init(&made->changed, NULL);
     bool watched = pthread_create(&made->pressure_watcher, NULL, gb_pressure_watch, made) == 0;
-    if (!watched || pthread_create(&made->pool_keeper, NULL, gb_pool_keep, made) != 0) {
+    if (!watched || pthread_create(&made->pool_keeper, NULL, gb_refill_pool, made) != 0) {
         end_all(made);
         if (watched)
             pthread_join(made->pressure_watcher, NULL);
@@ -188,6 +189,15 @@ static json_t *describe_usage(gb_environment *environment)
                      (json_int_t)sample->disk_bytes);
 }
 
+static json_t *describe_pool(const gb_fleet *fleet)
+{
+    const gb_pool *pool = &fleet->pool;
+    return json_pack("{s:I, s:I, s:I, s:I}", "pool_bytes",
+                     (json_int_t)gb_pool_reserved_bytes(fleet), "pool_hits", (json_int_t)pool->hits,
+                     "pool_misses", (json_int_t)pool->misses, "pool_discarded",
+                     (json_int_t)pool->discarded);
+}
+
 bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
 {
     GB_LOCKED(&fleet->mutex);
@@ -215,5 +225,6 @@ bool gb_fleet_status(gb_fleet *fleet, json_t **status, gb_error *err)
                         "sandboxes", sandboxes, "reaped", (json_int_t)fleet->reaped, "expired",
                         (json_int_t)fleet->expired, "destroy_failures",
                         (json_int_t)fleet->destroy_failures, "alerts", (json_int_t)fleet->alerts);
+    json_object_update_new(*status, describe_pool(fleet));
     return true;
 }

@@ -11,8 +11,6 @@
 
 #define MEMINFO_BYTES_MAX (64 * 1024)
 
-/* Somewhat more than an idle sandbox of the default limits takes. */
-#define NEW_SANDBOX_MEMORY_BYTES (32 << 20)
 #define NEW_SANDBOX_DISK_BYTES (2 << 20)
 
 static const char *const shortages[GB_RESOURCES] = {
@@ -38,7 +36,7 @@ static bool measure_memory(const gb_host *host, gb_supply *memory, gb_error *err
         !find_size(text.data, "MemAvailable:", &available))
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "cannot measure the host's free memory");
     *memory = (gb_supply){total, (int64_t)available, host->config->min_free_memory_bytes,
-                          NEW_SANDBOX_MEMORY_BYTES};
+                          GB_NEW_SANDBOX_MEMORY_BYTES};
     return true;
 }
 

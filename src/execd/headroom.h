@@ -5,6 +5,9 @@
 
 #include "execd/table.h"
 
+/* Somewhat more than an idle sandbox of the default limits takes. */
+#define GB_NEW_SANDBOX_MEMORY_BYTES (32 << 20)
+
 typedef struct gb_supply {
     uint64_t total;
     int64_t free;         /* less what booting sandboxes and cached writes are about to take */

@@ -14,7 +14,6 @@
 
 /* For the keeper to kill a running command and send its result. */
 #define KEEPER_EXIT_TIMEOUT_MS 5000
-#define BOOT_RETRY_MS 5000
 
 static void fail(gb_environment *environment, const gb_error *err)
 {
@@ -23,8 +22,8 @@ static void fail(gb_environment *environment, const gb_error *err)
         return;
     GB_LOG(GB_ERROR, "sandbox.failed", GB_ABOUT(environment), GB_TEXT("message", err->message));
     environment->failure = *err;
-    if (environment->stage == GB_BOOTING)
-        environment->fleet->refill_at = gb_now_ms() + BOOT_RETRY_MS;
+    if (environment->stage == GB_BOOTING && !environment->claimed && !*environment->demand.tenant)
+        environment->fleet->pool.retry_at = gb_now_ms() + GB_POOL_RETRY_MS;
     gb_environment_end(environment, GB_KILL_CANCELLED, "failed");
 }
 
@@ -42,7 +41,8 @@ static bool review(gb_environment *environment, int64_t *next)
 {
     GB_LOCKED(&environment->fleet->mutex);
     int64_t now = gb_now_ms();
-    if (environment->stage == GB_BOOTING && environment->sandbox.booted) {
+    if (environment->stage == GB_BOOTING && environment->sandbox.booted &&
+        !environment->sandbox.warming) {
         environment->stage = GB_READY;
         environment->boot_by = GB_NEVER;
         gb_boots_finish(environment);

@@ -1,7 +1,8 @@
 /* glovebox-execd: the only program that stays root.
  *
  *   requests.c                                 who may ask for what
- *   provision.c, shares.c, headroom.c, pool.c  who gets a sandbox
+ *   provision.c, shares.c, headroom.c          who gets a sandbox
+ *   pool.c, refill.c                           the sandboxes that wait for a run
  *   fleet.c, table.c, pressure.c               whose it is, and for how long
  *   lifecycle.c, boots.c                       its thread, and its turn to boot
  *   sandbox.c                                  what its keeper may ask for

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "execd/footprint.h"
 #include "execd/headroom.h"
+#include "execd/pool.h"
 
 /* The next look comes before anything that grows at 4 GiB a second could reach the reserve. */
 #define GROWTH_BYTES_PER_MS (4 << 20)
@@ -93,6 +94,20 @@ static void evict_largest(gb_fleet *fleet, gb_resource resource, uint64_t spared
         evict(largest, causes[resource], held_by(largest, resource));
 }
 
+/* The pool goes first. Returns whether what it held makes up for the shortfall. */
+static bool empty_pool(gb_fleet *fleet, gb_resource resource, uint64_t shortfall)
+{
+    uint64_t held = 0;
+    for (const gb_environment *each = fleet->environments; each; each = each->next)
+        if (!each->claimed && each->stage == GB_READY)
+            held += held_by(each, resource);
+    bool enough = held >= shortfall;
+    gb_pool_empty(fleet, enough ? causes[resource] : "host_short");
+    if (enough)
+        assign_blame(fleet, resource, false);
+    return enough;
+}
+
 /* Gives the time until the next look. */
 static int64_t look(gb_fleet *fleet)
 {
@@ -104,7 +119,7 @@ static int64_t look(gb_fleet *fleet)
     for (gb_resource each = 0; each < GB_RESOURCES; each++) {
         bool relieved = awaits_relief(fleet, each);
         int64_t margin = supplies[each].free - (int64_t)supplies[each].minimum / (relieved ? 4 : 2);
-        if (margin < 0)
+        if (margin < 0 && !empty_pool(fleet, each, (uint64_t)-margin))
             evict_largest(fleet, each, supplies[each].per_sandbox, relieved);
         wait_ms = GB_MIN(wait_ms, relieved ? 0 : margin / GROWTH_BYTES_PER_MS);
     }

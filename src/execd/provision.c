@@ -36,16 +36,6 @@ bool gb_fleet_has_room(const gb_fleet *fleet)
     return check_room(fleet, NULL, &fleet->host->config->limits, &shortage);
 }
 
-static void displace_pooled_if_full(gb_fleet *fleet)
-{
-    uint64_t count = 0;
-    for (const gb_environment *each = fleet->environments; each; each = each->next)
-        count += gb_environment_holds_place(each);
-    gb_environment *spare = gb_pool_find(fleet, NULL);
-    if (spare && count >= fleet->host->config->max_sandboxes)
-        gb_environment_end(spare, GB_KILL_CANCELLED, "displaced");
-}
-
 static bool check_egress(gb_fleet *fleet, const gb_spec *spec, gb_error *err)
 {
     GB_LOCKED(&fleet->egress_mutex);
@@ -80,11 +70,10 @@ static gb_environment *admit(gb_fleet *fleet, const gb_spec *spec, bool restores
         return NULL;
     }
     gb_shares_served(fleet, spec->tenant_id);
-    gb_environment *pooled = restores ? NULL : gb_pool_find(fleet, spec);
+    gb_environment *pooled = restores ? NULL : gb_pool_take(fleet, spec, *image);
     if (pooled)
         return pooled;
-    gb_pool_drop_outdated(fleet);
-    displace_pooled_if_full(fleet);
+    gb_pool_trim(fleet, 1);
     return gb_environment_start(fleet, spec->image_digest, gb_take_fd(image), &spec->limits,
                                 spec->root, err);
 }
@@ -142,8 +131,11 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_restore *restor
         return false;
     GB_LOCKED(&fleet->mutex);
     gb_environment *environment = admit(fleet, spec, restore, &image, err);
+    if (!environment && err->status == GB_EXECUTION_UNAVAILABLE && gb_pool_give_way(fleet))
+        environment = admit(fleet, spec, restore, &image, err);
     if (!environment)
         return false;
+    bool had_to_wait = environment->stage != GB_READY;
     environment->claimed = true;
     environment->references++;
     GB_SET_STRING(environment->handle.environment_id, environment->sandbox.id);
@@ -162,6 +154,8 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_restore *restor
         *handle = environment->handle;
         if (restore)
             restore->info = environment->sandbox.restore.info;
+        else
+            gb_pool_note_use(fleet, spec, image >= 0 ? environment : NULL, had_to_wait);
         GB_LOG(GB_INFO, "sandbox.provisioned", GB_TEXT("environment", handle->environment_id),
                GB_TEXT("tenant", spec->tenant_id), GB_TEXT("run", spec->run_id),
                GB_NUMBER("lease_epoch", spec->lease_epoch),
@@ -170,7 +164,7 @@ bool gb_fleet_provision(gb_fleet *fleet, const gb_spec *spec, gb_restore *restor
                                             : "boot"),
                GB_NUMBER("took_ms", gb_now_ms() - started));
     }
-    fleet->refill_at = GB_MAX(fleet->refill_at, gb_now_ms() + REFILL_DELAY_MS);
+    fleet->pool.quiet_at = gb_now_ms() + REFILL_DELAY_MS;
     pthread_cond_broadcast(&fleet->changed);
     gb_environment_release(environment);
     return ready;

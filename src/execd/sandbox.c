@@ -101,8 +101,10 @@ bool gb_sandbox_start_keeper(gb_sandbox *sandbox, bool restored, gb_error *err)
                                 .limits = sandbox->limits,
                                 .restored = restored,
                                 .root = sandbox->root,
+                                .warms = sandbox->warming,
                                 .files_changed_max = host->config->files_changed_max,
                                 .start_budget_seconds = host->config->start_budget_seconds};
+    GB_SET_STRING(setup.modules, sandbox->modules);
     GB_AUTO_CLOSE int output = gb_child_output_open(&sandbox->keeper_output);
     GB_AUTO_CLOSE int kills = open_counter(sandbox, GB_COUNTER_OOM_KILLS, &setup);
     GB_AUTO_CLOSE int memory = open_counter(sandbox, GB_COUNTER_MEMORY_BYTES, &setup);
@@ -241,6 +243,9 @@ static bool grant(gb_sandbox *sandbox, gb_monitor_request request, int *given, g
         return *given >= 0 || boot(sandbox, given, err);
     case GB_MONITOR_BOOTED:
         return settle(sandbox, err);
+    case GB_MONITOR_WARMED:
+        sandbox->warming = false;
+        return gb_cgroup_yield(&sandbox->cgroup, false, err);
     case GB_MONITOR_HALT:
         return halt(sandbox, err);
     case GB_MONITOR_FREEZE:

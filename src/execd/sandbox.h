@@ -7,6 +7,7 @@
 #include "execd/child_output.h"
 #include "execd/disk.h"
 #include "execd/scratch.h"
+#include "wire/channel.h"
 #include "wire/packer.h"
 #include "wire/snapshots.h"
 
@@ -39,7 +40,9 @@ typedef struct gb_sandbox {
     int requests, messages; /* to the keeper */
     bool boot_yields;       /* its first boot has a low weight */
     bool booted;            /* at least once */
-    atomic_bool frozen;     /* at its keeper's asking */
+    bool warming;           /* set before the build for the pool, and cleared once that is done */
+    char modules[GB_MODULES_SIZE]; /* that it then imports */
+    atomic_bool frozen;            /* at its keeper's asking */
 
     /* The rest is for snapshots, and whoever builds the sandbox sets the first four. */
     const char *digest;             /* of its image */

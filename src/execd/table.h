@@ -5,6 +5,7 @@
 
 #include "execd/footprint.h"
 #include "execd/sandbox.h"
+#include "images/catalog.h"
 
 /* An environment's fields in a record of the log. */
 #define GB_ABOUT(about)                                                                            \
@@ -12,6 +13,8 @@
         GB_TEXT("run", (about)->handle.run_id)
 
 #define GB_WAITERS_MAX 256
+#define GB_ORDERS_MAX 256
+#define GB_POOL_RETRY_MS 5000
 
 typedef enum gb_resource {
     GB_MEMORY,
@@ -39,6 +42,25 @@ typedef struct gb_capture_job {
     gb_error failure;
 } gb_capture_job;
 
+/* What a sandbox of the pool is for. */
+typedef struct gb_demand {
+    char tenant[GB_ID_SIZE]; /* empty in the standing part */
+    char digest[GB_IMAGE_DIGEST_SIZE];
+    char image_name[GB_ID_SIZE]; /* once it boots */
+    gb_limits limits;
+    bool root;
+    int64_t used_at; /* when the tenant last started one like it */
+} gb_demand;
+
+typedef struct gb_pool {
+    gb_demand orders[GB_ORDERS_MAX]; /* that have yet to boot, the oldest first */
+    size_t order_count;
+    char last_taker[GB_ID_SIZE]; /* from the standing part */
+    int64_t quiet_at;            /* when the latest run has had time for its first command */
+    int64_t retry_at;            /* after the standing part has failed, or given way */
+    uint64_t hits, misses, discarded;
+} gb_pool;
+
 typedef struct gb_environment {
     struct gb_environment *next;
     gb_fleet *fleet;
@@ -48,6 +70,9 @@ typedef struct gb_environment {
     char *digest;
     gb_stage stage;
     bool has_boot_slot; /* one that is ended as it boots keeps it until its thread has stopped */
+
+    gb_demand demand;      /* if the pool booted it */
+    uint64_t pooled_bytes; /* of memory, as the pool last measured; 0 before that */
 
     bool claimed;     /* it is a run's, and never returns to the pool */
     gb_handle handle; /* its times are set once it is handed out */
@@ -85,7 +110,8 @@ struct gb_fleet {
     uint64_t boot_slots;
     bool stopping;
     pthread_t pool_keeper, pressure_watcher;
-    int64_t refill_at, relief_by[GB_RESOURCES];
+    gb_pool pool;
+    int64_t relief_by[GB_RESOURCES];
     uint64_t reaped, expired, destroy_failures, alerts;
 
     /* Comparing two long lists is slow, so it is not done under `mutex`. */

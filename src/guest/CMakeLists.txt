@@ -4,6 +4,10 @@ gb_static_program(glovebox-guest
            egress/head.c egress/names.c images/manifest.c wire/fs.c wire/link.c wire/relay.c
     LIBRARIES seccomp)
 
+set(spare ${CMAKE_CURRENT_SOURCE_DIR}/spare.py)
+set_source_files_properties(spare.c PROPERTIES
+    OBJECT_DEPENDS ${spare} COMPILE_DEFINITIONS "SPARE_PROGRAM=\"${spare}\"")
+
 # sudo.c embeds it, and it is not installed.
 add_library(real_ids MODULE real_ids/library.c)
 target_compile_options(real_ids PRIVATE -fno-stack-protector)

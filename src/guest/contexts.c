@@ -61,18 +61,27 @@ static void forget(gb_contexts *contexts, gb_streams *streams, context *gone)
     free(gone);
 }
 
-static bool start(context *made, gb_streams *streams, uint32_t job, const gb_launch *launch,
-                  const gb_machine *machine)
+static bool pass_input(gb_streams *streams, uint32_t job, int control)
 {
-    int stdio[3] = {-1, -1, -1}, ends[2] = {-1, -1}, input = -1;
+    int input = fcntl(control, F_DUPFD_CLOEXEC, 0);
+    if (input >= 0)
+        gb_relay_add(&streams->relay, job + STDIN_FILENO, input, GB_STREAM_SINK, job);
+    return input >= 0;
+}
+
+static bool start(context *made, gb_spare *spare, gb_streams *streams, uint32_t job,
+                  const gb_launch *launch, const gb_machine *machine)
+{
+    if (gb_spare_take(spare, launch, &made->interpreter, &made->control, made->output)) {
+        made->serial = GB_SPARE_SERIAL;
+        return pass_input(streams, job, made->control);
+    }
+    int stdio[3] = {-1, -1, -1}, ends[2] = {-1, -1};
     if (gb_streams_open_pipes(streams, job, launch->account.user, false, stdio) &&
         socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) == 0 &&
-        fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0 &&
-        (input = fcntl(ends[0], F_DUPFD_CLOEXEC, 0)) >= 0) {
-        gb_relay_add(&streams->relay, job + STDIN_FILENO, input, GB_STREAM_SINK, job);
+        fcntl(ends[0], F_SETFL, O_NONBLOCK) == 0 && pass_input(streams, job, ends[0]))
         made->interpreter =
             gb_launch_process(launch, (int[3]){ends[1], stdio[1], stdio[2]}, machine);
-    }
     int cause = errno;
     made->control = ends[0];
     gb_close(&ends[1]);
@@ -172,7 +181,7 @@ pid_t gb_contexts_begin(gb_contexts *contexts, gb_streams *streams, uint32_t job
         *found = (context){contexts->first, .serial = launch->head.serial, .output = {-1, -1}};
         contexts->first = found;
         GB_SET_STRING(found->name, asked.name);
-        if (!start(found, streams, job, launch, machine)) {
+        if (!start(found, &contexts->spare, streams, job, launch, machine)) {
             forget(contexts, streams, found);
             return -1;
         }

@@ -8,12 +8,13 @@
 #ifndef GB_GUEST_CONTEXTS_H
 #define GB_GUEST_CONTEXTS_H
 
-#include "guest/launch.h"
+#include "guest/spare.h"
 #include "guest/streams.h"
 
 typedef struct gb_contexts {
     struct gb_context *first;
     gb_buffer cell; /* the CELL frame that waits for its SPAWN */
+    gb_spare spare;
 } gb_contexts;
 
 /* False for a malformed frame. */

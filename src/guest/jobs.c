@@ -1,5 +1,6 @@
 #include "guest/jobs.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "guest/membership.h"
 #include "guest/variables.h"
@@ -57,19 +58,12 @@ bool gb_jobs_find_account(const gb_jobs *jobs, const char *given, gb_account *ac
     return !jobs->root || gb_account_find(user_of(jobs, given), account);
 }
 
-static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int stdio[3])
+static void complete_launch(const gb_jobs *jobs, int proxy_port, gb_launch *launch)
 {
-    bool is_cell = jobs->contexts.cell.length;
-    if ((!is_cell && !open_stdio(jobs, job, launch, stdio)) ||
-        !gb_services_open(&job->services, &jobs->of_run, launch))
-        return -1;
     if (!*launch->directory)
         launch->directory =
             jobs->root && jobs->manifest.workdir ? jobs->manifest.workdir : GB_WORKSPACE_ROOT;
     gb_strings_adopt(&launch->environment, gb_format("PWD=%s", launch->directory));
-    /* Libraries read the proxy's address once, so a context has it even while nothing listens. */
-    int proxy_port =
-        is_cell && !job->services.proxy_port ? GB_USUAL_PROXY_PORT : job->services.proxy_port;
     gb_variables_complete(&jobs->manifest, &launch->account, proxy_port, &launch->environment);
     if (launch->head.terminal_size)
         gb_variables_set(&launch->environment, "TERM=xterm-256color");
@@ -77,6 +71,19 @@ static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int st
         if (!proxy_port || !gb_variables_names_usual_proxy(launch->caller_variables.items[i]))
             gb_variables_set(&launch->environment, launch->caller_variables.items[i]);
     launch->search_path = gb_variables_search_path(&jobs->manifest);
+}
+
+static pid_t launch_leader(gb_jobs *jobs, gb_job *job, gb_launch *launch, int stdio[3])
+{
+    bool is_cell = jobs->contexts.cell.length;
+    if (!is_cell)
+        gb_spare_drop(&jobs->contexts.spare);
+    if ((!is_cell && !open_stdio(jobs, job, launch, stdio)) ||
+        !gb_services_open(&job->services, &jobs->of_run, launch))
+        return -1;
+    /* Libraries read the proxy's address once, so a context has it even while nothing listens. */
+    int port = job->services.proxy_port;
+    complete_launch(jobs, is_cell && !port ? GB_USUAL_PROXY_PORT : port, launch);
     return is_cell
                ? gb_contexts_begin(&jobs->contexts, &jobs->streams, job->id, launch, &jobs->machine)
                : gb_launch_process(launch, stdio, &jobs->machine);
@@ -110,6 +117,26 @@ bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks)
         gb_link_put_number(jobs->channel, GB_CHANNEL_STARTED, job->id, (uint32_t)job->leader);
     for (size_t i = 0; i < GB_COUNT(stdio); i++)
         gb_close(&stdio[i]);
+    return true;
+}
+
+bool gb_jobs_warm_up(gb_jobs *jobs, const gb_frame *frame)
+{
+    gb_warm_request request;
+    if (!gb_frame_struct(frame, &request, sizeof request))
+        return false;
+    GB_AUTO_BUFFER complaint = {0};
+    GB_CLEANUP(gb_launch_release)
+    gb_launch launch = {.head = {.serial = GB_SPARE_SERIAL, .pids_max = request.pids_max},
+                        .directory = ""};
+    if (gb_jobs_find_account(jobs, "", &launch.account)) {
+        complete_launch(jobs, GB_USUAL_PROXY_PORT, &launch);
+        gb_spare_start(&jobs->contexts.spare, &launch, request.modules,
+                       gb_now_ms() + request.timeout_ms, &jobs->machine, &complaint);
+    }
+    gb_machine_flush(&jobs->machine);
+    gb_link_put(jobs->channel, GB_CHANNEL_WARMED, 0, complaint.data,
+                GB_MIN(complaint.length, GB_COMPLAINT_MAX));
     return true;
 }
 

@@ -42,6 +42,9 @@ bool gb_jobs_find_account(const gb_jobs *jobs, const char *given, gb_account *ac
 /* `tasks` is how many there are so far. False for a malformed frame. */
 bool gb_jobs_spawn(gb_jobs *jobs, const gb_frame *frame, uint32_t tasks);
 
+/* Obeys WARM. False for a malformed frame. */
+bool gb_jobs_warm_up(gb_jobs *jobs, const gb_frame *frame);
+
 /* The first two do nothing to a job that has ended. A kill still finds what it left behind. */
 void gb_jobs_signal(gb_jobs *jobs, uint32_t id, int signal);
 void gb_jobs_resize(gb_jobs *jobs, uint32_t id, uint32_t size);

@@ -22,6 +22,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -37,6 +38,7 @@ typedef struct guest {
     int task_counter; /* or -1 */
     int sudo;         /* a socket, or -1 without root */
     bool manifest_is_sound;
+    bool maps_host_file; /* see relocate.h */
     gb_jobs jobs;
     gb_ports ports;
     gb_file_servers file_servers;
@@ -52,9 +54,19 @@ typedef struct guest {
 static uint32_t count_tasks(const guest *self)
 {
     const gb_machine *machine = &self->jobs.machine;
+    if (self->jobs.contexts.spare.pid) /* It is alone, and is not the run's yet. */
+        return 0;
     uint32_t tasks =
         machine->is_virtual ? gb_machine_tasks(machine) : gb_count_tasks(self->task_counter);
     return tasks - GB_MIN(tasks, self->file_servers.count);
+}
+
+/* A copy must not hold the spare, whose random state every other copy would share. If the guest
+ * cannot move, a snapshot fails with the runtime's own words. */
+static void become_fit_to_copy(guest *self)
+{
+    gb_spare_drop(&self->jobs.contexts.spare);
+    self->maps_host_file = self->maps_host_file && !gb_guest_relocate();
 }
 
 static bool open_stream(guest *self, const gb_frame *frame)
@@ -68,6 +80,7 @@ static bool open_stream(guest *self, const gb_frame *frame)
                          (uint16_t)request.argument);
         return true;
     case GB_SERVICE_FILES:
+        become_fit_to_copy(self); /* A server is a fork, and may change what was imported. */
         gb_file_servers_start(&self->file_servers, &self->jobs, frame->stream);
         return true;
     case GB_SERVICE_WRITES:
@@ -112,6 +125,8 @@ static bool obey(guest *self, const gb_frame *frame)
                            : self->manifest_is_sound ? (uint32_t)gb_image_fill_workspace(jobs)
                                                      : EPROTO);
         return true;
+    case GB_CHANNEL_WARM:
+        return gb_jobs_warm_up(jobs, frame);
     case GB_CHANNEL_CELL:
         return gb_contexts_take_cell(&jobs->contexts, frame);
     case GB_CHANNEL_SPAWN:
@@ -131,6 +146,7 @@ static bool obey(guest *self, const gb_frame *frame)
         gb_jobs_measure(jobs);
         return true;
     case GB_CHANNEL_PAUSE:
+        become_fit_to_copy(self);
         gb_writes_forget(&self->writes); /* A deleted file that is open cannot be saved. */
         gb_link_put(&self->channel, GB_CHANNEL_PAUSED, 0, NULL, 0);
         self->paused = true;
@@ -275,7 +291,9 @@ int main(int argc, char **argv)
     bool in_container = argc == 2 && strcmp(argv[1], GB_HANDOVER_OPTION) == 0;
     bool in_machine = strcmp(argv[argc - 1], GB_MACHINE_ARGUMENT) == 0;
     gb_error err = {.message = "this program runs only as process 1 of a sandbox"};
-    if (getpid() != 1 || (!in_container && !in_machine && !gb_guest_relocate(argv, &err)) ||
+    self.maps_host_file = !in_container && !in_machine;
+    prctl(PR_SET_NAME, "glovebox-guest");
+    if (getpid() != 1 ||
         (in_container && !gb_guest_await_handover(&self.jobs.user, &self.task_counter, &err)) ||
         (in_machine && !gb_guest_boot(&self.jobs.machine, &err)) || !prepare(&self, &err)) {
         fprintf(stderr, "glovebox-guest: %s\n", err.message);

@@ -1,11 +1,12 @@
 /* gVisor starts the guest from a descriptor of the host's, and cannot save a kernel that maps one.
- */
+ * Few sandboxes are ever saved, so the guest lets go of that file only when it has to. */
 #ifndef GB_GUEST_RELOCATE_H
 #define GB_GUEST_RELOCATE_H
 
-#include <glovebox/error.h>
+#include <stdbool.h>
 
-/* Starts this program again from a copy in the sandbox's memory, and returns true in that copy. */
-bool gb_guest_relocate(char **argv, gb_error *err);
+/* Puts copies in the sandbox's memory in the place of this program's mappings. It is for before a
+ * snapshot, and before a fork that may live to see one. It can be tried again after a failure. */
+bool gb_guest_relocate(void);
 
 #endif

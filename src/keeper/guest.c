@@ -1,6 +1,7 @@
 #include "keeper/guest.h"
 
 #include "base/clock.h"
+#include "base/text.h"
 #include "keeper/executor.h"
 #include "ports/values.h"
 #include "workspace/volume.h"
@@ -76,6 +77,37 @@ static bool take_filled(gb_guest *guest, uint32_t cause)
     return guest->filled;
 }
 
+/* This runs the image's programs, so it comes after BOOTED: root has then left the runtime. Until
+ * it is over, the sandbox counts as never filled, and ends if its guest does. */
+static void start_warming(gb_guest *guest)
+{
+    const gb_monitor_message *setup = guest->setup;
+    gb_warm_request request = {(uint32_t)setup->limits.pids_max,
+                               (uint32_t)setup->start_budget_seconds * 1000 / 2, ""};
+    GB_SET_STRING(request.modules, setup->modules);
+    gb_link_put(&guest->channel, GB_CHANNEL_WARM, 0, &request, sizeof request);
+    guest->state = GB_GUEST_WARMING;
+    guest->filled = false;
+    if (*setup->modules)
+        gb_ask_executor(GB_MONITOR_YIELD, NULL);
+}
+
+static bool take_warmed(gb_guest *guest, const gb_frame *frame)
+{
+    if (frame->kind != GB_CHANNEL_WARMED || frame->size > GB_COMPLAINT_MAX ||
+        !take_filled(guest, 0))
+        return false;
+    GB_AUTO_FREE char *complaint = gb_copy_bytes(frame->data, frame->size);
+    GB_AUTO_FREE char *shown = gb_printable(complaint);
+    if (*shown)
+        gb_tell_executor("sandbox.pool_modules", shown);
+    guest->warmed = true;
+    guest->state = GB_GUEST_RUNNING;
+    guest->freeze_at = gb_now_ms() + QUIET_MS;
+    gb_ask_executor(GB_MONITOR_WARMED, NULL);
+    return true;
+}
+
 bool gb_guest_take(gb_guest *guest, const gb_frame *frame)
 {
     uint32_t number;
@@ -84,6 +116,8 @@ bool gb_guest_take(gb_guest *guest, const gb_frame *frame)
         guest->pauses_owed--;
         return true;
     }
+    if (guest->state == GB_GUEST_WARMING)
+        return take_warmed(guest, frame);
     if (guest->state == GB_GUEST_RUNNING) {
         bool sound = frame->kind == GB_CHANNEL_IDLE && is_number && !guest->idle;
         guest->idle |= sound && number == guest->requests;
@@ -101,13 +135,15 @@ bool gb_guest_take(gb_guest *guest, const gb_frame *frame)
         gb_ask_executor(GB_MONITOR_BOOTED, NULL);
     else
         gb_link_put_number(&guest->channel, GB_CHANNEL_FILL, 0, guest->setup->restored != 0);
+    if (guest->filled && guest->setup->warms && !guest->warmed)
+        start_warming(guest);
     return true;
 }
 
 void gb_guest_keep_time(gb_guest *guest, bool needed, gb_watches *watches)
 {
     int64_t now = gb_now_ms();
-    if (guest->state == GB_GUEST_BOOTING || guest->state == GB_GUEST_FILLING) {
+    if (guest->state > GB_GUEST_HALTED && guest->state < GB_GUEST_RUNNING) {
         if (now >= guest->boot_by)
             gb_guest_halt(guest);
         gb_watch_until(watches, guest->boot_by);

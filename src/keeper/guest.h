@@ -12,6 +12,7 @@ typedef enum gb_guest_state {
     GB_GUEST_HALTED,
     GB_GUEST_BOOTING,
     GB_GUEST_FILLING, /* it copies the image's project */
+    GB_GUEST_WARMING, /* in the pool, before any run */
     GB_GUEST_RUNNING,
     GB_GUEST_FROZEN,
 } gb_guest_state;
@@ -21,7 +22,8 @@ typedef struct gb_guest {
     gb_workspace *volume;
     gb_guest_state state;
     gb_link channel;
-    bool filled;       /* the workspace has had the image's project */
+    bool filled; /* the workspace has had the image's project */
+    bool warmed;
     bool idle;         /* it holds no process of the user's */
     uint32_t requests; /* SPAWNs and OPENs since it booted */
     uint32_t pauses_owed;
@@ -40,7 +42,8 @@ void gb_guest_halt(gb_guest *guest);
 /* Queues a SPAWN or an OPEN. */
 void gb_guest_request(gb_guest *guest, uint8_t kind, uint32_t id, const void *data, size_t size);
 
-/* Takes READY, FILLED, IDLE or PAUSED. False for any other frame, and for one out of turn. */
+/* Takes READY, FILLED, WARMED, IDLE or PAUSED. False for any other frame, and for one out of turn.
+ */
 bool gb_guest_take(gb_guest *guest, const gb_frame *frame);
 
 /* Work that has just begun goes before work that has gone on for a while, so that a short command

@@ -74,6 +74,8 @@ enum {
     GB_CHANNEL_RESTORED, /* it is a copy, and keeps only the standard streams; answered by READY */
     GB_CHANNEL_CELL, /* before a SPAWN: a byte for restart, then the context's name and the code */
     GB_CHANNEL_CONTEXT, /* a number, from the list below */
+    GB_CHANNEL_WARM,    /* gb_warm_request; once, after FILLED, and only in a sandbox of the pool */
+    GB_CHANNEL_WARMED,  /* its answer: what went wrong, as text for the log, or nothing */
 };
 
 /* The job of a cell (ports/cell.h) starts a process only if its context is new, and is over when
@@ -120,6 +122,15 @@ typedef struct gb_spawn_head {
     uint8_t shares_proxy; /* that proxy is the run's, and stays open after it */
     uint8_t unused[4];
 } gb_spawn_head;
+
+#define GB_MODULES_SIZE 512
+#define GB_COMPLAINT_MAX 512
+
+/* Has the guest prepare for the run's first process, as guest/spare.h describes. */
+typedef struct gb_warm_request {
+    uint32_t pids_max, timeout_ms;
+    char modules[GB_MODULES_SIZE]; /* to import, with spaces between them */
+} gb_warm_request;
 
 typedef struct gb_job_report {
     uint32_t exit_code; /* EXITED */

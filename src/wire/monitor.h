@@ -6,6 +6,7 @@
 #ifndef GB_WIRE_MONITOR_H
 #define GB_WIRE_MONITOR_H
 
+#include "wire/channel.h"
 #include "wire/usage.h"
 
 #include <glovebox/execution.h>
@@ -53,6 +54,8 @@ typedef struct gb_monitor_message {
     uint64_t files_changed_max;
     uint64_t start_budget_seconds;
     uint64_t restored; /* the volume holds a snapshot's files */
+    uint64_t warms;    /* it is the pool's, so the guest gets WARM with these modules */
+    char modules[GB_MODULES_SIZE];
     gb_counter_format counters[GB_COUNTERS];
 } gb_monitor_message;
 
@@ -73,6 +76,7 @@ typedef enum gb_monitor_request {
     GB_MONITOR_PAUSED,
     GB_MONITOR_PAUSED_AND_SAVED,
     GB_MONITOR_PAUSED_UNCHANGED, /* saved too, and nothing has run since the last time */
+    GB_MONITOR_WARMED,           /* after the first BOOTED, if SETUP asked for that */
 } gb_monitor_request;
 
 #endif

@@ -9,12 +9,14 @@
  *
  *   {"mechanism", "pooled", "max_sandboxes",
  *    "vouch_ms",     how often each sandbox must be vouched for
+ *    "pool_bytes",   the memory of the pooled sandboxes that are reserved for a tenant
  *    "queued",       sandboxes that wait for their turn to boot
  *    "features",     as protocol.h names them; missing before there were any
  *    "has_room",     whether it would now admit a sandbox of the default limits
  *    "sandboxes": [{"environment_id", "tenant_id", "run_id", "lease_epoch", "created_at_ms",
  *                   "expires_at_ms", "frozen",
  *                   "cpu_millicores", "cpu_ms", "memory_bytes", "disk_bytes"}],   as last sampled
+ *    "pool_hits", "pool_misses", "pool_discarded",
  *    "reaped", "expired", "destroy_failures", "alerts"}     counts since it started */
 bool gb_executor_status(gb_execution *port, json_t **status, gb_error *err);
 

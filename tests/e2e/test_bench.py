@@ -8,7 +8,8 @@ import pytest
 
 from harness.build import ROOT
 
-TABLE = ["new-run", "cold-start", "root-start", "command", "door", "attached", "cell", "pandas",
+TABLE = ["new-run", "used-before", "first-pandas", "cold-start", "root-start",
+         "command", "door", "attached", "cell", "pandas",
          "many-files", "large-file", "project", "download", "tunnels", "export", "idle", "burst",
          "neighbour", "greedy", "fork", "keep", "layers"]
 GROWTH = ["more-files", "more-changes", "more-output", "more-streamed", "more-sandboxes",
@@ -46,4 +47,4 @@ def test_a_line_without_its_peer_gets_no_verdict():
     assert head in (ROOT / "docs/performance.md").read_text()
     cells = [cell.strip() for cell in line.split("|")[1:-1]]
     assert cells[0] == "`new-run`" and cells[2].endswith(" ms")
-    assert cells[5:] == ["", "", "", "≥ 20×", ""]
+    assert cells[5:] == ["", "", "", "≥ 30×", ""]

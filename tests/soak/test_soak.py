@@ -43,7 +43,7 @@ WEIGHTS = {"worker": 3, "executor": 3, "ingress": 2, "keeper": 8, "proxy": 8, "a
 SETTINGS = {
     "auth_mode": "token",
     "sandbox": {"pool": POOL, "reaper_interval_seconds": 5, "start_budget_seconds": 60,
-                "min_free_disk_bytes": 64 << 20,
+                "min_free_disk_bytes": 64 << 20, "pool_idle_seconds": 5,
                 "limits": {"workspace_bytes": WORKSPACE_BYTES, "memory_bytes": MEMORY_BYTES,
                            "inodes_max": 1000}},
     "egress": {"mode": "allowlist", "destinations": allowlist("api.example.com")},
@@ -119,7 +119,7 @@ class Soak:
 
     def is_at_rest(self):
         status = Executor(self.server).ask("status")
-        return status["pooled"] == POOL and not status["sandboxes"]
+        return status["pooled"] == POOL and not status["sandboxes"] and not status["pool_bytes"]
 
     def calm(self):
         """One lifecycle for each tenant with no fault, and then nothing."""

@@ -68,7 +68,10 @@ static const gb_key keys[] = {
            "Failed tries at destroying a sandbox before the log has an alert."),
     {"sandbox.trial_boot", GB_KEY_BOOL, GB_FIELD(sandbox.trial_boot), "true",
      .help = "The executor boots one sandbox as it starts, and stops if it cannot."},
-    NUMBER(pool, "2", 0, 256, "Unused sandboxes kept booted."),
+    NUMBER(
+        pool, "2", 0, 256,
+        "The unused sandboxes of the default image and limits that are kept booted, and the most "
+        "of any other kind for one tenant."),
     NUMBER(max_sandboxes, "64", 1, 4096, "The most sandboxes that the host holds at one time."),
     NUMBER(max_boots, NULL, 1, 4096,
            "Sandboxes that boot at one time, beside each tenant's first. If unset, three for each "

@@ -3,6 +3,7 @@
 #define GB_CONFIG_SECTIONS_SANDBOX_H
 
 #include <glovebox/execution.h>
+#include <jansson.h>
 
 #define GB_HOST_ID_COUNT 1048576
 #define GB_GUEST_ID_COUNT 65536 /* of each sandbox with root */
@@ -45,7 +46,8 @@ typedef struct gb_sandbox_config {
     uint64_t keep_grace_seconds;
     uint64_t destroy_failures_before_alert;
     bool trial_boot;
-    uint64_t pool;
+    uint64_t pool, pool_memory_bytes, pool_idle_seconds;
+    json_t *pool_modules; /* an array of names for each image's name; or NULL */
     uint64_t max_sandboxes;
     uint64_t max_boots; /* 0 for a number that follows the host's CPUs */
     uint64_t turn_seconds, tenant_reserve_percent;

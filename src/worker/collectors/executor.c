@@ -13,6 +13,16 @@ static const struct {
     gb_metric metric;
 } figures[] = {
     {"pooled", {"glovebox_sandboxes_pooled", GB_GAUGE, .help = "Booted sandboxes in the pool."}},
+    {"pool_bytes",
+     {"glovebox_pool_memory_bytes", GB_GAUGE,
+      .help = "Memory of the pooled sandboxes that follow demand."}},
+    {"pool_hits",
+     {"glovebox_pool_hits_total", GB_COUNTER, .help = "Sandboxes that were ready when asked for."}},
+    {"pool_misses",
+     {"glovebox_pool_misses_total", GB_COUNTER, .help = "Sandboxes whose boot a run waited for."}},
+    {"pool_discarded",
+     {"glovebox_pool_discarded_total", GB_COUNTER,
+      .help = "Pooled sandboxes that were ended unused."}},
     {"max_sandboxes", {"glovebox_sandboxes_max", GB_GAUGE, .help = "The executor's capacity."}},
     {"reaped",
      {"glovebox_orphans_reaped_total", GB_COUNTER,

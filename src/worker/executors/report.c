@@ -83,8 +83,10 @@ static void add(json_t *sum, const gb_remote *entry)
     static const struct {
         const char *name;
         bool is_count;
-    } figures[] = {{"pooled", false}, {"max_sandboxes", false},   {"reaped", true},
-                   {"expired", true}, {"destroy_failures", true}, {"alerts", true}};
+    } figures[] = {{"pooled", false},       {"max_sandboxes", false},   {"reaped", true},
+                   {"expired", true},       {"destroy_failures", true}, {"alerts", true},
+                   {"pool_bytes", false},   {"pool_hits", true},        {"pool_misses", true},
+                   {"pool_discarded", true}};
     const json_t *status = entry->view.status;
     for (size_t i = 0; i < GB_COUNT(figures); i++) {
         const char *name = figures[i].name;

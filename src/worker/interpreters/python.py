@@ -353,8 +353,11 @@ def fit_search_path() -> None:
 def serve() -> None:
     fit_search_path()
     sys.argv = [""]
-    sys.meta_path.insert(0, Adapter({"matplotlib.pyplot": adapt_pyplot, "pandas": adapt_pandas,
-                                     "IPython": adapt_ipython}))
+    adaptations: Dict[str, Callable[[Any], None]] = {
+        "matplotlib.pyplot": adapt_pyplot, "pandas": adapt_pandas, "IPython": adapt_ipython}
+    sys.meta_path.insert(0, Adapter(adaptations))
+    for name in adaptations.keys() & sys.modules.keys():  # imported while it waited in the pool
+        adaptations[name](sys.modules[name])
     setattr(builtins, "display", display)
     signal.signal(signal.SIGINT, control.interrupt)
     for number in range(1, sys.maxsize):
