@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "config/daemon.h"
 #include "confine/isolate.h"
-#include "door/hall.h"
+#include "door/connections.h"
 #include "tls/tcp.h"
 #include "wire/protocol.h"
 
@@ -24,9 +24,9 @@ static bool isolate(const gb_service_config *service, gb_error *err)
     return gb_isolate(directory, service->worker_uid, service->worker_gid, err);
 }
 
-static bool accept_one(void *hall, int listener)
+static bool accept_one(void *door, int listener)
 {
-    return gb_hall_accept(hall, listener);
+    return gb_door_accept(door, listener);
 }
 
 static bool run(gb_daemon *daemon, gb_error *err)
@@ -49,10 +49,10 @@ static bool run(gb_daemon *daemon, gb_error *err)
     GB_LOG(GB_INFO, "door.started", GB_TEXT("version", GB_VERSION),
            GB_TEXT("address", cluster->listen));
     gb_daemon_ready(daemon);
-    gb_hall *hall = gb_hall_new(context);
-    gb_daemon_accept_until_stopped(daemon, listener, accept_one, hall);
+    gb_door *door = gb_door_new(context);
+    gb_daemon_accept_until_stopped(daemon, listener, accept_one, door);
     gb_close(&listener);
-    gb_hall_await_empty(hall);
+    gb_door_stop(door);
     return true;
 }
 

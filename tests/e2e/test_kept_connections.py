@@ -4,6 +4,7 @@ import collections
 import contextlib
 import itertools
 import json
+import socket
 import socketserver
 import ssl
 import struct
@@ -133,6 +134,7 @@ def kept_by(host, context):
         peer.sendall(MARK)
         return json.loads(reply[8:])
     with context.wrap_socket(host.connect()) as peer, peer.makefile("rb") as file:
+        peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         yield status
 
 
@@ -180,7 +182,7 @@ def test_a_restarted_door_costs_no_operation(host, keys):
 
 def issue_briefly(keys, directory, purpose):
     """Gives a credential's files, and a function that waits until it has expired."""
-    files, end = keys.issue("brief", purpose), int(time.time()) + 10
+    files, end = keys.issue("brief", purpose), int(time.time()) + 6
     (directory / "index").touch()
     (directory / "ca.cnf").write_text(
         "[ca]\ndefault_ca=own\n[own]\ndatabase=index\nnew_certs_dir=.\nrand_serial=yes\n"

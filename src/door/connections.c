@@ -1,4 +1,4 @@
-#include "door/hall.h"
+#include "door/connections.h"
 
 #include "base/clock.h"
 #include "base/error.h"
@@ -21,120 +21,120 @@
 #define STRANGERS_MAX 512
 #define STRANGERS_OF_ONE_HOST_MAX 128
 #define REFUSALS_LOGGED_A_SECOND 20
-#define FAREWELL_MS 10000
+#define STOPPING_MS 10000
 
-typedef enum visit_state {
+typedef enum connection_state {
     STRANGER,
     BUSY, /* with an operation of a worker's */
     IDLE, /* kept for the next */
-} visit_state;
+} connection_state;
 
-typedef struct visit {
-    gb_hall *hall;
+typedef struct connection {
+    gb_door *door;
     int fd;
     char host[64];
-    size_t seat; /* among the strangers */
-    visit_state state;
-} visit;
+    size_t slot; /* among the strangers */
+    connection_state state;
+} connection;
 
-struct gb_hall {
+struct gb_door {
     SSL_CTX *context;
     pthread_mutex_t mutex;
     pthread_cond_t emptied;
-    const visit *strangers[STRANGERS_MAX];
+    const connection *strangers[STRANGERS_MAX];
     size_t busy, idle;
     bool stopping;
     int64_t second; /* in which `logged` refusals were written */
     unsigned logged, unlogged;
 };
 
-gb_hall *gb_hall_new(SSL_CTX *context)
+gb_door *gb_door_new(SSL_CTX *context)
 {
-    gb_hall *hall = gb_alloc(sizeof *hall);
-    hall->context = context;
-    pthread_mutex_init(&hall->mutex, NULL);
-    pthread_cond_init(&hall->emptied, NULL);
-    return hall;
+    gb_door *door = gb_alloc(sizeof *door);
+    door->context = context;
+    pthread_mutex_init(&door->mutex, NULL);
+    pthread_cond_init(&door->emptied, NULL);
+    return door;
 }
 
-static void log_refusal(const visit *self, const gb_error *err)
+static void log_refusal(const connection *self, const gb_error *err)
 {
-    gb_hall *hall = self->hall;
-    GB_LOCKED(&hall->mutex);
+    gb_door *door = self->door;
+    GB_LOCKED(&door->mutex);
     int64_t second = gb_now_ms() / 1000;
-    if (second != hall->second)
-        hall->logged = 0;
-    hall->second = second;
-    if (hall->logged++ >= REFUSALS_LOGGED_A_SECOND) {
-        hall->unlogged++;
+    if (second != door->second)
+        door->logged = 0;
+    door->second = second;
+    if (door->logged++ >= REFUSALS_LOGGED_A_SECOND) {
+        door->unlogged++;
         return;
     }
     GB_LOG(GB_WARNING, "door.refused", GB_TEXT("peer", self->host),
-           GB_TEXT("message", err->message), GB_NUMBER("unlogged_before", hall->unlogged));
-    hall->unlogged = 0;
+           GB_TEXT("message", err->message), GB_NUMBER("unlogged_before", door->unlogged));
+    door->unlogged = 0;
 }
 
-static bool take_seat(visit *self, gb_error *err)
+static bool take_slot(connection *self, gb_error *err)
 {
-    gb_hall *hall = self->hall;
-    GB_LOCKED(&hall->mutex);
+    gb_door *door = self->door;
+    GB_LOCKED(&door->mutex);
     size_t of_host = 0;
-    self->seat = STRANGERS_MAX;
+    self->slot = STRANGERS_MAX;
     for (size_t i = 0; i < STRANGERS_MAX; i++)
-        if (!hall->strangers[i])
-            self->seat = i;
-        else if (strcmp(hall->strangers[i]->host, self->host) == 0)
+        if (!door->strangers[i])
+            self->slot = i;
+        else if (strcmp(door->strangers[i]->host, self->host) == 0)
             of_host++;
-    if (self->seat == STRANGERS_MAX || of_host >= STRANGERS_OF_ONE_HOST_MAX)
+    if (self->slot == STRANGERS_MAX || of_host >= STRANGERS_OF_ONE_HOST_MAX)
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "too many handshakes are under way");
-    hall->strangers[self->seat] = self;
+    door->strangers[self->slot] = self;
     return true;
 }
 
 /* Under the lock. */
-static void leave_state(const visit *self)
+static void leave_state(const connection *self)
 {
-    gb_hall *hall = self->hall;
+    gb_door *door = self->door;
     if (self->state == STRANGER)
-        hall->strangers[self->seat] = NULL;
+        door->strangers[self->slot] = NULL;
     else if (self->state == IDLE)
-        hall->idle--;
-    else if (--hall->busy == 0)
-        pthread_cond_signal(&hall->emptied);
+        door->idle--;
+    else if (--door->busy == 0)
+        pthread_cond_signal(&door->emptied);
 }
 
-static bool become_busy(visit *self, gb_error *err)
+static bool become_busy(connection *self, gb_error *err)
 {
-    gb_hall *hall = self->hall;
-    GB_LOCKED(&hall->mutex);
-    if (hall->stopping || hall->busy == BUSY_MAX)
+    gb_door *door = self->door;
+    GB_LOCKED(&door->mutex);
+    if (door->stopping || door->busy == BUSY_MAX)
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "the executor's door %s: try again",
-                       hall->stopping ? "is stopping" : "has too many connections");
+                       door->stopping ? "is stopping" : "has too many connections");
     leave_state(self);
     self->state = BUSY;
-    hall->busy++;
+    door->busy++;
     return true;
 }
 
-static bool become_idle(visit *self)
+static bool become_idle(connection *self)
 {
-    gb_hall *hall = self->hall;
-    GB_LOCKED(&hall->mutex);
-    if (hall->idle == IDLE_MAX)
+    gb_door *door = self->door;
+    GB_LOCKED(&door->mutex);
+    if (door->idle == IDLE_MAX)
         return false;
     leave_state(self);
     self->state = IDLE;
-    hall->idle++;
+    door->idle++;
     return true;
 }
 
-static void give_up_place(const visit *self)
+static void give_up_place(const connection *self)
 {
-    GB_LOCKED(&self->hall->mutex);
+    GB_LOCKED(&self->door->mutex);
     leave_state(self);
 }
 
-static void free_visit(visit *self)
+static void free_connection(connection *self)
 {
     gb_close(&self->fd);
     free(self);
@@ -150,7 +150,7 @@ static bool reach_executor(int *fd, gb_error *err)
 }
 
 /* Closing with unread data would reset the connection, and the peer might never read why. */
-static void see_off(int fd, int64_t deadline)
+static void linger(int fd, int64_t deadline)
 {
     char ignored[4096];
     shutdown(fd, SHUT_WR);
@@ -168,7 +168,7 @@ static bool speaks(int fd, int64_t deadline)
 
 /* `session` is NULL if the peer is not known to be a worker, which is told no more than TLS says.
  */
-static bool refuse(const visit *self, SSL *session, const gb_error *err)
+static bool refuse(const connection *self, SSL *session, const gb_error *err)
 {
     log_refusal(self, err);
     if (session) {
@@ -176,12 +176,12 @@ static bool refuse(const visit *self, SSL *session, const gb_error *err)
         gb_wire_put_error(&frame, err);
         gb_tls_send_only(session, frame.out.data, frame.out.length);
     }
-    see_off(self->fd, gb_now_ms() + GB_TLS_HANDSHAKE_MS);
+    linger(self->fd, gb_now_ms() + GB_TLS_HANDSHAKE_MS);
     return false;
 }
 
 /* Returns whether the connection can carry another operation. */
-static bool relay(const visit *self, SSL *session)
+static bool relay(const connection *self, SSL *session)
 {
     GB_AUTO_CLOSE int executor = -1;
     gb_tls_outcome outcome;
@@ -192,7 +192,7 @@ static bool relay(const visit *self, SSL *session)
     return gb_tls_pump(session, executor, &outcome, &err) && outcome.reusable;
 }
 
-static bool begin_first(visit *self, SSL *session, int64_t deadline)
+static bool begin_first(connection *self, SSL *session, int64_t deadline)
 {
     gb_error err;
     if (!gb_tls_handshake(session, self->fd, deadline, &err) ||
@@ -203,7 +203,7 @@ static bool begin_first(visit *self, SSL *session, int64_t deadline)
 }
 
 /* A worker that gets no mark connects again, and is then told of whatever is wrong. */
-static bool begin_next(visit *self, SSL *session)
+static bool begin_next(connection *self, SSL *session)
 {
     gb_error err;
     return become_idle(self) && gb_tls_await_mark(session, gb_now_ms() + IDLE_MS, &err) &&
@@ -211,56 +211,56 @@ static bool begin_next(visit *self, SSL *session)
            gb_tls_send_mark(session, &err);
 }
 
-static void serve(visit *self, SSL *session, int64_t deadline)
+static void serve(connection *self, SSL *session, int64_t deadline)
 {
     if (begin_first(self, session, deadline))
         while (relay(self, session) && begin_next(self, session))
             continue;
 }
 
-static void *run_visit(void *argument)
+static void *run_connection(void *argument)
 {
-    visit *self = argument;
+    connection *self = argument;
     int64_t deadline = gb_now_ms() + GB_TLS_HANDSHAKE_MS;
-    SSL *session = speaks(self->fd, deadline) ? SSL_new(self->hall->context) : NULL;
+    SSL *session = speaks(self->fd, deadline) ? SSL_new(self->door->context) : NULL;
     if (session)
         serve(self, session, deadline);
     SSL_free(session);
     give_up_place(self);
-    free_visit(self);
+    free_connection(self);
     return NULL;
 }
 
-bool gb_hall_accept(gb_hall *hall, int listener)
+bool gb_door_accept(gb_door *door, int listener)
 {
     struct sockaddr_storage peer;
     socklen_t size = sizeof peer;
     int fd = accept4(listener, (struct sockaddr *)&peer, &size, SOCK_NONBLOCK | SOCK_CLOEXEC);
     if (fd < 0)
         return errno == EAGAIN || errno == ECONNABORTED;
-    visit *self = gb_alloc(sizeof *self);
-    *self = (visit){.hall = hall, .fd = fd};
+    connection *self = gb_alloc(sizeof *self);
+    *self = (connection){.door = door, .fd = fd};
     getnameinfo((struct sockaddr *)&peer, size, self->host, sizeof self->host, NULL, 0,
                 NI_NUMERICHOST);
     gb_error err = {GB_EXECUTION_UNAVAILABLE, "the door cannot start a thread"};
-    bool seated = take_seat(self, &err);
+    bool has_slot = take_slot(self, &err);
     pthread_t thread;
-    if (seated && pthread_create(&thread, NULL, run_visit, self) == 0) {
+    if (has_slot && pthread_create(&thread, NULL, run_connection, self) == 0) {
         pthread_detach(thread);
         return true;
     }
-    if (seated)
+    if (has_slot)
         give_up_place(self);
     log_refusal(self, &err);
-    free_visit(self);
-    return !seated;
+    free_connection(self);
+    return !has_slot;
 }
 
-void gb_hall_await_empty(gb_hall *hall)
+void gb_door_stop(gb_door *door)
 {
-    int64_t deadline = gb_now_ms() + FAREWELL_MS;
-    GB_LOCKED(&hall->mutex);
-    hall->stopping = true;
-    while (hall->busy && gb_wait_until(&hall->emptied, &hall->mutex, deadline))
+    int64_t deadline = gb_now_ms() + STOPPING_MS;
+    GB_LOCKED(&door->mutex);
+    door->stopping = true;
+    while (door->busy && gb_wait_until(&door->emptied, &door->mutex, deadline))
         continue;
 }
