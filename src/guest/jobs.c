@@ -249,6 +249,9 @@ void gb_jobs_report_exits(gb_jobs *jobs)
 
 void gb_jobs_watch(gb_jobs *jobs, gb_watches *watches)
 {
+    /* While the host is busy with the last result. A failure is met again by the next job. */
+    if (jobs->last_serial && !(jobs->newest && jobs->newest->is_command))
+        gb_streams_prepare(&jobs->streams, jobs->user);
     gb_streams_watch(&jobs->streams, watches);
     gb_contexts_watch(&jobs->contexts, &jobs->streams, watches);
     gb_services_watch(&jobs->of_run, &jobs->streams.relay, watches);

@@ -13,37 +13,73 @@
 bool gb_streams_init(gb_streams *streams, gb_link *channel)
 {
     *streams = (gb_streams){.relay = {.channel = channel, .wide_places = WIDE_STREAMS},
-                            .leftovers = epoll_create1(EPOLL_CLOEXEC)};
+                            .leftovers = epoll_create1(EPOLL_CLOEXEC),
+                            .spares = {{-1, -1}, {-1, -1}, {-1, -1}}};
     return streams->leftovers >= 0;
 }
 
-static bool add_stream(gb_streams *streams, uint32_t job, int number, int fd)
+static void add_stream(gb_streams *streams, uint32_t job, int number, int fd)
 {
-    if (fd < 0)
-        return false;
     gb_relay_add(&streams->relay, job + (uint32_t)number, fd,
                  number == STDIN_FILENO ? GB_STREAM_SINK : GB_STREAM_SOURCE, job);
-    return fcntl(fd, F_SETFL, O_NONBLOCK) == 0;
 }
 
-static bool open_pipe(gb_streams *streams, uint32_t job, uid_t user, int number, int stdio[3])
+static void close_ends(gb_stream_ends *ends)
+{
+    gb_close(&ends->ours);
+    gb_close(&ends->theirs);
+}
+
+static bool make_pipe(uid_t user, int number, gb_stream_ends *made)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) != 0)
         return false;
-    stdio[number] = ends[number != STDIN_FILENO];
+    *made = (gb_stream_ends){ends[number == STDIN_FILENO], ends[number != STDIN_FILENO]};
     /* As its owner the user can open the pipe again, as `echo > /dev/stderr` does. */
-    return add_stream(streams, job, number, ends[number == STDIN_FILENO]) &&
-           fchown(ends[0], user, user) == 0;
+    if (fcntl(made->ours, F_SETFL, O_NONBLOCK) != 0 || fchown(ends[0], user, user) != 0)
+        close_ends(made);
+    return made->ours >= 0;
+}
+
+bool gb_streams_prepare(gb_streams *streams, uid_t user)
+{
+    gb_stream_ends *spares = streams->spares;
+    if (user != streams->spares_user) {
+        close_ends(&spares[STDOUT_FILENO]);
+        close_ends(&spares[STDERR_FILENO]);
+        streams->spares_user = user;
+    }
+    if (spares[STDIN_FILENO].theirs < 0)
+        spares[STDIN_FILENO].theirs = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    for (int number = STDOUT_FILENO; number <= STDERR_FILENO; number++)
+        if (spares[number].theirs < 0 && !make_pipe(user, number, &spares[number]))
+            return false;
+    return spares[STDIN_FILENO].theirs >= 0;
 }
 
 bool gb_streams_open_pipes(gb_streams *streams, uint32_t job, uid_t user, bool has_stdin,
                            int stdio[3])
 {
-    return (has_stdin ? open_pipe(streams, job, user, STDIN_FILENO, stdio)
-                      : (stdio[STDIN_FILENO] = open("/dev/null", O_RDONLY | O_CLOEXEC)) >= 0) &&
-           open_pipe(streams, job, user, STDOUT_FILENO, stdio) &&
-           open_pipe(streams, job, user, STDERR_FILENO, stdio);
+    gb_stream_ends input;
+    if (!gb_streams_prepare(streams, user) || (has_stdin && !make_pipe(user, STDIN_FILENO, &input)))
+        return false;
+    for (int number = 0; number < 3; number++) {
+        gb_stream_ends *ends =
+            number == STDIN_FILENO && has_stdin ? &input : &streams->spares[number];
+        stdio[number] = gb_take_fd(&ends->theirs);
+        if (ends->ours >= 0)
+            add_stream(streams, job, number, gb_take_fd(&ends->ours));
+    }
+    return true;
+}
+
+static bool add_terminal(gb_streams *streams, uint32_t job, int number, int terminal)
+{
+    int fd = fcntl(terminal, F_DUPFD_CLOEXEC, 0);
+    if (fd >= 0)
+        add_stream(streams, job, number, fd);
+    return fd >= 0 && fcntl(fd, F_SETFL, O_NONBLOCK) == 0;
 }
 
 bool gb_streams_open_terminal(gb_streams *streams, uint32_t job, uid_t user, int stdio[3],
@@ -59,8 +95,8 @@ bool gb_streams_open_terminal(gb_streams *streams, uint32_t job, uid_t user, int
         if ((stdio[number] = open(name, flags)) < 0)
             return false;
     return fchown(stdio[0], user, user) == 0 &&
-           add_stream(streams, job, STDIN_FILENO, fcntl(*terminal, F_DUPFD_CLOEXEC, 0)) &&
-           add_stream(streams, job, STDOUT_FILENO, fcntl(*terminal, F_DUPFD_CLOEXEC, 0));
+           add_terminal(streams, job, STDIN_FILENO, *terminal) &&
+           add_terminal(streams, job, STDOUT_FILENO, *terminal);
 }
 
 int gb_streams_drain(gb_streams *streams, uint32_t id)

@@ -7,14 +7,23 @@
 
 #include <sys/types.h>
 
+typedef struct gb_stream_ends {
+    int ours, theirs; /* either may be -1 */
+} gb_stream_ends;
+
 typedef struct gb_streams {
     gb_relay relay;
     int leftovers; /* an epoll set of ended jobs' output */
     size_t slot;
+    gb_stream_ends spares[3]; /* for the next job; its input is /dev/null */
+    uid_t spares_user;
 } gb_streams;
 
-/* Sets errno, as the next two do. */
+/* Sets errno, as the next three do. */
 bool gb_streams_init(gb_streams *streams, gb_link *channel);
+
+/* Makes the next job's pipes ahead of it, for the user that it is likely to have. */
+bool gb_streams_prepare(gb_streams *streams, uid_t user);
 
 /* The caller closes those of `stdio` that are not negative, even on failure. `terminal` gets a
  * descriptor of the controlling side. */

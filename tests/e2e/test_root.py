@@ -75,6 +75,12 @@ def test_commands_run_as_any_account_in_any_directory(server, machine):
     assert b"\nglovebox_root_sandboxes_total " in server.api.request("GET", "/metrics").body
 
 
+def test_a_commands_output_belongs_to_its_own_user(machine):
+    for user in ("ann", "bob", "root", "ann"):
+        result = machine.sh("stat -Lc %U /dev/stdout /dev/stderr >/dev/stdout", user=user)
+        assert output(result) == f"{user}\n{user}\n"
+
+
 @pytest.mark.parametrize("arguments, cause", [
     ({"user": "nobody-here"}, "nobody-here: no such user or group"),
     ({"user": "ann:none"}, "no such user or group"), ({"user": "65536"}, "no such user or group"),
