@@ -5,12 +5,14 @@ import json
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from .. import docker
 from ..glovebox import live_run
+from ..guest.output import block
 from ..measure import Line, Row, Sample, growth
-from ..stage import MIB, Stage, expect, timed
+from ..stage import MIB, Stage, expect, guest_script, timed
 from ..targets import MIB_A_SECOND, speed_at_least
 
 LINE = "A line of output, of about the length that a compiler would give it"
@@ -47,10 +49,12 @@ def streamed(stage: Stage, times: int) -> Sample:
     return sample
 
 
-def through_a_pipe(stage: Stage, client: Sequence[str | Path],
+def through_a_pipe(stage: Stage, kibibytes: int, client: Sequence[str | Path],
                    environment: Mapping[str, str] = {}) -> Sample:
     """From the start of a command-line client to its exit. The bytes are compared afterwards."""
-    command, printed = printer(stage.size * MIB)
+    command = guest_script("output", stage.size, kibibytes)
+    printed = b"".join(block(number, kibibytes * 1024)
+                       for number in range(stage.size * 1024 // kibibytes))
     received = bytearray(len(printed) + 1)
 
     def receive() -> tuple[int, int]:
@@ -71,18 +75,26 @@ def through_a_pipe(stage: Stage, client: Sequence[str | Path],
     return sample
 
 
-def attached(stage: Stage) -> Sample:
-    run = live_run(stage)
-    return through_a_pipe(stage, [stage.glovebox, "exec", run.id, "--"], {
+def attached(stage: Stage, kibibytes: int) -> Sample:
+    run = stage.shared(live_run)
+    return through_a_pipe(stage, kibibytes, [stage.glovebox, "exec", run.id, "--"], {
         "GLOVEBOX_URL": f"unix:{run.client.address}", "GLOVEBOX_TOKEN": run.client.token})
 
 
-ATTACHED = Row("attached", rounds=10, size=100, contenders={
-    "Glovebox": attached,
-    "docker exec": lambda stage: through_a_pipe(stage, docker.live_container(stage).argv),
+def docker_exec(stage: Stage, kibibytes: int) -> Sample:
+    return through_a_pipe(stage, kibibytes, stage.shared(docker.live_container).argv)
+
+
+ATTACHED = Row("attached", rounds=5, size=100, contenders={
+    "Glovebox": partial(attached, kibibytes=128),
+    "docker exec": partial(docker_exec, kibibytes=128),
+    "Glovebox, small writes": partial(attached, kibibytes=4),
+    "docker exec, small writes": partial(docker_exec, kibibytes=4),
 }, lines=[
-    Line("{size} MiB of output, attached", "Glovebox", "docker exec", speed_at_least(1),
-         MIB_A_SECOND),
+    Line("{size} MiB of output, attached, in writes of 128 KiB", "Glovebox", "docker exec",
+         speed_at_least(1), MIB_A_SECOND),
+    Line("{size} MiB of output, attached, in writes of 4 KiB", "Glovebox, small writes",
+         "docker exec, small writes", speed_at_least(1), MIB_A_SECOND),
 ])
 MORE_OUTPUT = growth("more-output", "{tenfold} KiB of output in a result", in_result, size=100)
 MORE_STREAMED = growth("more-streamed", "{tenfold} MiB of output, streamed", streamed, size=10)

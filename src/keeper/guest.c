@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "keeper/executor.h"
 #include "ports/values.h"
+#include "wire/relay.h"
 #include "workspace/volume.h"
 
 #include <errno.h>
@@ -44,7 +45,7 @@ bool gb_guest_wake(gb_guest *guest)
         int channel = -1;
         gb_guest_hurry(guest);
         gb_ask_executor(GB_MONITOR_BOOT, &channel);
-        guest->channel = gb_link_over(channel, GB_CHUNK_SIZE);
+        guest->channel = gb_link_over(channel, GB_WIDE_FRAME_SIZE);
         guest->state = GB_GUEST_BOOTING;
         guest->boot_by = gb_now_ms() + (int64_t)guest->setup->start_budget_seconds * 1000;
     } else if (guest->state == GB_GUEST_FROZEN) {

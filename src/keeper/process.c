@@ -6,7 +6,9 @@
 #include <signal.h>
 #include <unistd.h>
 
-#define UNCREDITED_MAX (GB_STREAM_WINDOW + GB_LAST_OUTPUT_MAX + GB_CHUNK_SIZE)
+/* Once in a process's life, the stream that it is writing gets a window for wide frames. */
+#define WIDENING_BYTES (2 * GB_WIDE_FRAME_SIZE - GB_STREAM_WINDOW)
+#define UNCREDITED_MAX (GB_STREAM_WINDOW + WIDENING_BYTES + GB_LAST_OUTPUT_MAX + GB_CHUNK_SIZE)
 
 void gb_process_kill(gb_process *process, gb_kill_reason reason)
 {
@@ -125,6 +127,9 @@ static bool take_output(gb_process *process, gb_stream stream, const gb_frame *f
     size_t index = stream - GB_STDOUT;
     size_t size = GB_MIN(frame->size, process->output_limit - gb_output_end(&process->output));
     process->owed[index] += (uint32_t)frame->size;
+    if (process->info.output_bytes < GB_LONG_OUTPUT_BYTES &&
+        process->info.output_bytes + size >= GB_LONG_OUTPUT_BYTES)
+        process->owed[index] += WIDENING_BYTES;
     gb_output_append(&process->output, stream, frame->data, size);
     process->info.output_bytes += size;
     if (size < frame->size)

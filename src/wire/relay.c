@@ -1,12 +1,17 @@
 #include "wire/relay.h"
 
+#include "base/clock.h"
 #include "base/fd.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #define WIDE_WINDOW (4 * GB_WIDE_FRAME_SIZE)
+
+#define SMALL_READ_BYTES (GB_CHUNK_SIZE / 2)
+#define GATHER_MS 2
 
 typedef struct gb_relayed {
     uint32_t id, owner;
@@ -18,8 +23,11 @@ typedef struct gb_relayed {
     uint32_t owed;     /* credit that the other end has earned */
     uint32_t window;   /* the most that can be pending */
     uint64_t written;  /* to the socket */
-    bool read_all;     /* nothing more goes to the other end */
-    bool peer_ended;   /* nothing more comes from it */
+    uint64_t read;     /* from it */
+    int64_t gather_until;
+    bool is_large_pipe;
+    bool read_all;   /* nothing more goes to the other end */
+    bool peer_ended; /* nothing more comes from it */
     bool wrote_all;
     bool deaf; /* the socket takes no more */
 } relayed;
@@ -63,12 +71,28 @@ void gb_relay_watch(gb_relay *relay, gb_watches *watches)
 {
     for (size_t i = 0; i < relay->count; i++) {
         relayed *stream = &relay->streams[i];
-        int events =
-            (may_read(relay, stream) ? POLLIN : 0) | (stream->pending.length ? POLLOUT : 0);
+        bool gathering = stream->is_large_pipe && gb_now_ms() < stream->gather_until;
+        int events = (may_read(relay, stream) && !gathering ? POLLIN : 0) |
+                     (stream->pending.length ? POLLOUT : 0);
+        if (gathering)
+            gb_watch_until(watches, stream->gather_until);
         if (relay->notices_hang_ups && stream->read_all)
             events |= POLLHUP;
         stream->slot = gb_watch(watches, stream->fd, events);
     }
+}
+
+/* Programs write a few KiB at a time, and to follow each write would triple their system calls. So
+ * a long output gets a larger pipe, and a moment to fill it. */
+static void gather(relayed *stream, size_t got)
+{
+    bool was_short = stream->read < GB_LONG_OUTPUT_BYTES;
+    stream->read += got;
+    if (was_short && stream->read >= GB_LONG_OUTPUT_BYTES)
+        stream->is_large_pipe = fcntl(stream->fd, F_GETPIPE_SZ) >= GB_WIDE_FRAME_SIZE ||
+                                fcntl(stream->fd, F_SETPIPE_SZ, GB_WIDE_FRAME_SIZE) > 0;
+    if (stream->is_large_pipe && got < SMALL_READ_BYTES)
+        stream->gather_until = gb_now_ms() + GATHER_MS;
 }
 
 static void read_socket(gb_relay *relay, relayed *stream)
@@ -78,6 +102,8 @@ static void read_socket(gb_relay *relay, relayed *stream)
                                    GB_MIN(stream->credit, size));
     if (got > 0) {
         stream->credit -= (uint32_t)got;
+        if (stream->shape == GB_STREAM_SOURCE)
+            gather(stream, (size_t)got);
     } else if (got == 0 || errno != EAGAIN) {
         stream->read_all = true;
         if (stream->shape == GB_STREAM_SOCKET)

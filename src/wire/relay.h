@@ -14,6 +14,7 @@
 
 #define GB_STREAM_WINDOW (4 * GB_CHUNK_SIZE)
 #define GB_WIDE_FRAME_SIZE (8 * GB_CHUNK_SIZE)
+#define GB_LONG_OUTPUT_BYTES (1024 * 1024) /* from here on, a job's is moved in larger steps */
 
 /* Nobody adds to a link while it has this much left to send. */
 #define GB_BACKLOG_MAX (4 * GB_CHUNK_SIZE)

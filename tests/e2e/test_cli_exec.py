@@ -86,6 +86,14 @@ def test_bytes_pass_unchanged_through_exec_cp_and_forward(any_cli, tmp_path):
             assert list(pool.map(echo, [int(port)] * 3)) == [data] * 3
 
 
+def test_a_long_output_in_small_writes_arrives_whole_while_its_process_lives(cli, box):
+    script = ("import os, time\nfor n in range(3000): os.write(1, b'%999d\\n' % n)\n"
+              "os.write(1, b'end\\n'); time.sleep(600)")
+    with cli.start("exec", box, "python3", "-c", script) as process:
+        assert [int(line) for line in iter(process.stdout.readline, b"end\n")] == list(range(3000))
+        process.terminate()
+
+
 def test_exit_codes_and_streams(cli, box):
     done = cli("exec", box, "sh", "-c", "cat; echo out; echo err >&2; exit 7", input=b"unread")
     assert (done.returncode, done.stdout, done.stderr) == (7, b"out\n", b"err\n")

@@ -11,9 +11,11 @@
 #include "wire/protocol.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -94,15 +96,26 @@ static bool read_stdin(session *s, gb_error *err)
     return true;
 }
 
-/* The descriptor is shared, and so stays blocking. It gets no more than poll() has promised. */
+/* The descriptor is shared, and so stays blocking. This is what it takes at once after poll(). */
+static size_t room_of(int fd)
+{
+    struct stat status;
+    int unread = 0;
+    if (fstat(fd, &status) != 0)
+        return PIPE_BUF;
+    if (S_ISREG(status.st_mode) || (S_ISCHR(status.st_mode) && !isatty(fd)))
+        return SIZE_MAX;
+    bool is_empty_pipe = S_ISFIFO(status.st_mode) && ioctl(fd, FIONREAD, &unread) == 0 && !unread;
+    int capacity = is_empty_pipe ? fcntl(fd, F_GETPIPE_SZ) : 0;
+    return (size_t)GB_MAX(capacity, PIPE_BUF);
+}
+
 static bool write_output(session *s, gb_error *err)
 {
     gb_buffer *output = &s->attached.output;
     int fd = s->attached.output_fd;
-    struct stat status;
-    bool is_file = output->length > PIPE_BUF && fstat(fd, &status) == 0 && S_ISREG(status.st_mode);
-    ssize_t written =
-        write(fd, output->data, is_file ? output->length : GB_MIN(output->length, PIPE_BUF));
+    size_t room = output->length > PIPE_BUF ? room_of(fd) : PIPE_BUF;
+    ssize_t written = write(fd, output->data, GB_MIN(output->length, room));
     if (written < 0 && errno == EPIPE)
         return gb_job_abandon(s->job, SIGPIPE, err);
     if (written <= 0)
