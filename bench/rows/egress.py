@@ -3,15 +3,16 @@
 import socket
 from collections.abc import Callable
 from functools import partial
+from typing import IO
 
-from tests.harness.sealed_proxy import CONNECTION, Keeper
+from tests.harness.sealed_proxy import CLOSE, CONNECTION, DECISION, ENDED, REPORT, Keeper
 
 from .. import runsc
 from ..api import Run
 from ..guest import fetch
 from ..measure import Line, Row, Sample, growth
 from ..network import DESTINATIONS, TINYPROXY, Network, with_download
-from ..stage import MIB, Stage, expect, guest_script, timed
+from ..stage import MIB, Stage, expect, guest_script, timed, wait_until
 from ..targets import A_SECOND, MIB_A_SECOND, SHOW_SPEED, speed_at_least
 
 
@@ -33,24 +34,39 @@ def seconds_a_tunnel(stage: Stage, reach_proxy: Callable[[], socket.socket]) -> 
     ) / stage.size
 
 
+def close_grant(keeper: Keeper, log: IO[bytes]) -> list[bytes]:
+    """Gives the reason for each decision since the last time."""
+    reports = bytearray()
+
+    def is_closed() -> bool:
+        reports.extend(log.read())
+        return (len(reports) % REPORT.size == 0 and len(reports) > 0
+                and REPORT.unpack(reports[-REPORT.size:])[0] not in (DECISION, ENDED))
+    keeper.order(CLOSE)
+    wait_until(is_closed, "the grant to close")
+    return [each[5].rstrip(b"\0") for each in REPORT.iter_unpack(reports) if each[0] == DECISION]
+
+
 def at_the_proxy(stage: Stage) -> Sample:
-    """It has no port. To pay for a TCP connection as tinyproxy does, it is handed an end of one."""
-    network = stage.shared(Network)
-    keeper, listener = Keeper(network.sealed, DESTINATIONS), stage.enter(network.new_socket())
+    """It has no port. To pay for a TCP connection as tinyproxy does, it is handed an end of one.
+    Another process takes its reports, since a thread would vie with the client for Python."""
+    network, path = stage.shared(Network), stage.directory() / "reports"
+    keeper = Keeper(network.sealed, DESTINATIONS, log=stage.enter(path.open("wb")))
     stage.stack.callback(keeper.close)
+    log, listener = stage.enter(path.open("rb", buffering=0)), stage.enter(network.new_socket())
     listener.bind(("127.0.0.1", 0))
     listener.listen()
+    address = listener.getsockname()
 
     def reach_proxy() -> socket.socket:
-        client = fetch.connected(listener.getsockname())
+        client = fetch.connected(address)
         with listener.accept()[0] as accepted:
             keeper.order(CONNECTION, descriptors=[accepted.fileno()])
         return client
 
     def sample() -> list[float]:
         seconds = seconds_a_tunnel(stage, reach_proxy)
-        expect([each.reason for each in keeper.close_grant()], ["allowlisted"] * stage.size,
-               "the proxy's decisions")
+        expect(close_grant(keeper, log), [b"allowlisted"] * stage.size, "the proxy's decisions")
         return [seconds]
     return sample
 

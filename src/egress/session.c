@@ -69,6 +69,8 @@ static void linger(session *s)
 {
     int64_t deadline = gb_now_ms() + LINGER_MS;
     gb_close(&s->server);
+    if (s->outward.drained && !s->outward.sealed) /* The client has sent all that it will. */
+        return;
     shutdown(s->client, SHUT_WR);
     while (gb_readable_unless(s->terms->closing, s->client, deadline) &&
            gb_receive_some(s->client, &s->outward.held))

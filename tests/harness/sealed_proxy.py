@@ -34,9 +34,10 @@ def lists_file(*lists):
 
 
 class Keeper:
-    """Its orders are for the grant `grant`, which opens the lists `lists`."""
+    """Its orders are for the grant `grant`, which opens the lists `lists`. With `log`, another
+    process copies the reports to that file, and close_grant cannot be used."""
 
-    def __init__(self, network, destinations, packages=()):
+    def __init__(self, network, destinations, packages=(), log=None):
         self.network, self.reports = network, queue.Queue()
         self.grant, self.lists = 1, NETWORK
         self.control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -44,7 +45,8 @@ class Keeper:
             self.process = subprocess.Popen(
                 [*network.prefix, "sh", "-c", 'exec "$@" 3<&0 4<&1 </dev/null >&2', "sh",
                  BUILD / "bin" / "glovebox-proxy", str(UID)], stdin=theirs, stdout=lists)
-        self.reader = in_background(self.read_reports)
+        self.reader = in_background(self.read_reports if log is None else lambda: subprocess.run(
+            ["cat"], stdin=self.control.fileno(), stdout=log, check=True))
 
     def read_reports(self):
         while message := self.control.recv(4096):
