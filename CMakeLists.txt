@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(glovebox VERSION 0.1.0 LANGUAGES C)
+project(glovebox VERSION 0.2.0 LANGUAGES C)
 
 set(GLOVEBOX_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 option(GLOVEBOX_TESTS "Build the C tests" ON)
