@@ -2,11 +2,21 @@
 
 import json
 import re
+from pathlib import Path
 from urllib.parse import urlsplit
 
+import pytest
 from jsonschema import Draft202012Validator
 
 from .api import Api
+
+TOOLS = Path("/var/cache/glovebox-test/api-tools")
+
+
+def need_tools():
+    if not (TOOLS / "installed").exists():
+        pytest.skip("Schemathesis and the client generator are missing: "
+                    "run scripts/install-api-tools")
 
 
 def closed(schema):
@@ -35,6 +45,8 @@ class DocumentedApi(Api):
             response = self.operations[key]["responses"][str(reply.status)]
             if isinstance(body, dict) and body:
                 self.validate(self.operations[key]["requestBody"], json.loads(json.dumps(body)))
+        if "*/*" in response["content"]:
+            return reply
         assert reply.headers["Content-Type"] in response["content"]
         if reply.headers["Content-Type"] == "application/json":
             self.validate(response, reply.json)
