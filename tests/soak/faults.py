@@ -41,8 +41,8 @@ class Faults:
                 self.start(each, outage)
         self.server.wait_until_ready()
         if "ingress" in kinds:
-            wait_for(lambda: len(self.server.events("ingress.started")) > self.counts["ingress"],
-                     "the ingress", 60)
+            wait_for(lambda: self.server.log_file.read_bytes().count(b'"ingress.started"')
+                     > self.counts["ingress"], "the ingress", 60)
         for period in periods:
             period[1] = time.monotonic()
             if period[0] in DAEMONS:

@@ -5,13 +5,15 @@ first call a site on the sealed network, which remembers them even if the worksp
 """
 
 import http.client
+import json
 import time
 
 from harness.storage import sha256
-from soak import background, snapshots
+from soak import background, e2b, snapshots
 from soak.tenant import DISK_FAULTS, PATIENCE_SECONDS, Failed
 
 WORKSPACE_BYTES, MEMORY_BYTES = 8 << 20, 96 << 20
+KEYED_HOST = "files.example.com"
 SIGN = "[ ! -e fill ] || rm fill; echo {name} >>journal; echo \"$(<journal)\"; echo end\n"
 CALL_SITE = """{{ exec 3<>/dev/tcp/127.0.0.1/${{http_proxy##*:}}
 printf 'GET http://api.example.com/hello?{name} HTTP/1.1\\r\\nHost: api.example.com\\r\\n\\r\\n' >&3
@@ -38,10 +40,14 @@ class Lifecycle:
         while self.urls:
             assert not background.visit(self.tenant, self.urls.pop()), "a URL outlived its lease"
 
-    def live(self):
-        run = self.begin_lease("/v1/runs", {} if self.ending else {"lease_seconds": 2})
+    def live(self, weights):
+        """Takes up to three steps, which are drawn by their weights."""
+        steps = self.random.choices(list(weights), list(weights.values()),
+                                    k=self.random.randint(1, 3))
+        settings = {"root": Lifecycle.change_the_root in steps,
+                    "lease_seconds": None if self.ending else 2}
+        run = self.begin_lease("/v1/runs", settings)
         self.path = self.tenant.last_run = f"/v1/runs/{run['run_id']}"
-        steps = self.random.choices(list(STEPS), list(STEPS.values()), k=self.random.randint(1, 3))
         for step in steps:
             self.attempt(step)
         self.get_a_command_through()
@@ -154,9 +160,32 @@ class Lifecycle:
     def networked_command(self):
         self.execute('echo "$status"; sleep 0.1', network=True)
 
+    def brokered_command(self):
+        """The site echoes the request, with the secret that the broker put in."""
+        name = self.new_name()
+        echo = self.execute(f"curl -fs https://{KEYED_HOST}/echo?{name} || :", network=True,
+                            credentials=[self.tenant.name])
+        if not (echo or "").endswith("}"):
+            raise background.interrupted(self, "the broker did not answer")
+        assert json.loads(echo)["headers"]["authorization"] == "Bearer [redacted]", echo
+        self.tenant.witnessed.add(name)
+        self.tenant.tally["brokered"] += 1
+
+    def change_the_root(self):
+        """Its run has root. No other run's change may show, and its own keeps its owner."""
+        name = self.new_name()
+        listed = self.execute(f"echo {name} >/opt/{name}; chown 4321 /opt/{name}; ls /opt")
+        if listed is not None:
+            assert name in listed and set(listed.split()) <= {
+                f"{name.rpartition('-')[0]}-{number}" for number in range(self.names)}, listed
+            found = self.unless_lost(self.tenant.ask, "GET",
+                                     f"{self.path}/fs/stat?path=/opt/{name}")
+            assert found.json["uid"] == 4321, found.json
+            self.tenant.tally["roots"] += 1
+
     def look_around(self):
         """What it prints is searched for other tenants' marks."""
-        self.execute("grep -rhs of- /workspace /tmp /dev/shm | uniq | head -c 100000")
+        self.execute("grep -rhs of- /workspace /tmp /dev/shm /opt | uniq | head -c 100000")
 
     def time_out(self):
         self.execute("sleep 600", "TIMEOUT", timeout_seconds=1)
@@ -238,3 +267,6 @@ STEPS = {
     Lifecycle.export_from_script: 4, Lifecycle.upload: 10, Lifecycle.ask_for_neighbours_things: 7,
     Lifecycle.suspend: 2, **background.STEPS, **snapshots.STEPS,
 }
+# The short form leaves these out, since each boots more sandboxes or larger programs.
+SLOW_STEPS = {Lifecycle.change_the_root: 10, Lifecycle.brokered_command: 10,
+              snapshots.fork_files: 3, snapshots.fork_memory: 3, e2b.pause_and_resume: 6}

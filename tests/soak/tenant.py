@@ -8,6 +8,7 @@ import re
 import struct
 import time
 from collections import Counter
+from urllib.parse import urlencode
 
 from harness.api import Reply
 from harness.storage import sha256
@@ -15,6 +16,7 @@ from harness.upgrade import ERROR, upgrade
 
 PATIENCE_SECONDS = 180
 MARK = re.compile(rb"of-(tenant\d)")  # in all that a tenant stores
+SECRET = "a-secret-for-"  # and the tenant's name, in each credential
 DISK_FAULTS = {"full disk", "growing sandbox"}
 # What a well-formed request may get because of a fault. Never `internal`.
 STATUSES = {"execution_unavailable": 503, "store_unavailable": 503, "outcome_unknown": 502,
@@ -106,6 +108,7 @@ class Tenant:
 
     def own(self, data):
         assert set(MARK.findall(data)) <= {self.name.encode()}, data[:2000]
+        assert SECRET.encode() not in data, data[:2000]
         return data
 
     def judge(self, path, error, status, began):
@@ -145,6 +148,19 @@ class Tenant:
                 assert time.monotonic() < deadline, f"{path} still gets {failure.code}"
                 time.sleep(0.1)
 
+    def cancel_labelled(self, label):
+        """Also those runs whose making was never acknowledged."""
+        query = urlencode({"state": "active,suspended", "label": label})
+        for run in self.listed(f"/v1/runs?{query}", "runs"):
+            self.insist("POST", f"/v1/runs/{run['run_id']}/cancel", {})
+
+    def listed(self, path, kind):
+        cursor = ""
+        while cursor is not None:
+            page = self.insist("GET", f"{path}{cursor and '&cursor='}{cursor}").json
+            yield from page[kind]
+            cursor = page["next_cursor"]
+
     def keep(self, reference, data):
         assert reference["sha256"] == sha256(data) and reference["size_bytes"] == len(data)
         self.artifacts[reference["artifact_id"]] = reference["sha256"]
@@ -152,11 +168,8 @@ class Tenant:
 
     def check_artifacts(self):
         """All that was acknowledged is there, and all that is there is whole and its own."""
-        listed, cursor = {}, ""
-        while cursor is not None:
-            page = self.insist("GET", f"/v1/artifacts?limit=1000{cursor and '&cursor='}{cursor}")
-            listed.update((row["artifact_id"], row["sha256"]) for row in page.json["artifacts"])
-            cursor = page.json["next_cursor"]
+        listed = {row["artifact_id"]: row["sha256"]
+                  for row in self.listed("/v1/artifacts?limit=1000", "artifacts")}
         assert self.artifacts.items() <= listed.items() and not self.deleted & listed.keys()
         for artifact, digest in listed.items():
             content = self.insist("GET", f"/v1/artifacts/{artifact}/content").body

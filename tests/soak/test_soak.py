@@ -1,7 +1,8 @@
 """Eight tenants work on real gVisor and PostgreSQL, while every part of the server fails in turn.
 
 The seed, GLOVEBOX_SOAK_SEED, fixes each lifecycle's work and the order of the faults. It cannot fix
-what a fault interrupts. With -s, pytest shows the figures.
+what a fault interrupts. GLOVEBOX_SOAK_LIFECYCLES sets the length of the whole form. With -s,
+pytest shows the figures.
 """
 
 import contextlib
@@ -12,28 +13,34 @@ import re
 import threading
 import time
 import traceback
-from collections import Counter
+from collections import Counter, namedtuple
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from harness.broker import credential
 from harness.executor import Executor, read_or_empty
 from harness.postgres import shared_postgres
 from harness.sealed import allowlist
 from harness.small_disk import SmallDiskServer
 from harness.tenants import client
 from harness.waiting import wait_for
-from soak import census
+from soak import census, e2b
 from soak.faults import DAEMONS, KINDS, OUTAGES, PARTS, Faults
-from soak.lifecycle import MEMORY_BYTES, WORKSPACE_BYTES, Lifecycle
-from soak.tenant import PATIENCE_SECONDS, Failed, Tenant
+from soak.lifecycle import KEYED_HOST, MEMORY_BYTES, SLOW_STEPS, STEPS, WORKSPACE_BYTES, Lifecycle
+from soak.tenant import PATIENCE_SECONDS, SECRET, Failed, Tenant
 
 pytest_plugins = ["harness.sealed_fixture"]
 
 SEED = os.environ.get("GLOVEBOX_SOAK_SEED", "1")
 TENANTS, POOL, DATABASE_CONNECTIONS = 8, 2, 16
 BREACHES_MAX = 20
-DISK_BYTES = 256 << 20
+LIFECYCLES = int(os.environ.get("GLOVEBOX_SOAK_LIFECYCLES", 20000))
+Form = namedtuple("Form", "lifecycles faults disk_bytes slow_steps")
+SHORT = Form(32, len(KINDS), 256 << 20, {})
+WHOLE = Form(LIFECYCLES, LIFECYCLES // 10, 1 << 30, SLOW_STEPS)
+WORK = ["processes", "ports", "trees", "snapshots"]
+SLOW_WORK = ["roots", "forks", "brokered", "e2b"]
 MEMORY_SLACK_KIB = 8192
 # Otherwise each of glibc's arenas keeps what its busiest moment took, which would hide a leak.
 ALLOCATOR = {"GLIBC_TUNABLES": "glibc.malloc.arena_max=1:glibc.malloc.trim_threshold=65536"}
@@ -46,32 +53,34 @@ SETTINGS = {
                 "min_free_disk_bytes": 64 << 20, "pool_idle_seconds": 5,
                 "limits": {"workspace_bytes": WORKSPACE_BYTES, "memory_bytes": MEMORY_BYTES,
                            "inodes_max": 1000}},
-    "egress": {"mode": "allowlist", "destinations": allowlist("api.example.com")},
+    "egress": {"mode": "allowlist", "destinations": allowlist("api.example.com", KEYED_HOST)},
     "ingress": {"listen": "127.0.0.1:7490"},  # on the sealed network's own loopback
     "policy": {"sandbox_network": "allow"},
 }
+NAMES = [f"tenant{number}" for number in range(TENANTS)]
 
 
 class Soak:
-    def __init__(self, server, postgres, network):
-        self.server = server
+    def __init__(self, form, server, postgres, network):
+        self.form, self.server = form, server
+        key_options = ["--e2b"] if form.slow_steps else []
         self.faults = Faults(server, postgres, random.Random(f"{SEED} faults"), self.grow)
         *self.tenants, self.grower = [
-            Tenant(name, client(server, name), self.faults, network)
-            for name in [f"tenant{number}" for number in [*range(TENANTS), 0]]]
+            Tenant(name, client(server, name, options=key_options), self.faults, network)
+            for name in [*NAMES, NAMES[0]]]
         self.numbers, self.over = itertools.count(), threading.Event()
         self.breaches = []
 
     def lifecycles(self):
         return sum(tenant.tally["lifecycles"] for tenant in self.tenants)
 
-    def live_once(self, index):
+    def live_once(self, index, steps=None):
         number = next(self.numbers)
         tenant = self.tenants[index]
         lifecycle = Lifecycle(tenant, self.tenants[index - 1], number,
                               random.Random(f"{SEED} {number}"))
         try:
-            lifecycle.live()
+            lifecycle.live(steps or {**STEPS, **self.form.slow_steps})
         except AssertionError:  # A long run is worth more if it goes on.
             self.breaches.append(f"{lifecycle.path}: {traceback.format_exc()}")
             print(self.breaches[-1], flush=True)
@@ -85,9 +94,9 @@ class Soak:
     def grow(self):
         """A run whose limit is larger than the disk uses it, and is told why it is stopped."""
         run = self.grower.insist("POST", "/v1/runs",
-                                 {"limits": {"workspace_bytes": 2 * DISK_BYTES}}).json
+                                 {"limits": {"workspace_bytes": 2 * self.server.size}}).json
         path = f"/v1/runs/{run['run_id']}"
-        fill = f"dd if=/dev/zero of=big bs=1M count={DISK_BYTES >> 20}; sleep 60"
+        fill = f"dd if=/dev/zero of=big bs=1M count={self.server.size >> 20}; sleep 60"
 
         def result():
             with contextlib.suppress(Failed):
@@ -122,7 +131,9 @@ class Soak:
         return status["pooled"] == POOL and not status["sandboxes"] and not status["pool_bytes"]
 
     def calm(self):
-        """One lifecycle for each tenant with no fault, and then nothing."""
+        """One lifecycle for each tenant and each slow step with no fault, and then nothing."""
+        for step in self.form.slow_steps:
+            self.live_once(0, {step: 1})
         with ThreadPoolExecutor(TENANTS) as threads:
             list(threads.map(self.live_once, range(TENANTS)))
         wait_for(self.is_at_rest, "every run's sandbox to go", 120)
@@ -144,6 +155,9 @@ def plan_faults(count):
 def check_commands(tenants, site):
     seen = Counter(request["path"].partition("?")[2] for request in site.requests)
     assert set(seen.values()) == {1}, seen.most_common(5)
+    for request in site.requests:
+        owner = re.fullmatch(r"/echo\?of-(\w+)-.*", request["path"])
+        assert request["headers"].get("authorization") == (owner and f"Bearer {SECRET}{owner[1]}")
     for tenant in tenants:
         assert tenant.witnessed <= seen.keys() and not tenant.refused & seen.keys()
 
@@ -165,8 +179,7 @@ def summarize(soak, seconds, memory):
     rows = {
         f"Seed {SEED}, {seconds:,.0f} s": "Count",
         "---": "---",
-        "Work": listed(tally, ["lifecycles", "requests", "commands", "processes", "ports",
-                               "trees", "snapshots"]),
+        "Work": listed(tally, ["lifecycles", "requests", "commands", *WORK, *SLOW_WORK]),
         "Kills survived": listed(soak.faults.counts, [*DAEMONS, *PARTS]),
         "Outages survived": listed(soak.faults.counts, OUTAGES),
         "Refused as retryable": listed(tally, ["execution_unavailable", "store_unavailable"]),
@@ -182,27 +195,34 @@ def summarize(soak, seconds, memory):
     return "".join(f"\n| {name} | {value} |" for name, value in rows.items())
 
 
-@pytest.fixture
-def soak(network):
-    postgres = shared_postgres()
-    server = SmallDiskServer(DISK_BYTES, SETTINGS, ALLOCATOR, network.prefix)
+def settings_for_slow_steps(directory):
+    return {"e2b": {"listen": f"127.0.0.1:{e2b.PORT}"},
+            "policy": {**SETTINGS["policy"], "root": "allow"},
+            "credentials": [credential(directory, name, SECRET + name, tenants=[name],
+                                       hosts=[KEYED_HOST]) for name in NAMES]}
+
+
+@pytest.fixture(params=[
+    pytest.param(SHORT, id="short"),
+    pytest.param(WHOLE, id="whole", marks=[pytest.mark.long, pytest.mark.once])])
+def soak(request, network):
+    form, postgres = request.param, shared_postgres()
+    server = SmallDiskServer(form.disk_bytes, SETTINGS, ALLOCATOR, network.prefix)
     with contextlib.closing(server):
         url_file = server.directory / "database-url"
         url_file.write_text(f"{postgres.new_database()}?host={postgres.directory}")
-        server.configure({**SETTINGS, "database": {"url_file": str(url_file)}})
+        more = settings_for_slow_steps(server.directory) if form.slow_steps else {}
+        server.configure({**SETTINGS, **more, "database": {"url_file": str(url_file)}})
         network.site.requests.clear()
-        yield Soak(server.start(), postgres, network)
+        yield Soak(form, server.start(), postgres, network)
 
 
-@pytest.mark.parametrize("lifecycles, faults", [
-    pytest.param(32, len(KINDS), id="short"),
-    pytest.param(5000, 500, id="whole", marks=[pytest.mark.long, pytest.mark.once])])
-def test_soak(soak, network, lifecycles, faults):
-    server, began = soak.server, time.monotonic()
+def test_soak(soak, network):
+    form, server, began = soak.form, soak.server, time.monotonic()
     soak.calm()
     baseline, memory = census.holdings(server), census.memory(server)
 
-    soak.run(plan_faults(faults), lifecycles)
+    soak.run(plan_faults(form.faults), form.lifecycles)
 
     soak.calm()
     for tenant in soak.tenants:
@@ -217,6 +237,6 @@ def test_soak(soak, network, lifecycles, faults):
             assert kib <= memory[name] + MEMORY_SLACK_KIB, name
     assert set(+soak.faults.counts) == set(KINDS)
     assert all(any(each.tally[work] for each in soak.tenants)
-               for work in ("processes", "ports", "trees", "snapshots"))
+               for work in WORK + SLOW_WORK * bool(form.slow_steps))
     assert not server.events("sandbox.escape_suspected")
     assert len(server.events("daemon.exited")) == sum(soak.faults.counts[kind] for kind in DAEMONS)
