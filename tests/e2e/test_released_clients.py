@@ -8,43 +8,11 @@ import pytest
 
 from harness.build import BUILD, ROOT
 from harness.programs import executor_of
+from harness.released import PRELUDE, WORK
 from harness.sealed import SealedNetwork, allowlist
 from harness.tenants import FAKE
 
 RELEASES = sorted((ROOT / "tests/fixtures/releases").iterdir())
-PRELUDE = """
-import asyncio, os, pytest, glovebox
-from glovebox import errors
-assert glovebox.__file__.startswith(os.getcwd())
-box = glovebox.Glovebox()
-"""
-WORK = """
-with box.run(labels={"client": "released"}) as run:
-    result = run.command("cat >a; echo é; exit 3", stdin=b"\\xff")
-    assert (result.exit_code, result.stdout) == (3, "é\\n")
-    assert [(file.path, file.change) for file in result.files_changed] == [("a", "CREATED")]
-    assert run.script("print(input())", stdin="typed\\n", check=True).stdout == "typed\\n"
-    with run.stream("echo streamed") as output:
-        assert "".join(chunk.text for chunk in output) == "streamed\\n"
-    assert output.result.ok
-    run.upload("include", "headers")
-    assert len(run.download("headers", "copy")) == len(os.listdir("include/glovebox"))
-    run.import_artifact(box.upload_artifact("include/glovebox/api.h"), "api.h")
-    assert run.read("api.h") == run.read("headers/glovebox/api.h")
-    with pytest.raises(errors.NotFound):
-        run.read("none")
-    with pytest.raises(errors.ToolValidation):
-        run.write("../a", "")
-    kept = run.export("a")
-    run.finish(attach=[kept])
-assert box.read_artifact(kept) == b"\\xff" and box.artifact(kept) in box.artifacts(run_id=run.id)
-box.delete_artifact(kept)
-
-async def main():
-    async with glovebox.AsyncGlovebox().run() as run:
-        assert (await run.command(["echo", "hello"])).stdout == "hello\\n"
-asyncio.run(main())
-"""
 APPROVAL = """
 url = "https://api.example.com/hello"
 with box.run() as run:

@@ -5,13 +5,13 @@ import json
 import shutil
 import sqlite3
 import subprocess
-from datetime import datetime, timezone
 
 import pytest
 
 from harness.api import Api, Run
 from harness.build import ROOT
 from harness.postgres import program, query
+from harness.released import assert_holds
 from harness.storage import (KEEP_EVERYTHING, StorageServer, download, listed, serving, sha256,
                              upload)
 from harness.tenants import FAKE, edit_database, token_command
@@ -50,22 +50,6 @@ def restore(server, archive):
         subprocess.run([program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1", "-f", worker / "dump.sql",
                         server.database_url], check=True, stdout=subprocess.DEVNULL)
     return json.loads((worker / "manifest.json").read_text())
-
-
-def assert_holds(now, then, where):
-    """A reply may gain fields, and must not lose or change one."""
-    if isinstance(then, dict):
-        if then.get("state") == "pending" and (
-                datetime.fromisoformat(then["expires_at"]) < datetime.now(timezone.utc)):
-            then = {**then, "state": "expired"}
-        for key, value in then.items():
-            assert_holds(now[key], value, f"{where}.{key}")
-    elif isinstance(then, list):
-        assert len(now) == len(then), where
-        for index, value in enumerate(then):
-            assert_holds(now[index], value, f"{where}[{index}]")
-    else:
-        assert now == then, where
 
 
 def count_bridge_records(server):

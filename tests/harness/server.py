@@ -83,6 +83,8 @@ def peak_kib(pid):
 class Server:
     """`settings` are the config file's keys. `prefix` is a command that runs the rest."""
 
+    program = GLOVEBOX  # or that of another release
+
     def __init__(self, settings=None, environment=None, prefix=(), role=None):
         self.directory = Path(tempfile.mkdtemp(prefix="glovebox-test-"))
         self.state_dir = self.directory / "state"
@@ -106,7 +108,7 @@ class Server:
     def start(self):
         with self.log_file.open("ab") as log:
             self.process = subprocess.Popen(
-                [*self.prefix, GLOVEBOX, "serve", *self.arguments], env=self.environment,
+                [*self.prefix, self.program, "serve", *self.arguments], env=self.environment,
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.wait_until_ready()
         return self
@@ -151,5 +153,5 @@ class Server:
     def cli(self, *arguments, token=None, **options):
         """Runs a client command against this server, and captures its output as bytes."""
         environment = {**os.environ, "GLOVEBOX_URL": self.url, "GLOVEBOX_TOKEN": token or ""}
-        return subprocess.run([GLOVEBOX, *arguments], env=environment, capture_output=True,
+        return subprocess.run([self.program, *arguments], env=environment, capture_output=True,
                               timeout=120, **options)

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from harness import readme
-from harness.build import BUILD, GLOVEBOX, ROOT
+from harness import packages, readme
+from harness.build import BUILD, GLOVEBOX
 from harness.root import fresh_root, host_release
 from harness.waiting import wait_for
 
@@ -37,9 +37,7 @@ def repack(root, package, version, script):
 
 @pytest.fixture(scope="module")
 def package():
-    subprocess.run([ROOT / "scripts/package"], check=True)
-    (built,) = (ROOT / "build/package").glob("*.deb")
-    return built
+    return packages.current()
 
 
 @pytest.fixture(scope="module")
@@ -168,9 +166,9 @@ def test_a_reload_with_a_bad_file_fails_and_changes_nothing(host):
 
 @pytest.fixture
 def microvm_parts(installed):
-    packages = "qemu-system-x86" + ("" if host_release() == "bookworm" else " virtiofsd")
+    wanted = "qemu-system-x86" + ("" if host_release() == "bookworm" else " virtiofsd")
     with installed.online() as root:
-        root.run(f"{APT} install --no-install-recommends {packages}\n"
+        root.run(f"{APT} install --no-install-recommends {wanted}\n"
                  "/usr/share/glovebox/scripts/install-kernel")
 
 
