@@ -19,8 +19,8 @@ typedef struct batch {
 } batch;
 
 struct gb_checksums {
-    /* The thread's, while there is one. */
-    gb_digest *whole, *block;
+    gb_digest *whole; /* the thread's, while there is one */
+    gb_digest *block;
     gb_buffer blocks;
     uint64_t hashed;
 
@@ -45,9 +45,8 @@ static void end_block(gb_checksums *self)
     gb_buffer_append(&self->blocks, hex, GB_BLOCK_DIGEST_LENGTH);
 }
 
-static void hash(gb_checksums *self, const char *data, size_t size)
+static void hash_blocks(gb_checksums *self, const char *data, size_t size)
 {
-    gb_digest_update(self->whole, data, size);
     while (size > 0) {
         size_t room = GB_ARTIFACT_BLOCK_SIZE - self->hashed % GB_ARTIFACT_BLOCK_SIZE;
         size_t part = GB_MIN(size, room);
@@ -66,7 +65,7 @@ static void *hash_batches(void *argument)
     for (size_t at = 0, size = BATCH_SIZE; size == BATCH_SIZE; at = (at + 1) % BATCHES) {
         TEMP_FAILURE_RETRY(sem_wait(&self->full));
         size = self->ring[at].size;
-        hash(self, self->ring[at].data, size);
+        gb_digest_update(self->whole, self->ring[at].data, size);
         self->ring[at].size = 0;
         sem_post(&self->empty);
     }
@@ -116,7 +115,11 @@ void gb_checksums_add(gb_checksums *checksums, const char *data, size_t size)
 {
     if (!checksums->ring && checksums->hashed >= GB_ARTIFACT_BLOCK_SIZE)
         start_thread(checksums);
-    (checksums->ring ? hand_over : hash)(checksums, data, size);
+    if (checksums->ring)
+        hand_over(checksums, data, size);
+    else
+        gb_digest_update(checksums->whole, data, size);
+    hash_blocks(checksums, data, size);
 }
 
 void gb_checksums_finish(gb_checksums *checksums, char whole[GB_SHA256_SIZE])

@@ -1,5 +1,5 @@
-/* An artifact's digests, of the whole and of each block, taken as its bytes pass. They cost as much
- * as moving the bytes does, so beyond the first block a thread of their own takes them. */
+/* An artifact's digests, of the whole and of each block, taken as its bytes pass. Each costs more
+ * than moving the bytes does, so beyond the first block a thread takes that of the whole. */
 #ifndef GB_ARTIFACTS_STORE_CHECKSUMS_H
 #define GB_ARTIFACTS_STORE_CHECKSUMS_H
 

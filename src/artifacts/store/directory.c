@@ -17,6 +17,7 @@
 
 #define PARTIAL ".partial"
 #define FLUSH_BYTES (8 << 20)
+#define CACHED_BYTES (32 << 20) /* of an object that is being written */
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
 typedef struct directory_store {
@@ -83,6 +84,9 @@ static bool write_sink(gb_object_sink *base, const void *data, size_t size, gb_e
     if (sink->size - sink->flushed >= FLUSH_BYTES) {
         sync_file_range(sink->file, sink->flushed, FLUSH_BYTES, SYNC_FILE_RANGE_WRITE);
         sink->flushed += FLUSH_BYTES;
+        /* Pages that have reached the disk serve again, which is cheaper than fresh ones. */
+        if (sink->flushed > CACHED_BYTES)
+            posix_fadvise(sink->file, 0, sink->flushed - CACHED_BYTES, POSIX_FADV_DONTNEED);
     }
     return true;
 }
