@@ -59,5 +59,5 @@ EXPORT = Row("export", rounds=5, size=512, contenders={
     "Glovebox": export,
     "openssl dgst, cp and sync": by_hand,
 }, lines=[
-    Line("Export of {size} MiB", "Glovebox", "openssl dgst, cp and sync", speed_at_least(1)),
+    Line("Export of {size} MiB", "Glovebox", "openssl dgst, cp and sync", speed_at_least(1.1)),
 ])

@@ -10,8 +10,9 @@ from pathlib import Path
 from .. import docker
 from ..api import Run
 from ..glovebox import Server
+from ..images import built_image
 from ..measure import Line, Row, Sample
-from ..programs import Shell, output_of
+from ..programs import Shell
 from ..stage import PATIENCE_SECONDS, Failure, Stage, expect, timed, wait_until
 from ..targets import SHOW_SPEED, speed_at_least
 
@@ -29,13 +30,7 @@ Interpreter = Callable[[str], str]
 
 
 def notebook_image(stage: Stage) -> Path:
-    """It is built on first use, beside the image of the other rows."""
-    image = stage.image.with_name(IMAGE)
-    if not image.exists():
-        config = stage.directory() / "glovebox.yaml"
-        config.write_text(json.dumps({"sandbox.image_dir": str(image.parent)}))
-        output_of(stage.glovebox, "image", "build", "--config", config, "--with", PACKAGES, IMAGE)
-    return image
+    return built_image(stage, IMAGE, PACKAGES)
 
 
 def docker_with_image(stage: Stage) -> Shell:

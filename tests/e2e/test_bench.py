@@ -10,7 +10,8 @@ from harness.build import ROOT
 
 TABLE = ["new-run", "used-before", "first-pandas", "cold-start", "root-start",
          "command", "door", "attached", "cell", "pandas",
-         "many-files", "large-file", "project", "download", "tunnels", "export", "idle", "burst",
+         "many-files", "large-file", "open-files", "project", "git-status", "npm", "upload",
+         "download", "tunnels", "export", "idle", "burst",
          "neighbour", "greedy", "fork", "keep", "layers"]
 GROWTH = ["more-files", "more-changes", "more-output", "more-streamed", "more-sandboxes",
           "more-tunnels", "more-artifacts", "more-rows"]
