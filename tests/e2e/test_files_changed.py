@@ -135,6 +135,13 @@ def test_renames_links_times_and_modes_hide_nothing(run):
     assert run.get("e/f").body == b"2\n"
 
 
+@pytest.mark.parametrize("directory", ["/workspace", "/tmp"])
+def test_appends_through_two_names_of_a_file_all_arrive(run, directory):
+    """Under gVisor's exclusive file access, the last would overwrite the one before."""
+    result = run.sh(f"cd {directory}; echo 1 >a; ln a b; echo 2 >>a; echo 3 >>b; cat a")
+    assert result["stdout"] == "1\n2\n3\n"
+
+
 def test_no_file_is_both_in_the_workspace_and_in_tmp(run):
     result = run.sh("echo 1 | tee a >/tmp/b; ! ln a /tmp/a && ! ln /tmp/b b")
     assert changes(result) == {"a": "CREATED"}

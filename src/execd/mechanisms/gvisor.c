@@ -98,7 +98,9 @@ static json_t *guest_process(bool root)
 static json_t *bundle(const gb_identity *identity)
 {
     /* With no cache of closed files, the host sees each close, which change tracking relies on.
-     * /tmp can have one, since no link or rename crosses from one mount to the other. */
+     * /tmp can have one, since no link or rename crosses from one mount to the other. Access to
+     * both stays shared: with exclusive access, releases before August 2025 keep a size for each
+     * name of a file, so an append through one hard link overwrites that through another. */
     json_t *mounts = json_pack(
         "[oooo]", volume_mount(GB_WORKSPACE_ROOT, STAGE "/volume/" GB_VOLUME_WORKSPACE, "dcache=0"),
         volume_mount("/tmp", STAGE "/volume/" GB_VOLUME_TMP, "dcache=1000"),
