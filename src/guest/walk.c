@@ -1,6 +1,7 @@
 #include "guest/walk.h"
 
 #include "base/fd.h"
+#include "wire/fs_unpack.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -9,14 +10,6 @@
 #include <string.h>
 
 #define DIRECTORY (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
-#define UNFOLLOWED (O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC)
-
-/* In two steps, because gVisor ignores O_NOFOLLOW beside O_DIRECTORY unless O_PATH is there too. */
-int gb_open_subdirectory(int parent, const char *name)
-{
-    GB_AUTO_CLOSE int place = openat(parent, name, UNFOLLOWED);
-    return place < 0 ? -1 : openat(place, ".", DIRECTORY);
-}
 
 static int by_bytes(const void *one, const void *other)
 {
@@ -109,18 +102,4 @@ bool gb_walk_next(gb_walk *walk)
             break;
     }
     return false;
-}
-
-int gb_descend(int top, const char *path, size_t length)
-{
-    GB_AUTO_FREE char *names = gb_copy_bytes(path, length);
-    int fd = fcntl(top, F_DUPFD_CLOEXEC, 0);
-    for (char *rest = length ? names : NULL; fd >= 0 && rest;) {
-        GB_AUTO_CLOSE int parent = fd;
-        const char *name = strsep(&rest, "/");
-        fd = openat(parent, name, UNFOLLOWED);
-        if (fd < 0 && errno == ENOENT && (mkdirat(parent, name, 0755) == 0 || errno == EEXIST))
-            fd = openat(parent, name, UNFOLLOWED);
-    }
-    return fd;
 }

@@ -38,10 +38,4 @@ bool gb_walk_next(gb_walk *walk);
 /* Has the contents of the directory at hand come next. */
 bool gb_walk_enter(gb_walk *walk);
 
-/* Opens a directory for reading, unless `name` is a link to one. */
-int gb_open_subdirectory(int parent, const char *name);
-
-/* Opens the directory at the first `length` bytes of a clean path, and makes what is missing. */
-int gb_descend(int top, const char *path, size_t length);
-
 #endif

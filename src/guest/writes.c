@@ -1,7 +1,7 @@
 #include "guest/writes.h"
 
 #include "base/fd.h"
-#include "guest/walk.h"
+#include "wire/fs_unpack.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,6 +9,7 @@
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 

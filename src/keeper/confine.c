@@ -21,6 +21,7 @@ static const int allowed[] = {
     SCMP_SYS(renameat), SCMP_SYS(renameat2), SCMP_SYS(fchmod), SCMP_SYS(fchmodat),
     SCMP_SYS(dup), SCMP_SYS(socketpair), SCMP_SYS(pipe2), SCMP_SYS(sync_file_range),
     SCMP_SYS(epoll_create1), SCMP_SYS(epoll_ctl), SCMP_SYS(fchownat), SCMP_SYS(setfsuid),
+    SCMP_SYS(utimensat), SCMP_SYS(capset),
 };
 // clang-format on
 
@@ -35,7 +36,7 @@ static bool act_for_the_user(bool root, gb_error *err)
     setfsuid(user);
     if ((uid_t)setfsgid((gid_t)-1) != user || (uid_t)setfsuid((uid_t)-1) != user)
         return GB_FAIL(err, GB_INTERNAL, "cannot take the ids of the sandbox's user");
-    umask(022);
+    umask(0);
     return gb_drop_bounding_set(err) &&
            gb_keep_capabilities(1U << CAP_DAC_OVERRIDE | (root ? for_others : 0), err);
 }

@@ -4,13 +4,14 @@
  * sight, the volume as its root directory and a system call filter. It trusts the executor, checks
  * what clients send, and treats the guest and the volume as hostile.
  *
- *   loop.c                               one loop, over all that follows but the last line
+ *   loop.c                               one loop, over all that follows but the threads
  *   commands.c, requests.c, attach.c     a session: what one client's connection is doing
  *   results.c                            what a session ends with, until it is delivered
  *   supervisor.c, table.c, process.c     the processes, which outlive any connection
  *   guest.c, gauge.c, grants.c           the guest, its use of the host, and its proxy
  *   pause.c, saved.c                     holding still for a snapshot, and the processes in one
- *   scanner.c, files.c, writes.c         threads: for hashing, and for each file operation */
+ *   scanner.c, files.c, writes.c         threads: for hashing, and for each file operation
+ *   trees.c                              a thread for an uploaded tree */
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"

@@ -6,6 +6,7 @@
 #include "keeper/attach.h"
 #include "keeper/results.h"
 #include "keeper/session.h"
+#include "keeper/trees.h"
 #include "wire/fs.h"
 #include "wire/protocol.h"
 
@@ -369,6 +370,8 @@ bool gb_step_request(gb_keeper *keeper, gb_session *session, gb_error *err)
          !gb_order_decode(order, &session->order, err)))
         return false;
     session->order.confirms = true;
+    if (is_upload(session) && (session->opening.socket = gb_trees_take(keeper, message)) >= 0)
+        return gb_session_go(session, await_connection, false);
     for (size_t i = 0; i < GB_COUNT(operations); i++)
         if (strcmp(operations[i].name, session->request.op) == 0)
             return gb_session_go(session, operations[i].step, false);

@@ -577,6 +577,7 @@ void gb_supervisor_watch(gb_supervisor *self, gb_watches *watches)
         needed |= process->state < GB_PROCESS_GONE;
     }
     gb_guest_keep_time(&self->guest, needed, watches);
+    self->has_processes = !self->guest.idle;
     gb_link_flush(&self->guest.channel);
     self->slot = gb_link_watch_in(&self->guest.channel, true, watches);
     gb_relay_watch(&self->relay, watches);

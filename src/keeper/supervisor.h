@@ -42,6 +42,7 @@ typedef struct gb_supervisor {
     /* Other threads count the uploads, which can fill the volume too. */
     atomic_uint uploads_begun, uploads_ended;
     unsigned uploads_ended_before;
+    atomic_bool has_processes; /* for those threads; it is set before the guest hears of one */
 } gb_supervisor;
 
 void gb_supervisor_init(gb_supervisor *self, const gb_monitor_message *setup, const gb_spec *spec,

@@ -105,6 +105,7 @@ typedef struct gb_process_request {
     uint64_t wait_ms, max_bytes;
     bool whole_characters; /* read: hold back the start of a character until it is complete */
     uint16_t port;         /* connect */
+    const char *tree;      /* fs_write: the workspace's directory that UNPACK fills; may be NULL */
     const gb_broker_order *broker; /* start: it travels in the order; may be NULL */
 } gb_process_request;
 

@@ -17,6 +17,8 @@
  * The guest lists a tree depth first, with each directory's names in ascending order, and gives an
  * entry's depth and last name alone. So no entry can lie outside the tree, or beneath a link.
  *
+ * The keeper may answer an UNPACK in the guest's place (keeper/trees.h).
+ *
  * GB_SERVICE_WRITES has the same frames, with the keeper in the worker's place. Each REQUEST has a
  * path from /workspace, and the name beside it that is to be renamed to it; with no such name the
  * path is a directory to make. The answer is DONE, with 1 for success. */

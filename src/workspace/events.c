@@ -78,8 +78,8 @@ static size_t take_event(gb_tracker *tracker, const char *bytes)
     memcpy(&event, bytes, sizeof event);
     if (event.mask & FAN_Q_OVERFLOW)
         lose_events(tracker);
-    /* This process opens files only to read them, or to fill them before they have a name. */
-    uint64_t mask = event.pid == tracker->self ? event.mask & ENTRY_EVENTS : event.mask;
+    /* This process maps no file, so each of its writes raises an event. */
+    uint64_t mask = event.pid == tracker->self ? event.mask & ~(uint64_t)FAN_OPEN : event.mask;
     for (size_t offset = event.metadata_len; mask && offset < event.event_len;) {
         const struct fanotify_event_info_fid *subject = (const void *)(bytes + offset);
         take_subject(tracker, mask, subject);

@@ -20,6 +20,16 @@ void gb_volume_write_through(gb_workspace *volume, const gb_volume_guest *guest)
     ((gb_files *)volume)->guest = guest;
 }
 
+void gb_volume_ask_guest(gb_workspace *volume, const char *path, const char *temporary)
+{
+    gb_files *files = (gb_files *)volume;
+    GB_LOCKED(&files->mutex);
+    if (files->guest->begin()) {
+        files->guest->ask(path, temporary);
+        files->guest->end();
+    }
+}
+
 bool gb_volume_absorb(gb_workspace *volume)
 {
     gb_files *files = (gb_files *)volume;

@@ -36,6 +36,9 @@ typedef struct gb_volume_guest {
 /* `guest` must outlive the volume. */
 void gb_volume_write_through(gb_workspace *volume, const gb_volume_guest *guest);
 
+/* Asks that guest for one step of a write that is not the port's own. */
+void gb_volume_ask_guest(gb_workspace *volume, const char *path, const char *temporary);
+
 /* Takes in the events so far, unless that would mean waiting. Cheap; calling it often keeps the
  * kernel's queue from overflowing, which would cost a full scan. Returns true if it is certain that
  * nothing has changed. */

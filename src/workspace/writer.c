@@ -127,6 +127,8 @@ static bool move_into_place(file_writer *writer, const place *at, const gb_file_
     struct stat staged = {0}, placed;
     if (!finish_staging(writer, info->mode, &staged))
         return false;
+    if (files->tracker) /* so that filling the file does not count as a later change of it */
+        gb_tracker_absorb(files->tracker);
     const char *slash = strrchr(at->path, '/'), *name = slash ? slash + 1 : at->path;
     GB_AUTO_FREE char *above = gb_copy_bytes(at->path, slash ? (size_t)(slash - at->path) : 0);
     GB_AUTO_CLOSE int parent = open_or_make(writer, above);

@@ -1,4 +1,4 @@
-"""The fs routes, which the guest serves as the user."""
+"""The fs routes, which act as the user."""
 
 import http.client
 import io
@@ -150,23 +150,45 @@ def test_a_file_that_ends_in_a_hole_keeps_its_size(fs, tmp_path, form):
         assert (len(body), body.rstrip(b"\0")) == (MIB, start)
 
 
-def test_a_tree_goes_in_and_comes_out(fs, run):
+@pytest.mark.parametrize("top", ["/tmp/t", "/workspace/t"], ids=["guest", "keeper"])
+def test_a_tree_goes_in_and_comes_out(fs, run, top):
     data, long = random.randbytes(MIB), "é" * 100 + "/" + "n" * 200
     tree = archive(("./", b"", DIRECTORY), ("./ro", b"", {**DIRECTORY, "mode": 0o555}),
                    ("ro/run", data, {"mode": 0o4755, "mtime": 1234}), (long, b"x"),
                    ("soft", b"", link("/etc/passwd")), ("hard", b"", link(long, tarfile.LNKTYPE)))
     for _ in range(2):
-        result = fs.put("/tmp/t", tree, "/tree").ok()
+        result = fs.put(top, tree, "/tree").ok()
         assert (result["entry_count"], result["byte_count"]) == (5, MIB + 1)
-    assert output(run.sh("cd /tmp/t; mkfifo pipe; stat -c %a ro ro/run; stat -c %h hard")) \
+    assert output(run.sh(f"cd {top}; mkfifo pipe; stat -c %a ro ro/run; stat -c %h hard")) \
         == "555\n755\n2\n"
-    with tarfile.open(fileobj=io.BytesIO(fs.get("/tmp/t", "/tree").body)) as tar:
+    with tarfile.open(fileobj=io.BytesIO(fs.get(top, "/tree").body)) as tar:
         assert tar.getnames() == ["hard", "ro", "ro/run", "soft", "é" * 100, long]
         assert tar.extractfile("ro/run").read() == data and tar.getmember("ro/run").mtime == 1234
         assert tar.getmember("soft").linkname == "/etc/passwd"
 
 
-def test_an_uploaded_tree_writes_nothing_outside_its_target(fs, run):
+@pytest.fixture(params=["true", "sleep 600 &"], ids=["keeper", "guest"])
+def either_unpacker(request, run):
+    """The keeper unpacks a tree unless the sandbox has a process."""
+    run.sh(request.param)
+
+
+def test_an_uploaded_tree_has_the_users_access(fs, run, either_unpacker):
+    run.sh("mkdir -p locked closed/in; chmod 555 locked; chmod 0 closed; ln -s /tmp away; : >file")
+    tree = archive(("d/f", b"x", {"mode": 0o666}))
+    for top in ("locked", "closed/in"):
+        fs.put(top, tree, "/tree").error(403, "forbidden")
+    fs.put("file", tree, "/tree").error(400, "bad_request")
+    for top in ("away/t", "new/t"):
+        fs.put(top, tree, "/tree").ok()
+    result = run.sh("stat -c %a:%u /tmp/t/d/f new new/t/d/f; id -u")
+    *entries, user = output(result).split()
+    assert entries == [f"{mode}:{user}" for mode in (666, 755, 666)]
+    assert [change["path"] for change in result["files_changed"]] == ["new/t/d/f"]
+    assert run.tool("workspace.read_text", path="new/t/d/f").ok()["trust"] == "EXTERNAL_UNTRUSTED"
+
+
+def test_an_uploaded_tree_writes_nothing_outside_its_target(fs, run, either_unpacker):
     run.sh("mkdir in out; echo safe >out/f; ln -s ../out in/old; ln -s ../out/f in/soft;"
            "ln out/f in/hard")
     for entries in ([("../out/f", b"x")], [("/workspace/out/f", b"x")], [("old/f", b"x")],

@@ -5,6 +5,9 @@ import signal
 
 from harness.api import output
 from harness.executor import Executor
+from harness.fs import Fs, archive
+from harness.storage import sha256
+from harness.waiting import wait_for
 
 WATCHER = """
 import ctypes, os, struct, sys
@@ -71,6 +74,25 @@ def test_a_watcher_of_a_file_hears_of_each_write_without_watching_again(run):
     for version in "23":
         write(run, "a", version)
         watcher.hear("a  MODIFY")
+
+
+def test_a_watcher_that_starts_during_the_upload_of_a_tree_hears_of_the_rest(run):
+    run.sh("mkdir t; echo old >t/old")
+    files = {"first": os.urandom(1 << 20), "old": b"new", "d/deep": b"x"}
+    tree = archive(*((name, data, {"mtime": 1234}) for name, data in files.items()))
+    half = len(tree) // 2
+    upload = run.api.send("PUT", Fs(run).url("/tree", "t"), tree[:half],
+                          {"Content-Length": str(len(tree))})
+    wait_for(lambda: run.get("t/first").status == 200, "the upload")
+    assert output(run.sh("! grep -x glovebox-files /proc/[0-9]*/comm")) == ""
+    watcher = Watcher(run, "t")
+    upload.send(tree[half:])
+    assert upload.getresponse().status == 200
+    result = run.sh("cd t; ls -A; stat -c %Y first old d/deep")
+    assert output(result).split() == ["d", "first", "old", "1234", "1234", "1234"]
+    latest = {each["path"]: each["sha256"] for each in result["files_changed"]}
+    assert latest == {f"t/{name}": sha256(data) for name, data in files.items()}
+    watcher.hear("t first MOVED_TO", "t old MOVED_TO", "t d CREATE")
 
 
 def test_a_write_lands_although_the_guest_cannot_rename(run):

@@ -30,6 +30,8 @@ static bool begin(gb_execution *port, const gb_handle *handle, const char *op,
     json_auto_t *message = gb_process_request_encode(request);
     if (order)
         json_object_set_new(message, "order", order);
+    if (request->tree)
+        json_object_set_new(message, "path", gb_json_name(request->tree));
     if (!gb_is_client(port))
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "the mechanism fake runs nothing, so it has no processes and no ports");
@@ -327,12 +329,12 @@ bool gb_brokered_accept(gb_process_link *self, const gb_cancel *cancel, char id[
 }
 
 static bool open_stream(gb_execution *port, const gb_handle *handle, const char *op,
-                        uint16_t number, gb_link *link, gb_error *err)
+                        gb_process_request *request, gb_link *link, gb_error *err)
 {
     GB_AUTO_PROCESS_LINK self = GB_NO_PROCESS_LINK;
     gb_frame frame;
-    if (!begin(port, handle, op, &(gb_process_request){.port = number}, NULL, &self, err) ||
-        !await(&self, NULL, &frame, err) || !gb_wire_open(&frame, GB_WIRE_REPLY, &self.reply, err))
+    if (!begin(port, handle, op, request, NULL, &self, err) || !await(&self, NULL, &frame, err) ||
+        !gb_wire_open(&frame, GB_WIRE_REPLY, &self.reply, err))
         return false;
     *link = self.link;
     link->frame_max = 2 * GB_CHUNK_SIZE;
@@ -343,11 +345,12 @@ static bool open_stream(gb_execution *port, const gb_handle *handle, const char 
 bool gb_port_connect(gb_execution *port, const gb_handle *handle, uint16_t number, gb_link *link,
                      gb_error *err)
 {
-    return open_stream(port, handle, "connect", number, link, err);
+    return open_stream(port, handle, "connect", &(gb_process_request){.port = number}, link, err);
 }
 
-bool gb_fs_connect(gb_execution *port, const gb_handle *handle, bool writes, gb_link *link,
-                   gb_error *err)
+bool gb_fs_connect(gb_execution *port, const gb_handle *handle, bool writes, const char *tree,
+                   gb_link *link, gb_error *err)
 {
-    return open_stream(port, handle, writes ? "fs_write" : "fs", 0, link, err);
+    return open_stream(port, handle, writes ? "fs_write" : "fs",
+                       &(gb_process_request){.tree = tree}, link, err);
 }

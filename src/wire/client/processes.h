@@ -98,8 +98,9 @@ bool gb_brokered_accept(gb_process_link *self, const gb_cancel *cancel, char id[
 bool gb_port_connect(gb_execution *port, const gb_handle *handle, uint16_t number, gb_link *link,
                      gb_error *err);
 
-/* Connects to the guest's file service, for wire/client/fs.h. */
-bool gb_fs_connect(gb_execution *port, const gb_handle *handle, bool writes, gb_link *link,
-                   gb_error *err);
+/* Connects to the guest's file service, for wire/client/fs.h. `tree` is NULL, or the
+ * directory that UNPACK is about to fill, from /workspace. */
+bool gb_fs_connect(gb_execution *port, const gb_handle *handle, bool writes, const char *tree,
+                   gb_link *link, gb_error *err);
 
 #endif

@@ -91,20 +91,33 @@ static bool check(gb_fs *fs, const gb_fs_arguments *arguments, gb_error *err)
            (arguments->operation != GB_FS_MOVE || make_absolute("to", arguments->to, &fs->to, err));
 }
 
-static bool connect_once(gb_fs *fs, bool writes, gb_error *err)
+/* The path from /workspace, or NULL if it is not plainly in there. */
+static const char *within_workspace(const char *path)
 {
+    if (strcmp(path, GB_WORKSPACE_ROOT) == 0)
+        return "";
+    if (!gb_starts_with(path, GB_WORKSPACE_ROOT "/"))
+        return NULL;
+    path += strlen(GB_WORKSPACE_ROOT "/");
+    return gb_fs_is_clean(path) ? path : NULL;
+}
+
+static bool connect_once(gb_fs *fs, gb_fs_operation operation, gb_error *err)
+{
+    const char *tree = operation == GB_FS_UNPACK ? within_workspace(fs->path) : NULL;
     const gb_run *run = &fs->call->run;
     gb_execution *port;
     return gb_roster_reach(fs->call->worker->roster, run, &port, err) &&
-           gb_fs_connect(port, &run->sandbox, writes, &fs->client.link, err);
+           gb_fs_connect(port, &run->sandbox, changes_files(operation), tree, &fs->client.link,
+                         err);
 }
 
-static bool connect_to_sandbox(gb_fs *fs, bool writes, gb_error *err)
+static bool connect_to_sandbox(gb_fs *fs, gb_fs_operation operation, gb_error *err)
 {
     return gb_run_call_provision(fs->call, err) &&
-           (connect_once(fs, writes, err) ||
+           (connect_once(fs, operation, err) ||
             (err->status == GB_WORKSPACE_LOST && gb_run_call_replace_sandbox(fs->call, err) &&
-             connect_once(fs, writes, err)));
+             connect_once(fs, operation, err)));
 }
 
 /* If contact was lost because the lease ended, says that. Always false. */
@@ -155,7 +168,7 @@ static bool begin(gb_fs *fs, const gb_fs_arguments *arguments, gb_error *err)
     gb_fs_operation operation = arguments->operation;
     gb_fs_head head = {operation, arguments->flags, arguments->mode & ACCESSPERMS, arguments->depth,
                        .size = fs->limit};
-    if (!check(fs, arguments, err) || !connect_to_sandbox(fs, changes_files(operation), err) ||
+    if (!check(fs, arguments, err) || !connect_to_sandbox(fs, operation, err) ||
         !gb_fs_begin(&fs->client, &(gb_fs_record){head, fs->path, fs->to}, fs->call->caller.cancel,
                      err))
         return false;
