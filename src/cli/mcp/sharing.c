@@ -7,8 +7,9 @@
 #include <string.h>
 
 /* Each user holds a shared lock on the run's own byte of a file that everybody can open. So nothing
- * is written anywhere, and the kernel forgets a process that is killed. */
-#define COMMON_FILE "/dev/null"
+ * is written anywhere, and the kernel forgets a process that is killed. It is not /dev/null,
+ * which other programs lock whole when it stands in for a file of theirs. */
+#define COMMON_FILE "/dev/full"
 #define OFFSET_DIGITS 15
 
 static struct flock byte_of(const char *run_id, short type)
