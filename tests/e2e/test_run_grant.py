@@ -278,3 +278,12 @@ def test_the_command_line_starts_such_a_run(server, api):
     run_id = started.stdout.decode().strip()
     assert server.cli("exec", run_id, "--", *HELLO.split(), token=api.token).stdout == b"hello\n"
     server.cli("cancel", run_id, token=api.token, check=True)
+
+
+def test_the_command_line_asks_for_the_network_for_one_command(server, api):
+    run_id = server.cli("start", token=api.token).stdout.decode().strip()
+    for verb in (["run"], ["exec", run_id]):
+        for option, printed in (["--network"], b"hello\n"), ([], b""):
+            done = server.cli(verb[0], *option, *verb[1:], "--", *HELLO.split(), token=api.token)
+            assert done.stdout == printed, done.stderr
+    server.cli("cancel", run_id, token=api.token, check=True)

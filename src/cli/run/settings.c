@@ -129,6 +129,8 @@ bool gb_read_command(const gb_command_options *options, char *const *words, gb_c
                             gb_json_name(*directory ? directory : "."));
     if (options->user)
         json_object_set_new(call->arguments, "user", gb_json_name(options->user));
+    if (options->network)
+        json_object_set_new(call->arguments, "network", json_true());
     if (options->install_packages)
         json_object_set_new(call->arguments, "install_packages", json_true());
     gb_read_credentials(&options->credentials, call->arguments);

@@ -6,7 +6,7 @@
 #include "cli/run/call.h"
 
 typedef struct gb_command_options {
-    bool interactive, tty, install_packages;
+    bool interactive, tty, network, install_packages;
     gb_strings env, credentials;
     const char *user, *workdir, *timeout;
 } gb_command_options;
@@ -24,6 +24,8 @@ typedef struct gb_command_options {
      .help = "run as this account, in a run with root"},                                           \
     {"credential", GB_OPTION_STRINGS, offsetof(type, command.credentials), "NAME",                 \
      .help = "reach the network, with this key added outside"},                                    \
+    {"network", GB_OPTION_FLAG, offsetof(type, command.network),                                   \
+     .help = "reach the hosts that the server lists"},                                             \
     {"install-packages", GB_OPTION_FLAG, offsetof(type, command.install_packages),                 \
      .help = "reach the listed package hosts and mirrors"},                                        \
     {"workdir", GB_OPTION_TEXT, offsetof(type, command.workdir), "WHERE", .letter = 'w',           \
