@@ -99,7 +99,9 @@ for task in "a", "b", "b/../a":
 @pytest.mark.parametrize("name, text, complaint", [
     ("Dockerfile", "FROM base\n", "glovebox image build -f"),
     ("compose.yaml", COMPOSE + "    privileged: true\n", "asks with privileged"),
-    ("compose.yaml", COMPOSE + "  other:\n    image: base\n", "one service")], ids=range(3))
+    ("compose.yaml", COMPOSE + "  other:\n    image: base\n", "one service"),
+    ("compose.yaml", COMPOSE.replace("base", "registry.example.com/app:1"),
+     "image import registry.example.com/app:1 NAME")], ids=range(4))
 def test_what_cannot_be_done_is_refused_by_name(inspect, tmp_path, name, text, complaint):
     (tmp_path / name).write_text(text)
     done = inspect("task.py", name)

@@ -135,6 +135,7 @@ def test_mistakes_change_nothing(host):
                                    for spec, complaint in BAD_CREDENTIALS.items())):
         done = host.run(host.program, "setup", *arguments)
         assert done.returncode == 1 and complaint in done.stderr
+    assert "use sudo" in host.run(*as_user(65534), host.program, "setup").stderr
     assert not host.path("/etc/glovebox").exists() and not host.path("/run/glovebox").exists()
 
 

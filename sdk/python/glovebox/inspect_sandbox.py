@@ -93,6 +93,17 @@ def _conclude(program: str, ended: ProcessResult, stdout: str, stderr: str) -> E
     return ExecResult(ended.ok, ended.exit_code, stdout, stderr)
 
 
+def _advise(refusal: str, config: GloveboxConfig) -> str:
+    """Gives the one command that brings the task's image, in place of the server's advice."""
+    if config.dockerfile:
+        return (f"{refusal.partition(': build it as root')[0]}\n"
+                f"The image of this task is built with: {config.build_command()}")
+    if config.image and "cannot name an image" in refusal:
+        return ("Glovebox pulls no image for a task. Import it under a short name, and put that "
+                f"name in the task:\nsudo glovebox image import {shlex.quote(config.image)} NAME")
+    return refusal
+
+
 @sandboxenv(name="glovebox")
 class GloveboxSandbox(SandboxEnvironment):
     """One sample's run. `run` is there for what Inspect has no method for, such as a snapshot."""
@@ -168,10 +179,8 @@ class GloveboxSandbox(SandboxEnvironment):
                 labels={**LABEL, "inspect_task": task_name[:64]})
         except BaseException as error:
             await client.close()
-            if config.dockerfile and isinstance(error, errors.ExecutionRejected):
-                raise errors.ExecutionRejected(
-                    f"{error}\nThe image of this task is built with: {config.build_command()}",
-                    error.details) from error
+            if isinstance(error, errors.ExecutionRejected):
+                raise errors.ExecutionRejected(_advise(str(error), config), error.details) from None
             raise
         sandbox = cls(client, run, config)
         _unfinished.add(sandbox)

@@ -234,10 +234,10 @@ static bool run(gb_invocation *invocation, gb_error *err)
     const setup_options *options = invocation->options;
     const char *user = options->user ? options->user : getenv("SUDO_USER");
     GB_CLEANUP(release) plan p = {.secrets = json_object(), .state = gb_digest_new()};
-    if (!check_user(user, err) || !compose(options, user, &p, err))
-        return false;
     if (geteuid() != 0)
         return GB_FAIL(err, GB_FORBIDDEN, "setup needs root to install a server: use sudo");
+    if (!check_user(user, err) || !compose(options, user, &p, err))
+        return false;
     umask(022);
     GB_AUTO_CLOSE int lock = -1;
     GB_AUTO(gb_config) *config = NULL;
