@@ -195,10 +195,10 @@ def test_everything_opens_after_an_upgrade_and_after_going_back(host, database):
     host.serve(database)
     data = Data(host)
     settings = host.run(f"cat {CONFIG}")
-    active = data.api.start_run()
-    output(active.sh("echo before >file"))
     if database == "postgres":
         host.run(from_the_page("pg_dump"))
+    active = data.api.start_run()
+    output(active.sh("echo before >file"))
     installation, drain, restart = from_the_page("drain").partition("glovebox drain\n")
 
     host.run(installation)
