@@ -226,4 +226,4 @@ def test_a_door_keeps_a_bounded_number(host, keys):
         def is_kept(status):
             with contextlib.suppress(OSError):
                 return status() is not None
-        assert is_kept(askers[0]) and not is_kept(askers[-10])
+        assert is_kept(askers[1000]) and not is_kept(askers[-10])
