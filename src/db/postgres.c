@@ -2,8 +2,13 @@
  * it. Once a statement has been sent it is never sent again, since it may have taken effect.
  *
  * Nothing is set for a session, because a pooler may give each transaction another one, on another
- * server. So a lone statement gets a transaction too, in the same round trip. */
+ * server. So a lone statement gets a transaction too, in the same round trip.
+ *
+ * Planning is most of a lone statement's cost, so those are prepared. A name is the digest of what
+ * it stands for, and so means the same in any session. If a session turns out not to hold what was
+ * prepared, the statement has not run. It is then sent in full, as are all later ones. */
 #include "base/clock.h"
+#include "base/digest.h"
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/strings.h"
@@ -20,6 +25,8 @@
 #define TEXT_OID 25
 #define GRACE_MS 5000 /* for the server to report its own timeout */
 #define SCRIPT_TIMEOUT_MS 3600000
+#define PREPARED_MAX 256
+#define NAME_LENGTH 40
 
 /* A named lock works only if each statement sees what was committed before it. */
 #define BEGIN "BEGIN ISOLATION LEVEL READ COMMITTED"
@@ -36,6 +43,8 @@ typedef struct postgres_link {
     gb_db_connection base;
     PGconn *handle;
     bool read_only; /* its server is not the primary, or no longer */
+    gb_strings prepared;
+    bool sends_in_full;
 } postgres_link;
 
 static PGconn *handle_of(gb_db_connection *connection)
@@ -91,10 +100,18 @@ static bool await_result(PGconn *handle, int64_t deadline, gb_error *err)
     return true;
 }
 
+/* No such name, a name that is taken, or columns that a migration has changed since. */
+static bool refuses_prepared(const PGresult *result)
+{
+    const char *state = PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    return state && strstr("26000 42P05 0A000", state);
+}
+
 /* What a standby reads may be stale, so that is refused too. */
 static bool take_result(gb_db_connection *connection, const PGresult *result, gb_rows *rows,
                         gb_error *err)
 {
+    ((postgres_link *)connection)->sends_in_full |= refuses_prepared(result);
     if (!check_result(result, err))
         return false;
     if (PQfnumber(result, READ_ONLY_COLUMN) != 0) {
@@ -164,6 +181,7 @@ static bool check_url(const char *url, gb_error *err)
 static void close_link(gb_db_connection *connection)
 {
     PQfinish(handle_of(connection));
+    gb_strings_release(&((postgres_link *)connection)->prepared);
     free(connection);
 }
 
@@ -242,9 +260,45 @@ static void end(gb_db_connection *connection)
         execute(connection, "ROLLBACK", &ignored);
 }
 
-static bool enqueue(PGconn *handle, const char *sql)
+typedef struct statement {
+    const char *sql;
+    int count;
+    const Oid *types;
+    const char *const *texts;
+} statement;
+
+static bool enqueue(PGconn *handle, statement what)
 {
-    return PQsendQueryParams(handle, sql, 0, NULL, NULL, NULL, NULL, 0);
+    return PQsendQueryParams(handle, what.sql, what.count, what.types, what.texts, NULL, NULL, 0);
+}
+
+static bool enqueue_prepared(postgres_link *link, statement what)
+{
+    char name[GB_SHA256_SIZE];
+    GB_AUTO_BUFFER identity = {0};
+    gb_buffer_append(&identity, what.sql, strlen(what.sql) + 1);
+    gb_buffer_append(&identity, what.types, (size_t)what.count * sizeof *what.types);
+    gb_sha256(identity.data, identity.length, name);
+    name[NAME_LENGTH] = '\0';
+    bool known = gb_strings_contain(&link->prepared, name);
+    if (link->sends_in_full || (!known && link->prepared.count == PREPARED_MAX))
+        return enqueue(link->handle, what);
+    if (!known)
+        gb_strings_add(&link->prepared, name);
+    return (known || PQsendPrepare(link->handle, name, what.sql, what.count, what.types)) &&
+           PQsendQueryPrepared(link->handle, name, what.count, what.texts, NULL, NULL, 0);
+}
+
+static bool run_alone(postgres_link *link, statement what, gb_rows *rows, gb_error *err)
+{
+    PGconn *handle = link->handle;
+    bool sent = PQenterPipelineMode(handle) && enqueue(handle, (statement){.sql = BEGIN}) &&
+                enqueue_prepared(link, (statement){.sql = SETTINGS}) &&
+                enqueue_prepared(link, what) && enqueue(handle, (statement){.sql = "COMMIT"}) &&
+                PQpipelineSync(handle);
+    bool ran = receive(&link->base, sent, GB_DB_TIMEOUT_MS, rows, err);
+    end(&link->base);
+    return ran;
 }
 
 static bool run(gb_db_connection *connection, const char *sql, const gb_value *values,
@@ -261,17 +315,15 @@ static bool run(gb_db_connection *connection, const char *sql, const gb_value *v
         types[i] = is_number ? BIGINT_OID : TEXT_OID;
         texts[i] = is_number ? numbers.items[numbers.count - 1] : values[i].text;
     }
-    GB_AUTO_FREE char *statement = inline_nulls(sql, values, count);
-    PGconn *handle = handle_of(connection);
-    bool alone = PQtransactionStatus(handle) == PQTRANS_IDLE;
-    bool sent = (!alone || (PQenterPipelineMode(handle) && enqueue(handle, BEGIN) &&
-                            enqueue(handle, SETTINGS))) &&
-                PQsendQueryParams(handle, statement, (int)count, types, texts, NULL, NULL, 0) &&
-                (!alone || (enqueue(handle, "COMMIT") && PQpipelineSync(handle)));
-    bool ran = receive(connection, sent, GB_DB_TIMEOUT_MS, rows, err);
-    if (alone)
-        end(connection);
-    return ran;
+    GB_AUTO_FREE char *text = inline_nulls(sql, values, count);
+    statement what = {text, (int)count, types, texts};
+    postgres_link *link = (postgres_link *)connection;
+    if (PQtransactionStatus(link->handle) != PQTRANS_IDLE)
+        return receive(connection, enqueue(link->handle, what), GB_DB_TIMEOUT_MS, rows, err);
+    bool prepares = !link->sends_in_full;
+    return run_alone(link, what, rows, err) ||
+           (prepares && link->sends_in_full && usable(connection) &&
+            run_alone(link, what, rows, err));
 }
 
 static bool script(gb_db_connection *connection, const char *sql, gb_error *err)
