@@ -1,7 +1,13 @@
 #include "anchor/barrier.h"
 
+#include "base/fd.h"
+
+#include <fcntl.h>
 #include <linux/membarrier.h>
 #include <seccomp.h>
+#include <unistd.h>
+
+#define GVISOR_STDIN 256
 
 void gb_skip_barrier_registration(void)
 {
@@ -13,4 +19,10 @@ void gb_skip_barrier_registration(void)
                          SCMP_A0(SCMP_CMP_EQ, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)) == 0)
         seccomp_load(filter);
     seccomp_release(filter);
+}
+
+void gb_widen_descriptor_table(void)
+{
+    GB_AUTO_CLOSE int nothing = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    dup2(nothing, GVISOR_STDIN);
 }

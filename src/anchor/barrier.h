@@ -8,4 +8,9 @@
  * barrier. No other call is affected. Needs root; a failure only leaves the boot slower. */
 void gb_skip_barrier_registration(void);
 
+/* gVisor moves its standard streams to descriptor 256 and up. Linux then grows its table, and in a
+ * process with threads waits as long for that. A child's table is as large as its parent needs, so
+ * this leaves /dev/null open there. A failure only leaves the boot slower. */
+void gb_widen_descriptor_table(void);
+
 #endif

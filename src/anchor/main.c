@@ -6,7 +6,7 @@
  * As root it attaches mounts (-m), binds files (-b) and mounts proc (-p), in the order given, and
  * starts the runtime in the cgroups whose files -c names, with the standard descriptors and -k.
  * With -j, the runtime is a virtual machine's, and starts as jail.h describes.
- * With -s, it is gVisor, and is spared a wait as barrier.h describes.
+ * With -s, it is gVisor, and is spared two waits as barrier.h describes.
  * With -n, it first sends its namespaces to descriptor 3, for the tools of join.h.
  * Then it becomes ID and only reaps. It sends 0 if the runtime's command succeeds, else 1, to the
  * socket on descriptor 3, and exits when that closes.
@@ -101,8 +101,10 @@ _Noreturn static void run_runtime(const plan *self, char **argv)
                  (!self->kept || fcntl(self->kept, F_SETFD, 0) == 0);
     for (size_t i = 0; i < self->cgroup_count; i++)
         ready = ready && write(self->cgroups[i], "0", 1) == 1;
-    if (self->skips_barrier)
+    if (self->skips_barrier) {
         gb_skip_barrier_registration();
+        gb_widen_descriptor_table();
+    }
     gb_error err;
     if (ready && self->jail) {
         gb_jail_run(self->jail, self->id_map, argv, &err);

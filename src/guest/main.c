@@ -14,6 +14,7 @@
 #include "guest/ports.h"
 #include "guest/relocate.h"
 #include "guest/sudo.h"
+#include "guest/variables.h"
 #include "guest/writes.h"
 #include "images/catalog.h"
 #include "wire/machine.h"
@@ -124,6 +125,8 @@ static bool obey(guest *self, const gb_frame *frame)
                            number                    ? 0
                            : self->manifest_is_sound ? (uint32_t)gb_image_fill_workspace(jobs)
                                                      : EPROTO);
+        gb_link_flush(&self->channel);
+        gb_variables_write_files(&jobs->manifest); /* while the host hands the sandbox out */
         return true;
     case GB_CHANNEL_WARM:
         return gb_jobs_warm_up(jobs, frame);

@@ -131,13 +131,17 @@ static void name_the_proxy(gb_strings *environment, int port)
     name_the_proxy_to_java(environment, port);
 }
 
-/* The files are written for the first process that needs them. */
-static void name_startup_files(const gb_manifest *manifest, bool spares_home, bool has_proxy,
-                               gb_strings *environment)
+bool gb_variables_write_files(const gb_manifest *manifest)
 {
     static bool written;
     written = written || gb_startup_files_write(gb_variables_search_path(manifest));
-    if (!written)
+    return written;
+}
+
+static void name_startup_files(const gb_manifest *manifest, bool spares_home, bool has_proxy,
+                               gb_strings *environment)
+{
+    if (!gb_variables_write_files(manifest))
         return;
     set_unless_given(environment, "BASH_ENV=" GB_STARTUP_BASH);
     if (spares_home) {

@@ -22,4 +22,7 @@ bool gb_variables_names_usual_proxy(const char *entry);
 /* Adds NAME=value, in place of any variable of that name. */
 void gb_variables_set(gb_strings *environment, const char *entry);
 
+/* Writes the startup files that the variables name, unless that has been done. */
+bool gb_variables_write_files(const gb_manifest *manifest);
+
 #endif
