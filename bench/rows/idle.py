@@ -12,7 +12,7 @@ from ..targets import CORES, MEBIBYTES, SHOW_COST, at_most
 from .round_trip import trips
 from .start import first_result, new_run_on
 
-WATCH_SECONDS = 1
+WATCH_SECONDS = 2  # as long as the longest of the frequent periodic jobs
 STARTERS = 4
 ROOM = {"sandbox.max_sandboxes": 1024, "tenants.max_sandboxes": 1024,
         "sandbox.memory_overcommit": 1000, "sandbox.disk_overcommit": 1000}
@@ -32,7 +32,7 @@ class Fleet:
                                  range(STARTERS))
             self.runs = [run for share in shares for run in share]
         stage.stack.push(self.check_alive)
-        time.sleep(2)
+        time.sleep(6)
 
     def check_alive(self, failure: object, *_: object) -> None:
         if not failure:
@@ -71,7 +71,7 @@ def new_run(stage: Stage, times: int) -> Sample:
     return new_run_on(fleet.server, in_use=fleet.count)
 
 
-IDLE = Row("idle", rounds=5, warm_up=0, size=1000, contenders={
+IDLE = Row("idle", rounds=3, warm_up=0, size=1000, contenders={
     "memory": memory, "the host's memory": host_memory,
     "processor": processor, "the host's processors": host_processor,
 }, lines=[

@@ -135,6 +135,7 @@ bool gb_fleet_pass(gb_fleet *fleet, const gb_handle *handle, gb_message_kind kin
     gb_environment *environment = gb_fleet_find_ready(fleet, handle, err);
     if (!environment)
         return false;
+    environment->called_at = gb_now_ms();
     if (environment->abandoned)
         gb_environment_put_off_reaping(environment);
     return gb_sandbox_notify(&environment->sandbox, (gb_monitor_message){.kind = kind},
@@ -182,7 +183,7 @@ static json_t *describe_usage(gb_environment *environment)
 {
     gb_footprint_sample *sample = &environment->sample;
     if (environment->stage == GB_READY)
-        gb_footprint_resample(&environment->sandbox, sample);
+        gb_footprint_resample(&environment->sandbox, environment->called_at, sample);
     return json_pack("{s:I, s:I, s:I, s:I}", "cpu_millicores", (json_int_t)sample->cpu_millicores,
                      "cpu_ms", (json_int_t)(sample->cpu_us / 1000), "memory_bytes",
                      (json_int_t)sample->memory_bytes, "disk_bytes",

@@ -10,6 +10,8 @@
 #define COUNTERS_BYTES_MAX 4096
 #define STATM_RESIDENT 1
 #define SAMPLE_MS 1000
+#define SETTLING_MS 3000
+#define RESTING_SAMPLE_MS 30000
 
 /* From a file of numbers with spaces between them. */
 static uint64_t read_counter(const char *path, size_t column)
@@ -32,11 +34,17 @@ static uint64_t read_cgroup(const gb_sandbox *sandbox, gb_counter counter)
     return gb_counter_read(file, &format, &value) ? value : 0;
 }
 
-void gb_footprint_resample(const gb_sandbox *sandbox, gb_footprint_sample *sample)
+void gb_footprint_resample(const gb_sandbox *sandbox, int64_t called_at,
+                           gb_footprint_sample *sample)
 {
     int64_t now = gb_now_ms();
     if (sample->taken_ms && now - sample->taken_ms < SAMPLE_MS)
         return;
+    if (sandbox->frozen && !sample->cpu_millicores && sample->read_ms > called_at + SETTLING_MS &&
+        now - sample->read_ms < RESTING_SAMPLE_MS) {
+        sample->taken_ms = now;
+        return;
+    }
     uint64_t cpu_us = read_cgroup(sandbox, GB_COUNTER_CPU_US);
     uint64_t used_us = sample->taken_ms && cpu_us > sample->cpu_us ? cpu_us - sample->cpu_us : 0;
     uint64_t quota = sandbox->limits.workspace_bytes;
@@ -44,7 +52,10 @@ void gb_footprint_resample(const gb_sandbox *sandbox, gb_footprint_sample *sampl
     uint64_t left = fstatfs(sandbox->disk.mount, &volume) == 0
                         ? volume.f_bavail * (uint64_t)volume.f_bsize
                         : quota;
-    *sample = (gb_footprint_sample){now, cpu_us, read_cgroup(sandbox, GB_COUNTER_MEMORY_BYTES),
+    *sample = (gb_footprint_sample){now,
+                                    now,
+                                    cpu_us,
+                                    read_cgroup(sandbox, GB_COUNTER_MEMORY_BYTES),
                                     quota - GB_MIN(left, quota),
                                     used_us / (uint64_t)(now - sample->taken_ms)};
 }

@@ -10,12 +10,15 @@ uint64_t gb_footprint_memory(const gb_sandbox *sandbox);
 
 typedef struct gb_footprint_sample {
     int64_t taken_ms; /* 0 before the first */
+    int64_t read_ms;  /* earlier, if the figures were carried forward */
     uint64_t cpu_us, memory_bytes, disk_bytes;
     uint64_t cpu_millicores; /* since the sample before */
 } gb_footprint_sample;
 
-/* What an operator is shown. It leaves a sample as it is if that is less than a second old. */
-void gb_footprint_resample(const gb_sandbox *sandbox, gb_footprint_sample *sample);
+/* What an operator is shown. It leaves a sample as it is if that is less than a second old. A
+ * frozen sandbox that was read well after its last call, at `called_at`, is seldom read again. */
+void gb_footprint_resample(const gb_sandbox *sandbox, int64_t called_at,
+                           gb_footprint_sample *sample);
 
 /* What the volume has accepted and has no blocks of the host's disk for yet. */
 uint64_t gb_footprint_unwritten(const gb_sandbox *sandbox);

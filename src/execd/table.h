@@ -76,7 +76,7 @@ typedef struct gb_environment {
 
     bool claimed;     /* it is a run's, and never returns to the pool */
     gb_handle handle; /* its times are set once it is handed out */
-    int64_t boot_by, expire_at, vouched_at, reap_at;
+    int64_t boot_by, expire_at, vouched_at, reap_at, called_at;
     bool keep;      /* as its spec asked */
     bool abandoned; /* and nobody vouches for it: it is frozen until reap_at */
     gb_capture_job *capture;
