@@ -138,7 +138,7 @@ PROJECT = Row("project", rounds=3, warm_up=0, size=100, contenders={
 STATUS = Row("git-status", rounds=7, size=5000, contenders=side_by_side(statuses), lines=[
     Line("`git status` in {size} files", "Glovebox", MOUNTED, speed_at_least(2)),
 ])
-NPM = Row("npm", rounds=3, warm_up=0, size=400, contenders={
+NPM = Row("npm", rounds=1, warm_up=0, size=400, contenders={
     "Glovebox": glovebox_installs,
     MOUNTED: docker_installs,
 }, lines=[

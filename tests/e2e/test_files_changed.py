@@ -138,7 +138,7 @@ def test_renames_links_times_and_modes_hide_nothing(run):
 @pytest.mark.parametrize("directory", ["/workspace", "/tmp"])
 def test_appends_through_two_names_of_a_file_all_arrive(run, directory):
     """Under gVisor's exclusive file access, the last would overwrite the one before."""
-    result = run.sh(f"cd {directory}; echo 1 >a; ln a b; echo 2 >>a; echo 3 >>b; cat a")
+    result = run.sh(f"cd {directory}; echo 1 >a; ln a b; (echo 2 >>a; echo 3) >>b; cat a")
     assert result["stdout"] == "1\n2\n3\n"
 
 
