@@ -23,8 +23,8 @@ open("made", "w").write("x")"""
 
 @pytest.fixture(scope="module")
 def server():
-    settings = {"sandbox": {"pool": 1, "pool_modules": {"base": ["decimal", "random", "absent"]}},
-                "policy": {"root": "allow"}}
+    settings = {"sandbox": {"pool": 1, "pool_modules": {"base": ["decimal", "random", "absent"]},
+                            "start_budget_seconds": 60}}
     with contextlib.closing(Server(settings)) as started:
         yield started.start()
 
@@ -106,7 +106,8 @@ def test_once_taken_it_is_saved_and_killed_as_any_context(server):
 
 @pytest.mark.long
 def test_with_root(start_server):
-    server = start_server({"sandbox": {"pool": 1, "pool_modules": {"base": "decimal"}},
+    server = start_server({"sandbox": {"pool": 1, "pool_modules": {"base": "decimal"},
+                                       "start_budget_seconds": 60},
                            "policy": {"root": "allow"}})
     with from_pool(server, root=True) as run:
         new = view(run)
