@@ -61,6 +61,11 @@ def machine(server):
         yield started
 
 
+def test_appends_through_two_names_of_a_file_all_arrive(machine):
+    script = "cd $(mktemp -d -p /opt); echo 1 >a; ln a b; echo 2 >>a; echo 3 >>b; cat a"
+    assert output(machine.sh(script)).split() == ["1", "2", "3"]
+
+
 def test_commands_run_as_any_account_in_any_directory(server, machine):
     show = "id -un; id -Gn; echo $HOME $USER $PWD; pwd"
     assert output(machine.sh(show)) == "root\nroot\n/root root /workspace\n/workspace\n"

@@ -210,7 +210,11 @@ static bool boot(gb_sandbox *sandbox, int channel, gb_error *err)
     gb_strings_add(&plan.options, "-p" STAGE "/proc");
     gb_strings_add(&plan.options, "-s");
     gb_strings_add(&plan.options, "-n");
-    if (!gb_gvisor_command(&plan.command, err) || !add_verb(sandbox, &plan, err))
+    if (!gb_gvisor_command(&plan.command, err))
+        return false;
+    if (sandbox->root) /* Its image is written to, so what bundle() says of hard links holds. */
+        gb_strings_add(&plan.command, "--file-access=shared");
+    if (!add_verb(sandbox, &plan, err))
         return false;
     gb_strings_add(&plan.command, "--bundle=" STAGE);
     gb_strings_add(&plan.command, sandbox->id);
