@@ -64,6 +64,8 @@ def take_over() -> None:
     added, argv = dict(entry.split("=", 1) for entry in strings[:end]), strings[end + 1:]
     if any(is_shadowed(entry or ".") for entry in changeable):
         os.execve(sys.executable, argv, {**environment, **added})
+    for entry in changeable:  # Python remembers a directory that was missing when it started.
+        sys.path_importer_cache.pop(entry, None)
     os.environ.update(added)
     sys.argv = ["-c", *argv[4:]]
     exec(argv[3], {"__name__": "__main__"})

@@ -5,6 +5,7 @@ import contextlib
 import pytest
 
 from harness.api import Run, output
+from harness.build import ROOT
 from harness.cells import cell, printed, value
 from harness.executor import Executor
 from harness.server import Server
@@ -19,6 +20,16 @@ print(resource.getrlimit(resource.RLIMIT_NPROC), signal.pthread_sigmask(signal.S
 print([line for line in open("/proc/self/status") if line.startswith(("Cap", "Seccomp"))])
 print(glovebox_bridge.call("workspace.read_text", path="given")["content"], file=sys.stderr)
 open("made", "w").write("x")"""
+LATE_DIRECTORY = r"""import os, pathlib, socket, subprocess
+ours, theirs = socket.socketpair()
+spare = subprocess.Popen(["python3", "-u", "-c", open("spare.py").read(), "decimal"], stdin=theirs,
+                         env={**os.environ, "PYTHONPATH": "/workspace/src"})
+assert ours.recv(1) == b"\0"
+os.mkdir("src")
+pathlib.Path("src/late.py").write_text("print('found')")
+strings = b"\0python3\0-u\0-c\0import late\0"
+ours.sendall(b"%08x" % len(strings) + strings)
+spare.wait()"""
 
 
 @pytest.fixture(scope="module")
@@ -71,6 +82,14 @@ def test_a_file_in_the_workspace_still_stands_in_for_a_module(server):
     with from_pool(server) as run:
         run.put("decimal.py", b"mine = 1").ok()
         assert value(run, "import decimal; decimal.mine") == "1"
+
+
+@pytest.mark.long
+def test_a_directory_on_the_images_search_path_may_be_written_later(server):
+    """No installed image has such a PYTHONPATH, so this stands in for the guest."""
+    with server.api.start_run() as run:
+        run.put("spare.py", (ROOT / "src/guest/spare.py").read_bytes()).ok()
+        assert output(run.command("python3", "-c", LATE_DIRECTORY)) == "found\n"
 
 
 @pytest.mark.long
