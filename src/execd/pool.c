@@ -14,8 +14,6 @@
     for (gb_environment * (each) = (fleet)->environments; (each); (each) = (each)->next)           \
         if (gb_environment_is_pooled(each))
 
-static const char host_short[] = "host_short";
-
 bool gb_pool_is_reserved(const gb_environment *environment)
 {
     return gb_environment_is_pooled(environment) && *environment->demand.tenant;
@@ -192,10 +190,11 @@ void gb_pool_empty(gb_fleet *fleet, const char *cause)
     }
 }
 
+/* Another thread may have seen the shortage first, and ended them for a cause of its own. */
 static bool is_giving_way(const gb_fleet *fleet)
 {
     const gb_environment *each = fleet->environments;
-    while (each && (each->end_cause != host_short || each->failed_destroys))
+    while (each && (each->claimed || each->stage != GB_ENDING || each->failed_destroys))
         each = each->next;
     return each;
 }
@@ -205,7 +204,7 @@ bool gb_pool_give_way(gb_fleet *fleet)
     gb_error shortage;
     if (gb_headroom_check(fleet, &shortage))
         return false;
-    gb_pool_empty(fleet, host_short);
+    gb_pool_empty(fleet, "host_short");
     bool waits = is_giving_way(fleet);
     int64_t deadline = gb_now_ms() + GIVING_WAY_MS;
     while (is_giving_way(fleet) && gb_wait_until(&fleet->changed, &fleet->mutex, deadline))
