@@ -13,18 +13,23 @@ from harness.server import Server
 from harness.waiting import wait_for
 
 MIB = 1 << 20
+# A reserved sandbox that passes the start budget is not booted again.
+SANDBOX = {"pool": 1, "trial_boot": False, "start_budget_seconds": 60}
 
 
 class Pool(Executor):
-    def holds(self, count):
-        """Waits until that many are ready, and nothing else is booting or on its way out."""
+    def settles(self, condition, what):
+        """Waits until none is booting or on its way out, and the ready ones meet the condition."""
         def is_settled():
             status = self.ask("status")
             present = {each.name for each in executor_cgroups(self.server)[0].iterdir()
                        if each.is_dir()}
             waiting = present - {row["environment_id"] for row in status["sandboxes"]}
-            return status["pooled"] == len(waiting) == count and [waiting]
-        return wait_for(is_settled, f"a pool of {count}")[0]
+            return status["pooled"] == len(waiting) and condition(waiting) and [waiting]
+        return wait_for(is_settled, what)[0]
+
+    def holds(self, count):
+        return self.settles(lambda waiting: len(waiting) == count, f"a pool of {count}")
 
     def use(self, **changes):
         """Where a sandbox came from."""
@@ -41,8 +46,8 @@ class Pool(Executor):
 @pytest.fixture
 def start_pool(start_server):
     def start(prefix=(), **settings):
-        pool = Pool(start_server({"sandbox": {"pool": 1, "trial_boot": False, **settings},
-                                  "policy": {"root": "allow"}}, prefix=prefix))
+        pool = Pool(start_server({"sandbox": {**SANDBOX, **settings}, "policy": {"root": "allow"}},
+                                 prefix=prefix))
         pool.holds(1)
         return pool
     return start
@@ -88,10 +93,12 @@ def test_no_sandbox_is_handed_out_twice(start_pool):
 def test_the_tenant_with_the_most_gives_way_and_runs_come_first(start_pool):
     pool = start_pool(max_sandboxes=5)
     pool.use(tenant_id="modest", pids_max=100)
-    modest = pool.holds(2)
+    modest = waiting = pool.holds(2)
     for most in range(101, 106):
         pool.use(tenant_id="greedy", pids_max=most)
-        assert modest < pool.holds(min(most - 98, 5))
+        # A refill that begins before that run has ended displaces one more, so the count varies.
+        waiting = pool.settles(lambda now: now - waiting, "the refill")
+        assert modest < waiting and len(waiting) <= 5
     for _ in range(2):
         pool.provision(tenant_id="greedy", pids_max=200)
     assert pool.use(tenant_id="modest", pids_max=100) == "pool"
@@ -160,7 +167,7 @@ def test_an_image_that_is_replaced_or_removed_leaves_the_pool(tmp_path):
             return run.sh("read v </version; echo $v")["stdout"], pool.origin(run.id)
     install("base", b"b1")
     install("other", b"o1")
-    settings = {"sandbox": {"image_dir": str(images.path), "pool": 1}}
+    settings = {"sandbox": {**SANDBOX, "image_dir": str(images.path)}}
     with contextlib.closing(Server(settings)) as server:
         pool = Pool(server.start())
         assert version(image="other") == ("o1\n", "boot")
@@ -176,6 +183,6 @@ def test_an_image_that_is_replaced_or_removed_leaves_the_pool(tmp_path):
             assert pool.origin(run.id) == "pool"
             assert b"in use" in images.image("rm", "other").stderr
         pool.holds(2)
-        assert images.image("rm", "other").returncode == 0
+        wait_for(lambda: images.image("rm", "other").returncode == 0, "the run's sandbox to go")
         pool.holds(1)
         assert "other" not in os.listdir(images.path)
