@@ -4,6 +4,8 @@
 #include "wire/status.h"
 
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 static char **arguments;
 static gb_execution *port;
@@ -36,6 +38,21 @@ static void admitted(void **state)
     ASSERT_OK(gb_executor_vouch(port, (const char *[]){"unknown"}, 1, &err));
 }
 
+static void admitted_after_a_fork(void **state)
+{
+    admitted(state);
+    usleep(200000); /* for the connection's thread to become idle */
+    pid_t child = fork();
+    if (child == 0) {
+        gb_error failure;
+        alarm(60);
+        _exit(!gb_executor_vouch(port, (const char *[]){"unknown"}, 1, &failure));
+    }
+    int status;
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 static void refused(void **state)
 {
     (void)state;
@@ -52,7 +69,9 @@ int main(int argc, char **argv)
     if (argc < 5)
         return 2;
     arguments = argv;
-    const struct CMUnitTest tests[] = {cmocka_unit_test(admitted), cmocka_unit_test(refused)};
-    cmocka_set_test_filter(argc == 5 ? "admitted" : "refused");
+    const struct CMUnitTest tests[] = {cmocka_unit_test(admitted),
+                                       cmocka_unit_test(admitted_after_a_fork),
+                                       cmocka_unit_test(refused)};
+    cmocka_set_test_filter(argc == 5 ? "admitted*" : "refused");
     return cmocka_run_group_tests(tests, open_port, close_port);
 }

@@ -10,6 +10,7 @@
 
 #include <signal.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #define IDLE_MAX 8
 #define IDLE_MS 30000 /* half of what a door allows */
@@ -37,6 +38,7 @@ struct gb_tunnel {
     bool discreet;
     pthread_mutex_t mutex;
     pthread_cond_t emptied;
+    pid_t process; /* whose threads these are */
     size_t threads;
     carrier *idle; /* the latest first, so that those of a burst run out */
     size_t idle_count;
@@ -181,10 +183,21 @@ static void *run_carrier(void *argument)
     return NULL;
 }
 
+/* Under the lock. The child of a fork has none of its parent's threads. */
+static void forget_inherited(gb_tunnel *tunnel)
+{
+    if (tunnel->process == getpid())
+        return;
+    tunnel->process = getpid();
+    tunnel->idle = NULL;
+    tunnel->threads = tunnel->idle_count = 0;
+}
+
 /* Gives `local` to an idle carrier and returns NULL, or else to a new one that has yet to start. */
 static carrier *hand_over(gb_tunnel *tunnel, int local)
 {
     GB_LOCKED(&tunnel->mutex);
+    forget_inherited(tunnel);
     carrier *self = tunnel->idle;
     if (self) {
         unlist(self);
@@ -221,6 +234,7 @@ void gb_tunnel_free(gb_tunnel *tunnel)
     if (!tunnel)
         return;
     pthread_mutex_lock(&tunnel->mutex);
+    forget_inherited(tunnel);
     tunnel->closing = true;
     for (carrier *each = tunnel->idle; each; each = each->next)
         pthread_cond_signal(&each->called);
