@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from .measure import Figure, Line, Row
 from .targets import Unit
 
-COLUMNS = ["Row", "Work", "Median", "99th", "Beside", "Median", "99th", "Ratio", "Target",
-           "Verdict"]
+COLUMNS = ["Row", "Work", "Median", "99th", "Beside", "Median", "99th", "Ratio"]
 VERDICTS = {True: "met", False: "missed", None: ""}
 
 
@@ -51,8 +50,7 @@ class Outcome:
         kind = "speed" if self.line.target.of_speed else "cost"
         return [self.work, *amounts(self.ours, self.line.unit), self.line.peer or "",
                 *amounts(self.peer, self.line.unit),
-                "" if self.ratio is None else f"{number(self.ratio)}× the {kind}",
-                self.target, VERDICTS[self.met]]
+                "" if self.ratio is None else f"{number(self.ratio)}× the {kind}"]
 
 
 def outcomes(row: Row, figures: Mapping[str, Figure]) -> list[Outcome]:
@@ -71,7 +69,7 @@ def as_text(row: Row, figures: Mapping[str, Figure]) -> Iterator[str]:
         median, p99 = amounts(figure, first_line(row, name).unit)
         yield f"  {name:42}{median:>16}{p99:>16}{figure.samples:9}"
     for outcome in outcomes(row, figures):
-        ratio, target, verdict = outcome.cells()[-3:]
+        ratio, target, verdict = outcome.cells()[-1], outcome.target, VERDICTS[outcome.met]
         parts = [ratio and f"{ratio} of {outcome.line.peer}", target and f"target {target}",
                  verdict]
         if ratio or verdict:

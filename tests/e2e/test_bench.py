@@ -43,9 +43,11 @@ def test_every_row_is_measured(options, rows):
                                        line["ratio"] <= line["target"])
 
 
-def test_a_line_without_its_peer_gets_no_verdict():
+def test_a_line_without_its_peer_gets_no_ratio_and_no_verdict():
     head, _, line = bench("--markdown", "--only=new-run", "--skip=docker")
     assert head in (ROOT / "docs/performance.md").read_text()
     cells = [cell.strip() for cell in line.split("|")[1:-1]]
     assert cells[0] == "`new-run`" and cells[2].endswith(" ms")
-    assert cells[5:] == ["", "", "", "≥ 30×", ""]
+    assert cells[5:] == ["", "", ""]
+    (figure,) = map(json.loads, bench("--json", "--only=new-run", "--skip=docker"))
+    assert [(line["target"], line["met"]) for line in figure["lines"]] == [(30, None)]
