@@ -76,6 +76,13 @@ uint64_t gb_footprint_unwritten(const gb_sandbox *sandbox)
     return sandbox->disk.capacity - GB_MIN(covered, sandbox->disk.capacity);
 }
 
+uint64_t gb_footprint_written_kib(const gb_sandbox *sandbox)
+{
+    GB_AUTO_FREE char *counting = gb_disk_counting_path(&sandbox->disk);
+    GB_AUTO_FREE char *written = gb_disk_report_path(&sandbox->disk, "session_write_kbytes");
+    return read_counter(counting, 0) ? read_counter(written, 0) : 0;
+}
+
 /* ext4 counts a failed write of data as a warning, and one of its own records as an error. */
 bool gb_footprint_lost_writes(const gb_sandbox *sandbox)
 {

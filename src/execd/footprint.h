@@ -23,6 +23,9 @@ void gb_footprint_resample(const gb_sandbox *sandbox, int64_t called_at,
 /* What the volume has accepted and has no blocks of the host's disk for yet. */
 uint64_t gb_footprint_unwritten(const gb_sandbox *sandbox);
 
+/* What the volume has written to its device so far, or 0 if the device does not count. */
+uint64_t gb_footprint_written_kib(const gb_sandbox *sandbox);
+
 /* Whether the host's disk has refused a write that the volume had accepted. The files then look
  * right only for as long as they stay cached. */
 bool gb_footprint_lost_writes(const gb_sandbox *sandbox);

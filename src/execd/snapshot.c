@@ -21,7 +21,6 @@
 #include <unistd.h>
 
 #define TABLE_FILE GB_SCRATCH_DIRECTORY "/processes"
-#define NUMBER_MAX 32
 
 bool gb_snapshot_new_file(const gb_host *host, int *file, gb_error *err)
 {
@@ -32,31 +31,20 @@ bool gb_snapshot_new_file(const gb_host *host, int *file, gb_error *err)
            GB_FAIL_ERRNO(err, GB_EXECUTION_UNAVAILABLE, "cannot make a file in state_dir");
 }
 
-static uint64_t read_number(const char *path)
-{
-    GB_AUTO_BUFFER text = {0};
-    return gb_read_file(AT_FDCWD, path, NUMBER_MAX, &text) && text.length
-               ? strtoull(text.data, NULL, 10)
-               : 0;
-}
-
 /* Once all that is cached has been written, a volume is unchanged for as long as its device counts
  * no further write. That holds for writes through a mapping too, which raise no event. */
 static bool mark_files(const gb_sandbox *sandbox, char mark[GB_MARK_SIZE], gb_error *err)
 {
-    const gb_disk *disk = &sandbox->disk;
-    GB_AUTO_CLOSE int top = openat(disk->mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    GB_AUTO_CLOSE int top = openat(sandbox->disk.mount, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     bool synced = true; /* twice, since the end of a write can leave ext4's own records unwritten */
     for (int pass = 0; pass < 2; pass++)
         synced = synced && syncfs(top) == 0;
     if (!synced || gb_footprint_lost_writes(sandbox))
         return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
                        "the disk under the executor's state_dir did not take the sandbox's writes");
-    GB_AUTO_FREE char *counting = gb_disk_counting_path(disk);
-    GB_AUTO_FREE char *counter = gb_disk_report_path(disk, "session_write_kbytes");
     *mark = '\0';
-    uint64_t written = read_number(counter);
-    if (written && read_number(counting))
+    uint64_t written = gb_footprint_written_kib(sandbox);
+    if (written)
         snprintf(mark, GB_MARK_SIZE, "%s:%" PRIu64 ":", sandbox->id, written);
     return true;
 }
