@@ -67,10 +67,6 @@ def reasons(result):
     return [row["reason"] for row in result["egress_refused"]]
 
 
-def decisions(run):
-    return run.api.request("GET", f"{run.path}/egress?limit=1000").ok()["decisions"][::-1]
-
-
 def test_openai_streams_and_pythons_clients_need_no_flags(api, run):
     add_python_clients(run)
     chat = start(run, ["python3", "-c", CHAT], **LENT,
@@ -113,7 +109,7 @@ def test_the_broker_writes_the_head_and_records_each_request(api, run):
     assert (first["headers"]["authorization"], first["headers"]["host"]) == (f"Bearer {api.key}",
                                                                              KEYED)
     assert api.connections == connections + 1
-    _, row = rows = decisions(run)
+    _, row = rows = run.decisions()[::-1]
     assert [each["path"] for each in rows] == ["/echo", "/hello"]
     assert [row[name] for name in ("host", "method", "status", "credential", "bytes_sent",
                                    "bytes_received")] == [KEYED, "POST", 200, "model", 4, 6]
@@ -377,7 +373,7 @@ for _ in range(260):
     held[-1].sendall(b"CONNECT {KEYED}:443 HTTP/1.1\\r\\n\\r\\n")
     answers[held[-1].recv(12)[-3:].decode()] += 1
 print(answers["200"], answers["503"])""", **LENT)) == "256 4\n"
-    assert [row["reason"] for row in decisions(run)] == ["overloaded"] * 4
+    assert [row["reason"] for row in run.decisions()] == ["overloaded"] * 4
 
 
 @pytest.mark.long

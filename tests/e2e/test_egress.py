@@ -62,7 +62,7 @@ def run(network, server):
 
 
 def hosts_tried(run):
-    decisions = run.api.request("GET", f"{run.path}/egress?limit=1000").ok()["decisions"]
+    decisions = run.decisions()
     return [(row["host"], row["port"], row["reason"]) for row in reversed(decisions)]
 
 

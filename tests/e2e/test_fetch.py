@@ -59,10 +59,6 @@ def via(url, status=302):
     return f"{API}/redirect?status={status}&to={quote(url, safe='')}"
 
 
-def decisions(run, query=""):
-    return run.api.request("GET", f"{run.path}/egress{query}").ok()["decisions"]
-
-
 def content(run, result):
     return run.api.request("GET", f"/v1/artifacts/{result['artifact']['artifact_id']}/content").body
 
@@ -76,7 +72,7 @@ def test_a_fetch_is_made_and_recorded_with_its_call(run, origin, address):
     assert result["headers"]["content-type"] == "text/plain" and result["artifact"] is None
     assert result["trust"] == "EXTERNAL_UNTRUSTED"
     (call,) = run.audit()
-    (decision,) = decisions(run)
+    (decision,) = run.decisions()
     assert (decision["call_id"], decision["address"]) == (call["call_id"], address)
 
 
@@ -108,7 +104,7 @@ def test_the_request_arrives_as_written(network, run):
 ])
 def test_bad_arguments_send_nothing(network, run, arguments):
     run.tool("http.fetch", **arguments).error(400, "tool_validation")
-    assert network.site.requests == decisions(run) == []
+    assert network.site.requests == run.decisions() == []
 
 
 @pytest.mark.parametrize("url, reason", [
@@ -126,7 +122,7 @@ def test_a_refusal_holds_directly_and_behind_a_redirect(run, url, reason):
         reply = fetch(run, asked)
         assert reason in reply.error(403, "policy_denied")
         assert [row["reason"] for row in reply.json["error"]["egress_refused"]] == [reason]
-    assert [row["reason"] for row in decisions(run)] == [reason, "allowlisted", reason]
+    assert [row["reason"] for row in run.decisions()] == [reason, "allowlisted", reason]
 
 
 def test_a_name_is_looked_up_once_and_dialled_as_checked(network, run):
@@ -244,17 +240,17 @@ def test_a_credential_goes_nowhere_else(network, run):
 def test_the_log_filters_and_pages(server, run):
     for url in (f"{API}/hello", "https://unlisted.example.net/", "https://files.example.com/hello"):
         fetch(run, url)
-    newest, middle, oldest = decisions(run)
-    assert decisions(run, "?host=API.example.com.") == [oldest]
-    assert decisions(run, "?outcome=refused") == decisions(run, f"?call={middle['call_id']}")
-    assert newest in decisions(run, f"?since={newest['at']}")
-    assert decisions(run, f"?until={oldest['at']}") == decisions(run, "?until=1h") == []
-    assert decisions(run, f"?since={oldest['at'][:10]}&until=2999-01-01T00:00%2B01:00")[2] == oldest
-    assert decisions(run, f"?since={oldest['at'][:-1]}-01:00") == []
+    newest, middle, oldest = run.decisions()
+    assert run.decisions("host=API.example.com.") == [oldest]
+    assert run.decisions("outcome=refused") == run.decisions(f"call={middle['call_id']}")
+    assert newest in run.decisions(f"since={newest['at']}")
+    assert run.decisions(f"until={oldest['at']}") == run.decisions("until=1h") == []
+    assert run.decisions(f"since={oldest['at'][:10]}&until=2999-01-01T00:00%2B01:00")[2] == oldest
+    assert run.decisions(f"since={oldest['at'][:-1]}-01:00") == []
     for wrong in ("tuesday", "2026-02-30", "26-01-01"):
         run.api.request("GET", f"{run.path}/egress?since={wrong}").error(400, "bad_request")
     page = run.api.request("GET", f"/v1/egress?run={run.id}&limit=2").ok()
-    assert decisions(run, f"?cursor={page['next_cursor']}") == [oldest]
+    assert run.decisions(f"cursor={page['next_cursor']}") == [oldest]
     shown = server.cli("egress", "log", "--json", "--tenant", "dev", "--limit", "2")
     assert json.loads(shown.stdout) == {"decisions": [middle, newest]}
     assert b"--limit" in shown.stderr

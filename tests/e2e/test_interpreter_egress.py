@@ -60,7 +60,7 @@ def test_a_grant_lasts_only_for_its_call(approved, network):
     run.put("go", b"").ok()
     wait_for(lambda: run.get("said").body == b"no network", "the thread's attempt")
     assert network.site.requests == []
-    decisions = run.api.request("GET", f"{run.path}/egress").ok()["decisions"]
+    decisions = run.decisions()
     assert {API, PACKAGES} <= {row["host"] for row in decisions}
 
 

@@ -28,10 +28,6 @@ def server(network):
         yield started.start()
 
 
-def decisions(run):
-    return run.api.request("GET", f"{run.path}/egress?limit=1000").ok()["decisions"][::-1]
-
-
 def test_two_grants_at_once_stay_apart_and_last_as_long_as_their_processes(server):
     with server.api.start_run(approve=["package_install"]) as run:
         first = start(run, "echo $http_proxy > proxy; " + FETCH_EACH, network=True)
@@ -45,10 +41,10 @@ def test_two_grants_at_once_stay_apart_and_last_as_long_as_their_processes(serve
         assert run.sh(f"curl -s -x $(cat proxy) {API}/hello")["exit_code"] == 7
         second.write(f"{PACKAGES}\n")
         second.expect(f"{PACKAGES} 200")
-    wait_for(lambda: len(decisions(run)) >= 5, "the last decision")
+    wait_for(lambda: len(run.decisions()) >= 5, "the last decision")
     starts = [call["call_id"] for call in run.audit()[::-1] if call["tool"] == "process.start"]
     assert [(starts.index(row["call_id"]), row["host"], row["outcome"])
-            for row in decisions(run)] == [
+            for row in reversed(run.decisions())] == [
         (0, API, "allowed"), (0, PACKAGES, "refused"),
         (1, PACKAGES, "allowed"), (1, API, "refused"), (1, PACKAGES, "allowed")]
 
@@ -63,8 +59,8 @@ def test_a_commands_variables_lead_a_process_to_its_own_proxy(run):
 
 def test_decisions_are_stored_while_nobody_reads(run):
     start(run, f"for i in 1 2 3; do curl -s {API}/hello; done; exec cat", network=True)
-    wait_for(lambda: len(decisions(run)) == 3, "the decisions")
-    assert {row["tool"] for row in decisions(run)} == {"process.start"}
+    wait_for(lambda: len(run.decisions()) == 3, "the decisions")
+    assert {row["tool"] for row in run.decisions()} == {"process.start"}
 
 
 def test_an_attached_client_learns_of_refusals(run):
@@ -84,13 +80,13 @@ def test_a_start_needs_its_approval_and_a_repeat_needs_no_other(server, run):
                     for _ in range(2))
     assert first == again
     assert "used" in run.tool("process.start", **arguments).error(403, "policy_denied")
-    wait_for(lambda: [row["outcome"] for row in decisions(run)] == ["allowed"], "the decision")
+    wait_for(lambda: [row["outcome"] for row in run.decisions()] == ["allowed"], "the decision")
 
 
 def test_what_happened_while_the_worker_was_dead_is_stored(server, network, run):
     start(run, f"for i in $(seq 300); do curl -sf {API}/go && break; sleep 0.2; done; "
                f"curl -s {PACKAGES}; curl -s {API}/done; exec cat", network=True)
-    wait_for(lambda: decisions(run), "the first decision")
+    wait_for(lambda: run.decisions(), "the first decision")
     worker = server.pid("glovebox-worker")
     os.kill(worker, signal.SIGSTOP)
     try:
@@ -99,4 +95,4 @@ def test_what_happened_while_the_worker_was_dead_is_stored(server, network, run)
     finally:
         os.kill(worker, signal.SIGKILL)
     wait_for(lambda: len(server.events("worker.started")) == 2, "the next worker")
-    wait_for(lambda: PACKAGES in [row["host"] for row in decisions(run)], "the refusal")
+    wait_for(lambda: PACKAGES in [row["host"] for row in run.decisions()], "the refusal")

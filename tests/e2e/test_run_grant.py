@@ -63,10 +63,6 @@ def downloads(network):
     return begun
 
 
-def decisions(run):
-    return run.api.request("GET", f"{run.path}/egress").ok()["decisions"]
-
-
 def finished_file(run, name):
     return wait_for(lambda: (reply := run.get(name)).status == 200 and reply.body, name)
 
@@ -97,7 +93,7 @@ def test_commands_scripts_and_processes_get_the_runs_list_and_no_other(api):
         assert run.sh(PACKAGE)["egress_refused"] == [refusal]
         assert run.sh(HELLO)["egress_refused"] == []
         calls = {call["call_id"]: call["tool"] for call in run.audit()}
-        assert {calls[row["call_id"]] == row["tool"] for row in decisions(run)} == {True}
+        assert {calls[row["call_id"]] == row["tool"] for row in run.decisions()} == {True}
 
 
 @pytest.mark.parametrize("whole_run", [True, False])
@@ -159,9 +155,9 @@ def test_the_record_has_the_bytes_each_way(network, api):
         with api.start_run(**settings) as run:
             run.sh(script, **arguments)
             run.tool("http.fetch", url="http://api.example.com/large?key=opal").ok()
-            wait_for(lambda: sum(row["bytes_sent"] is None for row in decisions(run)) == 1, "ends")
+            wait_for(lambda: sum(row["bytes_sent"] is None for row in run.decisions()) == 1, "ends")
             rows = {(row["tool"], rounded(row["bytes_sent"]), rounded(row["bytes_received"]),
-                     row["status"]) for row in decisions(run)}
+                     row["status"]) for row in run.decisions()}
             assert rows == {("sandbox.run_command", 50000, 0, None),
                             ("sandbox.run_command", 0, 300000, None),
                             ("sandbox.run_command", None, None, None),
@@ -184,7 +180,7 @@ def test_one_approval_serves_the_whole_run_and_a_hold_keeps_the_workspace(server
             assert "denied" in denied.result().error(403, "policy_denied")
             reply = pool.submit(run.sh, f"cat kept; {HELLO}")
             approval = pending(approver)
-            assert approval["run_classes"] == ["sandbox_network"] and decisions(run) == []
+            assert approval["run_classes"] == ["sandbox_network"] and run.decisions() == []
             assert b"every command of the run" in server.cli(
                 "approval", "list", token=approver.token).stdout
             decide(approver, approval)

@@ -34,7 +34,7 @@ def granting(network):
 def logged(server, run):
     """The run's decisions, which the store and the daemon's log must agree on."""
     fields = ("tenant_id", "host", "port", "outcome", "reason")
-    stored = server.api.request("GET", f"{run.path}/egress").ok()["decisions"]
+    stored = run.decisions()
     lines = [line for line in server.events("egress.decision") if line["run"] == run.id]
     assert [[row[field] for field in fields] for row in stored] == [
         [line[field.removesuffix("_id")] for field in fields] for line in lines]

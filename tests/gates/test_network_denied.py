@@ -56,7 +56,7 @@ def test_every_attempt_fails_at_the_network(network, settings):
         assert all(json.loads(run.py(PROBE)["stdout"]).values())
         result = run.sh(FETCH)
         assert (result["exit_code"], result["stdout"], result["egress_refused"]) == (6, "", [])
-        assert server.api.request("GET", f"{run.path}/egress").ok()["decisions"] == []
+        assert run.decisions() == []
         assert server.events("egress.decision") == server.pids("glovebox-proxy") == []
     assert network.decoy.visitors == network.site.requests == network.dns.questions == []
 
@@ -66,6 +66,6 @@ def test_a_grant_leaves_every_sign_that_was_missing(network):
         run = server.start().api.start_run()
         shown = run.sh(FETCH, network=True)["stdout"]
         assert "http_proxy=" in shown and shown.endswith("hello\n")
-        assert server.api.request("GET", f"{run.path}/egress").ok()["decisions"]
+        assert run.decisions()
         assert server.events("egress.decision") and server.pids("glovebox-proxy")
     assert network.site.requests.pop()["path"] == "/hello"

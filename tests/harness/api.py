@@ -121,6 +121,10 @@ class Run:
         wait_for(lambda: all(call["outcome"] for call in self.audit()), "the calls to end")
         return self.audit()
 
+    def decisions(self, query="limit=1000"):
+        """What was decided about its traffic, newest first."""
+        return self.api.request("GET", f"{self.path}/egress?{query}").ok()["decisions"]
+
     def post(self, action, body=None, headers=None):
         return self.api.request("POST", f"{self.path}/{action}", body or {}, headers)
 
