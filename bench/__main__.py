@@ -41,6 +41,8 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=positive, help="turns of each contender")
     parser.add_argument("--shrink", type=positive, default=1, metavar="N",
                         help="divide the numbers of files, bytes, sandboxes and so on by N")
+    parser.add_argument("--idle", type=positive, metavar="N",
+                        help="keep N sandboxes in the row idle, on a host too small for 1,000")
     parser.add_argument("--image", type=Path, default=Path("/var/lib/glovebox/images/base"),
                         help="a name in an image directory (default: %(default)s)")
     formats = parser.add_mutually_exclusive_group()
@@ -55,9 +57,15 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def size_of(row: Row, arguments: argparse.Namespace) -> int:
+    if row.name == "idle" and arguments.idle:
+        return int(arguments.idle)
+    return row.size and max(1, row.size // arguments.shrink)
+
+
 def adjusted(row: Row, arguments: argparse.Namespace) -> Row:
     return dataclasses.replace(
-        row, size=row.size and max(1, row.size // arguments.shrink),
+        row, size=size_of(row, arguments),
         rounds=arguments.rounds or (max(1, row.rounds // 5) if arguments.quick else row.rounds),
         contenders={name: contender for name, contender in row.contenders.items()
                     if not any(text.lower() in name.lower() for text in arguments.skip)})

@@ -51,3 +51,8 @@ def test_a_line_without_its_peer_gets_no_ratio_and_no_verdict():
     assert cells[5:] == ["", "", ""]
     (figure,) = map(json.loads, bench("--json", "--only=new-run", "--skip=docker"))
     assert [(line["target"], line["met"]) for line in figure["lines"]] == [(30, None)]
+
+
+def test_a_small_host_can_keep_fewer_idle_sandboxes():
+    figures = map(json.loads, bench("--json", "--only=idle", "--idle=3"))
+    assert {figure["size"] for figure in figures} == {3}

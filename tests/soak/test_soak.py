@@ -172,7 +172,7 @@ def await_baseline(server, baseline):
 
 
 def summarize(soak, seconds, memory):
-    """The table of docs/testing.md."""
+    """What the soak did and met, as a Markdown table."""
     def listed(counts, names):
         return ", ".join(f"{name} {counts[name]:,}" for name in names)
     tally = sum((tenant.tally for tenant in soak.tenants), Counter())
