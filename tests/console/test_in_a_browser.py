@@ -51,6 +51,7 @@ def test_a_spinning_run_among_twenty_is_found_and_cancelled_by_keyboard(server, 
     stream = runaway.start("while :; do :; done")
     sign_in(browser, client(server, "ops", "operator", options=("--name", "on call")).token)
     browser.go("runs")
+    browser.shows("Runs", "#title")  # The overview lists the busiest runs too.
     first = f"tbody tr:first-child[data-key='{runaway.id}']"
     browser.shows("while :; do :; done", first)
     assert browser.count("tbody tr") == 20
