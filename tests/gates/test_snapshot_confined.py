@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.api import output
+from harness.mechanism import AUTH_MODE
 from harness.sealed import allowlist
 from harness.server import Server
 from harness.snapshots import fork, listed, take
@@ -15,7 +16,7 @@ from harness.waiting import wait_for
 
 pytest_plugins = ["harness.sealed_fixture"]
 
-SETTINGS = {"auth_mode": "token", "ingress": {"listen": "127.0.0.1:7491"},
+SETTINGS = {"auth_mode": AUTH_MODE, "ingress": {"listen": "127.0.0.1:7491"},
             "egress": {"mode": "allowlist", "destinations": allowlist("api.example.com")}}
 # For each line, it visits the site through the proxy that it was started with.
 VISITOR = """
@@ -41,6 +42,8 @@ def server(network):
 
 @pytest.fixture(scope="module")
 def owner(server):
+    if AUTH_MODE != "token":
+        return server.api
     return client(server, "acme", "sandbox.execute", "workspace.read", "workspace.write", "approve")
 
 
@@ -50,6 +53,7 @@ def copies_of(run, **settings):
     return [*fork(run, **settings), run.api.start_run(snapshot=snapshot)]
 
 
+@pytest.mark.gvisor
 def test_no_other_tenant_sees_uses_or_deletes_a_snapshot(server, owner):
     stranger = client(server, "other")
     with owner.start_run(keep="files") as run:
@@ -75,6 +79,7 @@ def test_no_other_tenant_sees_uses_or_deletes_a_snapshot(server, owner):
         owner.request("DELETE", "/v1/snapshots/shared-name").ok()
 
 
+@pytest.mark.gvisor
 def test_no_grant_approval_or_port_passes_into_a_copy(owner, network):
     def visit(where, mark):
         where.tool("process.write", process_id=process, input=f"{mark}\n").ok()

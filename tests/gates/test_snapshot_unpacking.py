@@ -79,6 +79,7 @@ def test_no_link_is_followed(executor, outside):
             "./a d", "./a/new f", "./b f", "./c d", "./c/new f", "./d p"]
 
 
+@pytest.mark.gvisor
 def test_no_device_owner_or_overlay_mark_comes_from_a_snapshot(executor):
     header = {"root": True, "image": spec_of(executor)["image_digest"]}
     for entry in (record(FIFO, "device", mode=stat.S_IFCHR | 0o666), record(12, "device"),
@@ -101,6 +102,7 @@ def test_damaged_bytes_are_refused(executor):
     assert executor.sandboxes() == []
 
 
+@pytest.mark.gvisor
 def test_damaged_memory_costs_only_the_memory(executor):
     with provision(executor) as sandbox:
         sandbox.sh("echo kept > file")

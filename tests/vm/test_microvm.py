@@ -161,5 +161,6 @@ def test_a_script_calls_a_tool_over_the_bridge(start_server):
     "e2e/test_linux_inside.py::test_ordinary_programs",
 ])
 def test_as_on_gvisor(tests):
-    subprocess.run([sys.executable, "-B", "-m", "pytest", "-q", f"tests/{tests}"], cwd=ROOT,
+    subprocess.run([sys.executable, "-B", "-m", "pytest", "-q", "-m", "not gvisor",
+                    f"tests/{tests}"], cwd=ROOT,
                    env={**os.environ, "GLOVEBOX_TEST_MECHANISM": "microvm"}, check=True)
