@@ -11,7 +11,7 @@ from .mechanism import KERNEL
 from .waiting import wait_for
 
 MODULES = ["virtio_ring", "virtio", "virtio_mmio", "virtio_blk", "fuse", "virtiofs", "loop",
-           "libcrc32c", "erofs"]
+           "libcrc32c", "erofs", "overlay"]
 SHARED = ["/usr", "/etc/alternatives", "/var/lib/glovebox/images", str(ROOT), str(BUILD)]
 VIRTIOFSD = ["/usr/libexec/virtiofsd", "/usr/lib/qemu/virtiofsd"]
 
@@ -50,7 +50,7 @@ def make_initramfs(work):
     (tree / "modules").mkdir()
     for number, name in enumerate(MODULES):
         for module in (KERNEL / "modules/kernel").rglob(f"{name}.ko*"):  # none, if it is built in
-            shutil.copy(module, tree / "modules" / f"{number}{module.name}")
+            shutil.copy(module, tree / "modules" / f"{number:02}{module.name}")
     subprocess.run("find . | busybox cpio -o -H newc >../initrd", shell=True, cwd=tree, check=True)
 
 
@@ -68,6 +68,8 @@ def make_disk(work, script, units):
     write(tree / "etc/passwd", "root:x:0:0::/root:/bin/sh\nnobody:x:65534:65534::/:/bin/false\n")
     write(tree / "etc/group", "root:x:0:\nnogroup:x:65534:\n")
     write(tree / "etc/machine-id", "1" * 32 + "\n")
+    for name in ("hosts", "resolv.conf", "nsswitch.conf", "ssl/certs/ca-certificates.crt"):
+        write(tree / "etc" / name, "")  # The sealed network mounts its own over them.
     for name in ("dev", "host", "proc", "root", "run", "sys", "tmp"):
         (tree / name).mkdir()
     (tree / "tmp").chmod(0o1777)
