@@ -1,7 +1,9 @@
 #include "worker/common/page.h"
 
+#include "base/clock.h"
 #include "base/error.h"
 #include "base/id.h"
+#include "worker/common/times.h"
 
 #include <string.h>
 
@@ -46,6 +48,28 @@ void gb_page_of_run(gb_page *page, const char *run_id)
 {
     gb_page_where(page, "run_id = ?", run_id);
     gb_page_use_index(page, (gb_page_index){"run_id", .choices = {run_id}});
+}
+
+static bool read_bound(const json_t *query, const char *name, gb_page_id_at *id_at,
+                       char bound[GB_ID_SIZE], gb_error *err)
+{
+    const char *text = gb_member_text(query, name);
+    int64_t wall_ms;
+    if (!text)
+        return true;
+    if (!gb_time_parse(text, gb_wall_ms(), &wall_ms))
+        return GB_FAIL(err, GB_BAD_REQUEST,
+                       "%s takes a time such as 2026-03-17T09:30:00Z, a date such as 2026-03-17, "
+                       "or an age such as 90m, 2h or 7d",
+                       name);
+    id_at(wall_ms, bound);
+    return true;
+}
+
+bool gb_page_of_times(gb_page *page, const json_t *query, gb_page_id_at *id_at, gb_error *err)
+{
+    return read_bound(query, "since", id_at, page->since, err) &&
+           read_bound(query, "until", id_at, page->before, err);
 }
 
 typedef struct statement {
@@ -158,13 +182,12 @@ static bool examine(gb_db *db, const progress *at, const gb_page_index *index, s
 /* Moves past the examined rows for which the page has room, and lists those to show in `query`. */
 static void choose(progress *at, const gb_rows *examined, statement *query)
 {
-    const char *since = at->page->since;
     size_t count = json_array_size(at->items), bytes = at->bytes;
     for (size_t row = 0; row < gb_rows_count(examined); row++) {
         const char *id = gb_rows_text(examined, row, 0);
         int64_t size = gb_rows_number(examined, row, 1);
         /* A filter has named another tenant's run or call, whose ids must not show in a cursor. */
-        if (size == OF_ANOTHER_TENANT || (since && strcmp(id, since) < 0)) {
+        if (size == OF_ANOTHER_TENANT || strcmp(id, at->page->since) < 0) {
             at->state = LIST_ENDED;
             return;
         }
@@ -240,7 +263,7 @@ bool gb_page_fetch(gb_page *page, gb_db *db, const json_t *query, json_t **reply
     const char *cursor = gb_member_text(query, "cursor");
     if (cursor && !gb_is_id(cursor))
         return GB_FAIL(err, GB_BAD_REQUEST, "cursor must be the next_cursor of an earlier page");
-    if (page->before && (!cursor || strcmp(page->before, cursor) < 0))
+    if (*page->before && (!cursor || strcmp(page->before, cursor) < 0))
         cursor = page->before;
     json_auto_t *items = json_array();
     progress at = {page, gb_member_number(query, "limit", DEFAULT_LIMIT), .items = items};

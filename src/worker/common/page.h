@@ -41,10 +41,11 @@ typedef struct gb_page {
     const char *id;      /* its primary key */
     const char *columns; /* for `describe`, with the id first */
     json_t *(*describe)(const gb_rows *rows, size_t row);
-    const char *size;           /* SQL for the bytes in a row's long columns, if it has any */
-    const char *since, *before; /* optional bounds on the id; `since` is included */
+    const char *size; /* SQL for the bytes in a row's long columns, if it has any */
     /* The functions below set the rest. */
     const char *viewer, *tenant_id;
+    char since[GB_ID_SIZE],
+        before[GB_ID_SIZE]; /* bounds on the id, or empty; `since` is included */
     gb_buffer conditions;
     gb_value values[GB_PAGE_VALUES_MAX];
     size_t count;
@@ -67,6 +68,12 @@ void gb_page_use_index(gb_page *page, gb_page_index index);
 
 /* Filters by run_id, and offers its index. */
 void gb_page_of_run(gb_page *page, const char *run_id);
+
+/* Writes an id that sorts after those of the list's earlier rows, and before all others. */
+typedef void gb_page_id_at(int64_t wall_ms, char id[GB_ID_SIZE]);
+
+/* Keeps the rows between the query's `since` and `until`, either of which may be missing. */
+bool gb_page_of_times(gb_page *page, const json_t *query, gb_page_id_at *id_at, gb_error *err);
 
 /* Gives {NAME: [...], "next_cursor"} for a validated query. */
 bool gb_page_fetch(gb_page *page, gb_db *db, const json_t *query, json_t **reply, gb_error *err);

@@ -1,9 +1,6 @@
 /* Reading the audit trail. */
-#include "base/clock.h"
-#include "base/error.h"
 #include "worker/calls/summary.h"
 #include "worker/common/page.h"
-#include "worker/common/times.h"
 #include "worker/fronts/http/route.h"
 
 #include <inttypes.h>
@@ -99,22 +96,11 @@ static json_t *describe(const gb_rows *rows, size_t row)
     // clang-format on
 }
 
-/* Points `bound` to the start of the ids of that time, if the query has one. */
-static bool read_time(const json_t *query, const char *name, char id[GB_ID_SIZE],
-                      const char **bound, gb_error *err)
+/* The start of the ids of the calls that were made at that time. */
+static void call_id_at(int64_t wall_ms, char id[GB_ID_SIZE])
 {
-    const char *text = gb_member_text(query, name);
-    int64_t wall_ms;
-    if (!text)
-        return true;
-    if (!gb_time_parse(text, gb_wall_ms(), &wall_ms))
-        return GB_FAIL(err, GB_BAD_REQUEST,
-                       "%s takes a time such as 2026-03-17T09:30:00Z, a date, or an age such as 2h",
-                       name);
     uint64_t ms = (uint64_t)GB_MAX(wall_ms, 0);
     snprintf(id, GB_ID_SIZE, "%08" PRIx64 "-%04" PRIx64, ms >> 16, ms & 0xffff);
-    *bound = id;
-    return true;
 }
 
 static bool list(gb_http_request *request, gb_error *err)
@@ -125,9 +111,7 @@ static bool list(gb_http_request *request, gb_error *err)
                       gb_member_text(request->query, "tenant"));
     gb_page_of_run(&page, gb_member_text(request->query, "run"));
     json_t *reply = NULL;
-    char since[GB_ID_SIZE], until[GB_ID_SIZE];
-    return read_time(request->query, "since", since, &page.since, err) &&
-           read_time(request->query, "until", until, &page.before, err) &&
+    return gb_page_of_times(&page, request->query, call_id_at, err) &&
            gb_page_fetch(&page, request->worker->db, request->query, &reply, err) &&
            gb_reply_json(request, reply);
 }

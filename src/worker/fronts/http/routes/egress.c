@@ -1,9 +1,7 @@
 /* Reading the record of egress decisions, and asking what a decision would be. */
-#include "base/clock.h"
 #include "base/error.h"
 #include "config/grants.h"
 #include "egress/names.h"
-#include "worker/common/times.h"
 #include "worker/egress/boundary.h"
 #include "worker/egress/journal.h"
 #include "worker/fronts/http/route.h"
@@ -32,30 +30,12 @@ static const gb_field list_fields[] = {
     {0},
 };
 
-/* Points `bound` to `id`, if the query has that time. */
-static bool read_time(const json_t *query, const char *name, char id[GB_ID_SIZE],
-                      const char **bound, gb_error *err)
-{
-    const char *text = gb_member_text(query, name);
-    int64_t wall_ms;
-    if (!text)
-        return true;
-    if (!gb_time_parse(text, gb_wall_ms(), &wall_ms))
-        return GB_FAIL(err, GB_BAD_REQUEST,
-                       "%s takes a time such as 2026-03-17T09:30:00Z, a date such as 2026-03-17, "
-                       "or an age such as 90m, 2h or 7d",
-                       name);
-    gb_journal_id_at(wall_ms, id);
-    *bound = id;
-    return true;
-}
-
 static bool list(gb_http_request *request, const char *run_id, gb_error *err)
 {
     const json_t *query = request->query;
     const char *host = gb_member_text(query, "host"), *call_id = gb_member_text(query, "call");
     const char *outcome = gb_member_text(query, "outcome");
-    char canonical[GB_HOST_SIZE], since[GB_ID_SIZE], until[GB_ID_SIZE];
+    char canonical[GB_HOST_SIZE];
     if (host) {
         gb_host_read(host, strlen(host), canonical);
         host = canonical;
@@ -74,8 +54,7 @@ static bool list(gb_http_request *request, const char *run_id, gb_error *err)
     if (!page.tenant_id)
         gb_page_use_index(&page, (gb_page_index){"host", .choices = {host}});
     json_t *reply = NULL;
-    return read_time(query, "since", since, &page.since, err) &&
-           read_time(query, "until", until, &page.before, err) &&
+    return gb_page_of_times(&page, query, gb_journal_id_at, err) &&
            gb_page_fetch(&page, request->worker->db, query, &reply, err) &&
            gb_reply_json(request, reply);
 }
