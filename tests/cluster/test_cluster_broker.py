@@ -45,5 +45,4 @@ def test_commands_and_processes_use_a_credential_whichever_worker_lives(network,
             first.stop()
             asking.write("\n")
             asking.expect("<[redacted]>")
-            rows = second.api.request("GET", f"{there.path}/egress").ok()["decisions"]
-            assert [row["credential"] for row in rows] == ["model"] * 3
+            assert [row["credential"] for row in there.decisions()] == ["model"] * 3

@@ -56,7 +56,7 @@ def test_decisions_are_stored_after_the_starting_worker_has_gone(cluster):
         first.stop()
 
         def stored():
-            return len(there.api.request("GET", f"{there.path}/egress").ok()["decisions"])
+            return len(there.decisions())
         process.write("\n")
         wait_for(lambda: stored() == 1, "the decision")
         process.write("\n", end=True)

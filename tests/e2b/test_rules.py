@@ -7,6 +7,7 @@ from urllib.parse import urlencode
 
 import pytest
 
+from harness.api import Run
 from harness.build import ROOT
 from harness.e2b import Front, envelope, headers_of, messages_of
 from harness.ingress import visit
@@ -129,8 +130,7 @@ def test_the_internet_is_the_lists_that_need_no_approval(front, network):
     online, offline = front.create(), front.create(network={"denyOut": ["0.0.0.0/0"]})
     assert sh(front, online, FETCH.format("api.example.com"))["exitCode"] in (0, 22)
     reached = front.server.api.request("GET", "/v1/runs?label=front%3De2b").ok()["runs"][1]
-    (decision,) = wait_for(lambda: front.server.api.request(
-        "GET", f"/v1/runs/{reached['run_id']}/egress").ok()["decisions"], "the decision")
+    (decision,) = wait_for(Run(front.server.api, reached).decisions, "the decision")
     assert decision["outcome"] == "allowed" and not reached["install_packages"]
     for host in ("packages.example.org", "unlisted.example.net"):
         assert "403" in sh(front, online, FETCH.format(host))["text"]
