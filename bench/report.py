@@ -46,11 +46,14 @@ class Outcome:
         return (f"{'≥' if target.of_speed else '≤'} {target.bound:g}"
                 f"{'×' if self.line.peer else ' ' + self.line.unit.label}")
 
-    def cells(self) -> list[str]:
+    @property
+    def comparison(self) -> str:
         kind = "speed" if self.line.target.of_speed else "cost"
+        return "" if self.ratio is None else f"{number(self.ratio)}× the {kind}"
+
+    def cells(self) -> list[str]:
         return [self.work, *amounts(self.ours, self.line.unit), self.line.peer or "",
-                *amounts(self.peer, self.line.unit),
-                "" if self.ratio is None else f"{number(self.ratio)}× the {kind}"]
+                *amounts(self.peer, self.line.unit), self.comparison]
 
 
 def outcomes(row: Row, figures: Mapping[str, Figure]) -> list[Outcome]:
@@ -69,7 +72,7 @@ def as_text(row: Row, figures: Mapping[str, Figure]) -> Iterator[str]:
         median, p99 = amounts(figure, first_line(row, name).unit)
         yield f"  {name:42}{median:>16}{p99:>16}{figure.samples:9}"
     for outcome in outcomes(row, figures):
-        ratio, target, verdict = outcome.cells()[-1], outcome.target, VERDICTS[outcome.met]
+        ratio, target, verdict = outcome.comparison, outcome.target, VERDICTS[outcome.met]
         parts = [ratio and f"{ratio} of {outcome.line.peer}", target and f"target {target}",
                  verdict]
         if ratio or verdict:
