@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import re
+import select
 import signal
 import time
 from collections import Counter
@@ -25,6 +26,7 @@ class Faults:
     def __init__(self, server, postgres, random, grow):
         self.server, self.postgres, self.random, self.grow = server, postgres, random, grow
         self.periods, self.counts = [], Counter()
+        self.victims = []  # a descriptor of each process that the present fault has killed
         self.killed_at = dict.fromkeys(DAEMONS, -math.inf)
 
     def since(self, moment):
@@ -40,6 +42,7 @@ class Faults:
             for each in kinds:
                 self.start(each, outage)
         self.server.wait_until_ready()
+        self.await_victims()
         if "ingress" in kinds:
             wait_for(lambda: self.server.log_file.read_bytes().count(b'"ingress.started"')
                      > self.counts["ingress"], "the ingress", 60)
@@ -47,6 +50,13 @@ class Faults:
             period[1] = time.monotonic()
             if period[0] in DAEMONS:
                 self.killed_at[period[0]] = period[1]
+
+    def await_victims(self):
+        """Under cgroup v1, a frozen sandbox dies only when it is thawed. If it is in the pool, that
+        is after some later run has been given it."""
+        while self.victims:
+            with self.victims.pop() as process:
+                assert select.select([process], [], [], 120)[0], "a killed process lives on"
 
     def is_due(self, kind):
         """Keeps the waits before restarts short, since no work is done during them."""
@@ -97,6 +107,7 @@ class Faults:
                 if pid not in descendants(self.server.process.pid):
                     return False
                 signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+                self.victims.append(open(os.dup(process.fileno()), "rb"))
                 if program in DAEMONS.values():
                     wait_for(lambda: pid not in descendants(self.server.process.pid), "its end")
         except ProcessLookupError:
