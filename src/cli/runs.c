@@ -35,12 +35,12 @@ bool gb_run_named(const char *given, char id[GB_ID_SIZE], gb_error *err)
 
 bool gb_run_advise(gb_error *err)
 {
-    if (strstr(err->message, "the files that it has kept"))
-        gb_error_wrap(err, "the run is paused, and \"glovebox resume\" goes on with it");
-    else if (err->status == GB_LEASE_LOST || err->status == GB_RUN_NOT_ACTIVE ||
-             err->status == GB_WORKSPACE_LOST)
-        gb_error_wrap(err, "the sandbox is gone, and \"glovebox start\" makes another");
-    return false;
+    if (err->status != GB_LEASE_LOST && err->status != GB_RUN_NOT_ACTIVE &&
+        err->status != GB_WORKSPACE_LOST)
+        return false;
+    bool resumable = strstr(err->message, "resume it") || strstr(err->message, "resume the run");
+    return GB_FAIL(err, err->status, "%s (use \"glovebox %s\")", err->message,
+                   resumable ? "resume" : "start");
 }
 
 bool gb_run_id(const json_t *run, char id[GB_ID_SIZE], gb_error *err)

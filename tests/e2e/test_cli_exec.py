@@ -146,4 +146,4 @@ def test_forward_holds_the_lease_and_ends_with_the_run(cli, server):
         assert (described["state"], described["labels"]) == ("active", {"a": "b"})
         cli.ok("cancel", box)
         assert cli.wait(forward).returncode == 1
-        assert "glovebox start" in cli.fails(125, "exec", box, "true")
+        assert 'start a new one (use "glovebox start")' in cli.fails(125, "exec", box, "true")

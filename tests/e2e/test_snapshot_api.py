@@ -186,7 +186,7 @@ def test_the_command_line(server):
     (run,) = [each["run_id"] for each in server.api.request(
         "GET", "/v1/runs?state=suspended").ok()["runs"]]
     assert f"glovebox resume {run}" in said
-    assert "glovebox resume" in server.cli("exec", run, "true", text=True).stderr
+    assert 'kept (use "glovebox resume")' in server.cli("exec", run, "true", text=True).stderr
     cli("resume", run)
     shown, said = cli("exec", run, "cat", "a")
     assert shown == "hello" and "back with its files" in said
