@@ -202,7 +202,8 @@ bool gb_endpoint_fail(const gb_endpoint *endpoint, CURL *handle, CURLcode code, 
                        endpoint->url, shown);
     const char *remedy = "start one with \"glovebox serve\", or correct GLOVEBOX_URL";
     if (code == CURLE_PEER_FAILED_VERIFICATION || code == CURLE_SSL_CACERT_BADFILE)
-        remedy = "set GLOVEBOX_CA_FILE to its authority's certificate, in PEM form";
+        remedy = "set GLOVEBOX_CA_FILE to its authority's certificate, in PEM form, and use a name "
+                 "from its own certificate in GLOVEBOX_URL";
     else if (cause == EACCES)
         remedy = "use an account that may open its socket";
     return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "cannot reach a server at %s (%s): %s",

@@ -71,6 +71,8 @@ def test_https_needs_the_servers_authority(tmp_path):
         assert server.requests == []
         cli.environment["GLOVEBOX_CA_FILE"] = "ca.pem"
         assert json.loads(cli.ok("ps", "--json")) == {"runs": []}
+        cli.environment["GLOVEBOX_URL"] = f"https://localhost:{server.server_port}"
+        assert "a name from its own certificate" in cli.fails(1, "ps")
 
 
 @pytest.mark.parametrize("reply, words", [
