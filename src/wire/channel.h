@@ -95,7 +95,6 @@ typedef enum gb_service {
     GB_SERVICE_PORT,   /* the argument is a TCP port on loopback */
     GB_SERVICE_FILES,  /* one operation of fs.h */
     GB_SERVICE_WRITES, /* the last steps of one workspace write, as fs.h has them */
-    GB_SERVICE_COUNT,
 } gb_service;
 
 #define GB_KEEPER_SERVICES (GB_SERVICE_BRIDGE + 1)
