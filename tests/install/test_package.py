@@ -276,6 +276,18 @@ def test_setup_uses_the_packaged_units(host):
              "test ! -e /etc/systemd/system/glovebox.service")
 
 
+def test_root_and_its_snapshots_work_under_the_units(host):
+    host.run("glovebox setup --root --user outsider")
+    said = host.run("""run=$(glovebox start --root --keep memory)
+        glovebox exec $run -- sh -c 'rm /etc/issue; chown 77 /opt; sleep 600 >/dev/null 2>&1 &'
+        copy=$(glovebox fork --memory $run)
+        glovebox suspend $run >/dev/null; systemctl restart glovebox
+        glovebox cancel $copy >/dev/null; glovebox resume $run >/dev/null
+        glovebox exec $run -- sh -c 'id -u; stat -c %u /opt; pgrep -c sleep; test ! -e /etc/issue'
+        """)
+    assert "0\n77\n1\n" in said
+
+
 def test_setup_refuses_an_old_runsc(host):
     host.path("/srv/runsc").write_text("#!/bin/sh\necho runsc version 0.0~20221219.0\n")
     assert "gVisor's own release" in host.run(
