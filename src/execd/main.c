@@ -19,6 +19,7 @@
 #include "config/tenant.h"
 #include "execd/requests.h"
 #include "execd/startup.h"
+#include "execd/trial.h"
 
 #include <poll.h>
 #include <signal.h>
@@ -105,8 +106,11 @@ static bool run(gb_daemon *daemon, gb_error *err)
     if (!gb_daemon_claim(daemon, GB_EXECD_DIRECTORY, 0, 0, 0711, &state, err))
         return false;
     GB_CLEANUP(gb_host_close) gb_host host;
-    return gb_host_open(&daemon->config->sandbox, state, &host, err) &&
-           gb_host_set_uplink(&host, &daemon->config->uplink, err) && serve(daemon, &host, err);
+    const gb_config *config = daemon->config;
+    return gb_host_open(&config->sandbox, state, &host, err) &&
+           (!config->sandbox.trial_boot ||
+            gb_trial_boot(&host, gb_config_allows_root(config), err)) &&
+           gb_host_set_uplink(&host, &config->uplink, err) && serve(daemon, &host, err);
 }
 
 int main(int argc, char **argv)

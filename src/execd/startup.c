@@ -4,7 +4,6 @@
 #include "base/fd.h"
 #include "base/log.h"
 #include "execd/mechanisms/mechanism.h"
-#include "execd/trial.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -74,8 +73,7 @@ bool gb_host_open(const gb_sandbox_config *config, int state, gb_host *host, gb_
             return false;
     gb_disk_make_template(state, &config->limits, &host->volume);
     return check_default_image(host, err) &&
-           (!host->mechanism->prepare || host->mechanism->prepare(host, err)) &&
-           (!config->trial_boot || gb_trial_boot(host, err));
+           (!host->mechanism->prepare || host->mechanism->prepare(host, err));
 }
 
 void gb_host_close(gb_host *host)

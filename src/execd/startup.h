@@ -1,4 +1,4 @@
-/* Making the host ready for sandboxes, and proving with a trial boot that it is. */
+/* Making the host ready for sandboxes. */
 #ifndef GB_EXECD_STARTUP_H
 #define GB_EXECD_STARTUP_H
 

@@ -19,7 +19,7 @@ static bool boot(gb_sandbox *sandbox, gb_error *err)
     return going || err->status == GB_EXECUTION_REJECTED;
 }
 
-bool gb_trial_boot(gb_host *host, gb_error *err)
+bool gb_trial_boot(gb_host *host, bool allows_root, gb_error *err)
 {
     GB_AUTO_FREE char *digest = NULL;
     int image;
@@ -30,9 +30,11 @@ bool gb_trial_boot(gb_host *host, gb_error *err)
     gb_error leftover;
     bool survivors;
     gb_sandbox_init(&sandbox, host, image, &host->config->limits);
+    sandbox.root = allows_root && host->mechanism->has_root;
     bool booted = boot(&sandbox, err);
     if (!gb_sandbox_tear_down(&sandbox, &survivors, booted ? err : &leftover) && booted)
         return false;
-    return booted || GB_WRAP(err, "a trial sandbox did not boot on %s",
+    return booted || GB_WRAP(err, "a trial sandbox%s did not boot on %s",
+                             sandbox.root ? " with root, which policy.root allows," : "",
                              gb_mechanism_names[host->config->mechanism]);
 }

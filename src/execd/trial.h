@@ -5,7 +5,8 @@
 
 #include "execd/host.h"
 
-/* Boots one sandbox of the default image and limits, and destroys it. */
-bool gb_trial_boot(gb_host *host, gb_error *err);
+/* Boots one sandbox of the default image and limits, and destroys it. Root asks more of the host,
+ * so the sandbox has it if a run may. */
+bool gb_trial_boot(gb_host *host, bool allows_root, gb_error *err);
 
 #endif

@@ -56,6 +56,15 @@ def test_a_runsc_that_prints_a_version_and_cannot_boot():
         assert "its last words" in told and "gvisor-bin/" in told
 
 
+def test_the_trial_has_root_if_a_run_may(tmp_path):
+    config, hindered = tmp_path / "c.yaml", ["setpriv", "--bounding-set=-setfcap"]
+    assert doctor(prefix=hindered, programs=None)[0] == 0
+    config.write_text("tenants.overrides: {acme: {policy: {root: allow}}}")
+    assert doctor(config, programs=None)[0] == 0
+    verdict, text = doctor(config, hindered, programs=None)[1]["trial sandbox"]
+    assert verdict == "FAIL" and "with root" in text
+
+
 def test_an_open_api_in_production_and_a_missing_file(tmp_path):
     (tmp_path / "c.yaml").write_text("deployment_mode: production\ndatabase.url_file: absent")
     checks = doctor(tmp_path / "c.yaml")[1]
