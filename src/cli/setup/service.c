@@ -161,8 +161,8 @@ static bool enable_unit(gb_error *err)
 static const char *log_place(void)
 {
     if (uses_packaged_units())
-        return "`journalctl -u 'glovebox*'`";
-    return has_systemd() ? "`journalctl -u glovebox`" : LOG_FILE;
+        return "`sudo journalctl -u 'glovebox*'`";
+    return has_systemd() ? "`sudo journalctl -u glovebox`" : LOG_FILE;
 }
 
 static bool restart(gb_error *err)

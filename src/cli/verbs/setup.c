@@ -220,7 +220,7 @@ static void report(const gb_config *config, const char *user)
 static void print_entry(bool root)
 {
     fputs("\nPaste this into your MCP client's settings. To share files, add to \"args\":\n"
-          "    \"--in\", \"~/Documents\", \"--out\", \"~/Documents/results\"\n\n",
+          "    \"--in\", \"~/for-the-model\", \"--out\", \"~/from-the-model\"\n\n",
           stderr);
     json_auto_t *entry = json_pack("{s:{s:{s:s, s:[s, s, s, s, s*]}}}", "mcpServers", "glovebox",
                                    "command", gb_installed_program(), "args", "mcp", "--brief",
