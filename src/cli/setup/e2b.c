@@ -45,8 +45,8 @@ bool gb_setup_report_e2b(const gb_config *config, gb_error *err)
     fprintf(stderr,
             "\nE2B's clients are served on %s, and their sandboxes have root inside.\n"
             "Whoever knows a sandbox's id reaches its ports on %s.\n"
-            "The key below is new, and earlier ones work until `glovebox token revoke`.\n"
-            "Export these:\n\n",
+            "The variables to export go to standard output. Their key is new, and earlier ones\n"
+            "work until `glovebox token revoke`.\n\n",
             address, ingress->listen);
     printf("export E2B_API_URL=%s://%s\nexport E2B_SANDBOX_URL=%s://%s\n"
            "export E2B_DOMAIN=%s:%" PRIu64 "\nexport E2B_API_KEY=%s\n",

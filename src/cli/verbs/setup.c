@@ -143,7 +143,7 @@ static bool configure(const setup_options *options, const char *user, const plan
     return GB_FAIL(err, GB_CONFIGURATION,
                    GB_DEFAULT_CONFIG
                    " is your own, and setup does not change it. Move it away, or "
-                   "add the lines above to it, leave auth_mode and listen at "
+                   "add those of the lines above that it lacks, leave auth_mode and listen at "
                    "their defaults, and run setup with no option but --user, --root and --e2b");
 }
 
