@@ -20,5 +20,6 @@ foreach(source IN LISTS sources)
         set_tests_properties(${name} PROPERTIES TIMEOUT 300)
     endif()
 endforeach()
+target_link_options(changes_test PRIVATE LINKER:--wrap=gb_tracker_absorb)
 
 add_subdirectory(fuzz)

@@ -115,6 +115,9 @@ static bool protect_mappings(int fd)
 typedef struct evidence {
     bool changed;    /* its bytes must be taken to differ */
     bool has_writer; /* it is open or mapped for writing */
+    /* Before `has_writer` was found out. The ctime's age counts from here, so that the write of a
+     * writer that came later never looks old, however long this thread has waited since. */
+    int64_t as_of_ms;
 } evidence;
 
 static bool should_put_off(const gb_tracker *tracker, const gb_inode *inode, uint64_t size,
@@ -132,7 +135,7 @@ static bool hash(gb_tracker *tracker, int fd, gb_inode *inode, const struct stat
 {
     gb_content content = {.size = (uint64_t)status->st_size};
     int64_t age_ms =
-        gb_wall_ms() - status->st_ctim.tv_sec * 1000 - status->st_ctim.tv_nsec / 1000000;
+        known.as_of_ms - status->st_ctim.tv_sec * 1000 - status->st_ctim.tv_nsec / 1000000;
     bool put_off = should_put_off(tracker, inode, content.size, known);
     bool reads = !put_off && fits_budget(tracker, status);
     tracker->hashing = inode;
@@ -161,6 +164,7 @@ static bool check(gb_tracker *tracker, int fd, gb_inode *inode)
     gb_doubt doubt = inode->doubt;
     uint32_t losses = tracker->losses;
     inode->doubt = GB_CERTAIN;
+    int64_t began_ms = gb_wall_ms();
     /* In this order. A writer that the lease does not see has either queued its closing event
      * already, or has yet to queue its opening. */
     bool has_writer = may_have_writer(fd);
@@ -182,7 +186,7 @@ static bool check(gb_tracker *tracker, int fd, gb_inode *inode)
     bool unsure =
         has_writer ? !stays_unhashed && (!inode->guarded || inode->put_off) : doubt == GB_WRITABLE;
     bool stale = changed || unsure || (inode->losses != tracker->losses && !inode->settled);
-    if (stale && !hash(tracker, fd, inode, &status, (evidence){changed, has_writer}))
+    if (stale && !hash(tracker, fd, inode, &status, (evidence){changed, has_writer, began_ms}))
         return false;
     inode->round = tracker->round;
     inode->losses = losses;

@@ -6,9 +6,11 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "ports/values.h"
+#include "workspace/tracker.h"
 
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #define INODES_MAX 2000
@@ -105,6 +107,34 @@ static void untouched_bytes_are_not_read(void **state)
     assert_in_range(bytes_read() - before, 8 << 20, 10 << 20);
 }
 
+static int absorbs_until_stall;
+static char *mapping;
+
+/* The tracker reads its events just after it has found that a file has no writer. Here one comes
+ * at that moment, and then the tracker loses its processor for a while. */
+__typeof__(gb_tracker_absorb) __real_gb_tracker_absorb, __wrap_gb_tracker_absorb;
+void __wrap_gb_tracker_absorb(gb_tracker *tracker)
+{
+    if (absorbs_until_stall && --absorbs_until_stall == 0) {
+        GB_AUTO_CLOSE int fd = open("a", O_RDWR);
+        mapping = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+        assert_ptr_not_equal(mapping, MAP_FAILED);
+        ++*mapping;
+        run_shell(": <a; sleep 0.2"); /* The tracker ignores what its own process opens. */
+    }
+    __real_gb_tracker_absorb(tracker);
+}
+
+static void a_mapping_made_during_a_slow_look_is_followed(void **state)
+{
+    (void)state;
+    absorbs_until_stall = 2; /* The first begins the round. */
+    expect("echo 1 >a", "+a");
+    ++*mapping;
+    expect(":", "~a");
+    munmap(mapping, 1);
+}
+
 static void a_cut_listing_prefers_shallow_and_visible_paths(void **state)
 {
     (void)state;
@@ -186,6 +216,7 @@ int main(int argc, char **argv)
         CASE(only_bytes_of_regular_files_count),
         CASE(every_name_of_a_file_is_reported),
         CASE(untouched_bytes_are_not_read),
+        CASE(a_mapping_made_during_a_slow_look_is_followed),
         CASE(a_cut_listing_prefers_shallow_and_visible_paths),
         CASE(huge_sparse_files_are_listed_without_a_digest),
         CASE(what_lies_too_deep_truncates_the_listing),
