@@ -47,7 +47,7 @@ static uint64_t choose(const gb_jobs *jobs, uint32_t tasks, bool again)
 
 void gb_blame_for_tasks(gb_jobs *jobs, uint32_t tasks, bool again)
 {
-    uint64_t serial = jobs->newest ? choose(jobs, tasks, again) : 0;
+    uint64_t serial = jobs->newest ? choose(jobs, tasks, again) : GB_EVERY_SERIAL;
     gb_job *job = jobs->newest;
     while (job && job->serial != serial)
         job = job->next;
@@ -56,7 +56,7 @@ void gb_blame_for_tasks(gb_jobs *jobs, uint32_t tasks, bool again)
         job->blamed = true;
         return;
     }
-    if (!jobs->newest) /* One stroke for all, which no fork can outrun. */
+    if (!jobs->newest) /* One stroke for all. Only a child that is just being made escapes it. */
         kill(-1, SIGKILL);
     gb_jobs_kill(jobs, GB_LEFTOVERS_ID, serial);
 }

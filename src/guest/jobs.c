@@ -170,7 +170,7 @@ void gb_jobs_kill(gb_jobs *jobs, uint32_t id, uint64_t serial)
     gb_job *job = find(jobs, id);
     if (!job)
         job = add(jobs, id, gb_contexts_serial(&jobs->contexts, serial));
-    if (job->leader) /* One stroke for the whole group, which no fork can outrun. */
+    if (job->leader) /* One stroke for the whole group, which stops its forking. */
         kill(-job->leader, SIGKILL);
     job->killing = true;
 }
@@ -229,10 +229,17 @@ static void finish(gb_jobs *jobs, gb_job **link, uint8_t kind)
     free(job);
 }
 
+/* Returns whether it found a process. A job that started after a kill of everything is spared. */
+static bool kill_again(const gb_jobs *jobs, const gb_job *job)
+{
+    return (job->serial != GB_EVERY_SERIAL || job == jobs->newest) &&
+           gb_membership_signal(job->serial, 0, SIGKILL);
+}
+
 void gb_jobs_pursue_kills(gb_jobs *jobs)
 {
     for (gb_job **link = &jobs->newest, *job; (job = *link);)
-        if (job->killing && !gb_membership_signal(job->serial, 0, SIGKILL) && !job->leader)
+        if (job->killing && !kill_again(jobs, job) && !job->leader)
             finish(jobs, link, GB_CHANNEL_KILLED);
         else
             link = &job->next;

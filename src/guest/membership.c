@@ -93,7 +93,8 @@ typedef struct signalling {
 static void signal_member(gb_member_process member, void *context)
 {
     signalling *self = context;
-    if (member.serial == self->serial && (!self->session || getsid(member.pid) == self->session))
+    if ((member.serial == self->serial || self->serial == GB_EVERY_SERIAL) &&
+        (!self->session || getsid(member.pid) == self->session))
         self->found |= kill(member.pid, self->signal) == 0;
 }
 

@@ -28,6 +28,9 @@ uint64_t gb_membership_of(pid_t pid);
 /* Appends a gb_member_process for each process of any job, zombies included. */
 bool gb_membership_list(gb_buffer *members);
 
+/* For gb_membership_signal, it stands for all jobs. */
+#define GB_EVERY_SERIAL UINT64_MAX
+
 /* Signals a job's processes, or only those of one session unless that is 0. False once it is known
  * that there was none. */
 bool gb_membership_signal(uint64_t serial, pid_t session, int signal);

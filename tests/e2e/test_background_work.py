@@ -53,6 +53,18 @@ def test_background_work_that_passes_a_limit_is_reported_once(server, kind, limi
         assert events(run.command("true")) == []
 
 
+@pytest.mark.long
+def test_no_fork_outruns_the_kill_of_background_work(server):
+    forkers = "for i in 1 2 3 4; do (while :; do sleep 600 & /bin/true; done) & done; wait"
+    with server.api.start_run(limits={"pids_max": 16}) as run:
+        for _ in range(40):
+            run.sh(f"rm -f go; {ON_GO.format(forkers)}")
+            said = len(server.events("keeper.output"))
+            run.put("go", b"").ok()
+            wait_for(lambda: len(server.events("keeper.output")) > said, "the kill", 90)
+            assert run.sh("exec ps -o comm= -u sandbox")["stdout"] == "ps\n"
+
+
 def test_a_kernel_that_dies_under_background_work_is_reported(server, run):
     run.sh("sleep 600 &")
     host = host_of(server, run)
