@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from harness.server import peak_kib
+from harness.server import NO_QUARANTINE, peak_kib
 from harness.storage import BACKENDS, MIB, download, listed, metadata, serving, sha256, upload
 
 
@@ -104,9 +104,7 @@ def test_a_command_keeps_its_result_when_its_output_cannot_be_stored(start_serve
 
 @pytest.mark.parametrize("backend", ["filesystem", pytest.param("s3", marks=pytest.mark.long)])
 def test_512_mib_go_out_and_back_in_constant_memory(backend):
-    # AddressSanitizer would otherwise hold on to what is freed.
-    options = os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"
-    with serving(backend, environment={"ASAN_OPTIONS": options}) as server:
+    with serving(backend, environment=NO_QUARANTINE) as server:
         run = server.api.start_run()
         run.sh("truncate -s 512M big; echo >small")
         run.tool("artifact.export", path="small").ok()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from harness.server import NO_QUARANTINE
 from harness.waiting import wait_for
 
 
@@ -65,8 +66,7 @@ def resident_kib(pid):
 
 
 def test_endless_output_grows_no_daemon(start_server):
-    server = start_server({"sandbox": {"pool": 0}},
-                          environment={"ASAN_OPTIONS": "quarantine_size_mb=0"})
+    server = start_server({"sandbox": {"pool": 0}}, environment=NO_QUARANTINE)
     with server.api.start_run() as run:
         assert run.command("yes")["killed_by"] == "OUTPUT_LIMIT"
         daemons = [server.pid(f"glovebox-{name}") for name in ("worker", "execd", "keeper")]

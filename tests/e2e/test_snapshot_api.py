@@ -13,7 +13,7 @@ from harness import snapshots
 from harness.cluster import holds_sandbox
 from harness.mock_s3 import MockS3, error
 from harness.sdk import glovebox
-from harness.server import peak_kib
+from harness.server import NO_QUARANTINE, peak_kib
 from harness.snapshots import fork, listed, read, stored_files, take
 from harness.storage import MIB, serving
 from harness.storage import listed as artifacts
@@ -245,7 +245,7 @@ def test_a_large_snapshot_streams_and_sweeps_spare_it(backend):
         if server.s3:
             return {key.split("/")[-1] for key in server.s3.keys() if key.startswith(".snapshots/")}
         return set(stored_files(server))
-    with serving(backend) as server:
+    with serving(backend, environment=NO_QUARANTINE) as server:
         run = server.api.start_run()
         old, orphan, named = take(run).ok(), take(run).ok(), take(run, name="n").ok()
         digest = read(run, "head -c 200M /dev/urandom >a; sha256sum a")

@@ -76,6 +76,10 @@ def open_files(pid):
     return found
 
 
+# For a server whose memory is measured. AddressSanitizer would hold on to what is freed.
+NO_QUARANTINE = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0"}
+
+
 def peak_kib(pid):
     return int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1])
 
