@@ -43,6 +43,12 @@ assert box.files.make_dir("/d") and not box.files.make_dir("/d") and not box.fil
 
 cell = box.run_code("x = 'é' * 70000; print('out'); x")
 assert (cell.logs.stdout[0][:3], cell.text) == ("out", "é" * 70000)
+# A line comes whole, unless a busy machine delays its end. One that has no end still comes.
+WORDS = "import time\nprint('a', end=' ')\ntime.sleep(0.01)\nprint('b')"
+assert any(box.run_code(WORDS).logs.stdout == ["a b\n"] for _ in range(20))
+WAITS = "import os\nprint('é' * 5000, end='')\nwhile not os.path.exists('/go'): time.sleep(0.05)\n"
+cell = box.run_code(WAITS + "print('!')", on_stdout=lambda _: box.files.write("/go", ""))
+assert "".join(cell.logs.stdout) == "é" * 5000 + "!\n"
 assert box.run_code("1 / 0").error.name == "ZeroDivisionError"
 context = box.create_code_context(cwd="/d")
 assert box.run_code("import os; os.getcwd()", context=context).text == "/d"

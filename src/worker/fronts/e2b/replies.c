@@ -206,8 +206,8 @@ bool gb_e2b_reply_stream(gb_http_request *request, gb_event_producer *produce, g
     static const char of_processes[] = "\0\0\0\0\x1a{\"event\":{\"keepalive\":{}}}";
     static const char of_files[] = "\0\0\0\0\x10{\"keepalive\":{}}";
     static const gb_stream_format formats[] = {
-        {GB_E2B_STREAM, of_processes, sizeof of_processes - 1, end_with_failure},
-        {GB_E2B_STREAM, of_files, sizeof of_files - 1, end_with_failure},
+        {GB_E2B_STREAM, of_processes, sizeof of_processes - 1, .fail = end_with_failure},
+        {GB_E2B_STREAM, of_files, sizeof of_files - 1, .fail = end_with_failure},
     };
     gb_e2b_context *context = request->context;
     gb_buffer *text = request->text;

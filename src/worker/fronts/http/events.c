@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/error.h"
 #include "base/fd.h"
+#include "base/lock.h"
 #include "worker/calls/failure.h"
 
 #include <errno.h>
@@ -26,6 +27,10 @@ struct gb_event_stream {
     pthread_t thread;
     int reading, writing;
     _Atomic bool mid_message; /* only a part of one may be in the socket */
+    pthread_mutex_t mutex;    /* for the next two */
+    gb_buffer deferred;
+    int64_t due;
+    gb_buffer own; /* the reader's: what is left of a message that it sends by itself */
     /* The producer's, until its thread has been joined. */
     bool opened;
     gb_buffer backlog;
@@ -86,6 +91,22 @@ bool gb_event_stream_write(gb_event_stream *stream, const gb_buffer *message)
     return flush(stream);
 }
 
+void gb_event_stream_defer(gb_event_stream *stream, gb_buffer *message, int64_t due)
+{
+    GB_LOCKED(&stream->mutex);
+    stream->deferred = *message;
+    stream->due = due;
+    *message = (gb_buffer){0};
+}
+
+bool gb_event_stream_withdraw(gb_event_stream *stream)
+{
+    GB_LOCKED(&stream->mutex);
+    bool waited = stream->deferred.length;
+    gb_buffer_release(&stream->deferred);
+    return waited;
+}
+
 bool gb_event_stream_send(gb_event_stream *stream, const char *event, const gb_buffer *data)
 {
     gb_buffer_printf(&stream->backlog, "event: %s\ndata: ", event);
@@ -116,24 +137,37 @@ static void *run_producer(void *argument)
     return NULL;
 }
 
+/* Between two of the producer's messages, the reader may put in one of its own. */
+static void interject(gb_event_stream *stream, int64_t quiet_since)
+{
+    GB_LOCKED(&stream->mutex);
+    if (stream->mid_message || gb_wait_fd(stream->reading, POLLIN, 0))
+        return;
+    if (stream->deferred.length && gb_now_ms() >= stream->due) {
+        gb_buffer_append(&stream->own, stream->deferred.data, stream->deferred.length);
+        gb_buffer_release(&stream->deferred);
+    } else if (gb_now_ms() >= quiet_since + KEEPALIVE_MS) {
+        /* This keeps proxies from closing the connection of a quiet command. */
+        gb_buffer_append(&stream->own, stream->format->keepalive, stream->format->keepalive_size);
+    }
+}
+
 static bool read_events(void *state, char *data, size_t capacity, size_t *got, gb_error *err)
 {
     gb_event_stream *stream = state;
-    const gb_stream_format *format = stream->format;
-    for (;;) {
+    int look_ms = stream->format->look_ms ? stream->format->look_ms : KEEPALIVE_MS;
+    for (int64_t began = gb_now_ms(); !stream->own.length; interject(stream, began)) {
         if (gb_now_ms() >= stream->deadline) {
             stream->deadline = GB_NEVER;
             gb_cancel_fire(stream->caller.cancel);
         }
-        if (gb_wait_fd(stream->reading, POLLIN,
-                       GB_MIN(stream->deadline, gb_now_ms() + KEEPALIVE_MS)))
+        if (gb_wait_fd(stream->reading, POLLIN, GB_MIN(stream->deadline, gb_now_ms() + look_ms)))
             break;
-        /* This keeps proxies from closing the connection of a quiet command. */
-        if (!stream->mid_message && !gb_wait_fd(stream->reading, POLLIN, 0) &&
-            format->keepalive_size <= capacity) {
-            memcpy(data, format->keepalive, *got = format->keepalive_size);
-            return true;
-        }
+    }
+    if (stream->own.length) {
+        memcpy(data, stream->own.data, *got = GB_MIN(capacity, stream->own.length));
+        gb_buffer_consume(&stream->own, *got);
+        return true;
     }
     ssize_t count = recv(stream->reading, data, capacity, 0);
     if (count < 0)
@@ -147,6 +181,9 @@ static void free_stream(gb_event_stream *stream)
     gb_close(&stream->reading);
     gb_close(&stream->writing);
     gb_buffer_release(&stream->backlog);
+    gb_buffer_release(&stream->deferred);
+    gb_buffer_release(&stream->own);
+    pthread_mutex_destroy(&stream->mutex);
     free(stream);
 }
 
@@ -172,6 +209,7 @@ bool gb_reply_messages(gb_http_request *request, const gb_stream_format *format,
     gb_event_stream *stream = gb_alloc(sizeof *stream);
     *stream = (gb_event_stream){
         request, caller, produce, format, deadline, .reading = ends[0], .writing = ends[1]};
+    pthread_mutex_init(&stream->mutex, NULL);
     errno = pthread_create(&stream->thread, NULL, run_producer, stream);
     if (errno) {
         free_stream(stream);
@@ -200,6 +238,6 @@ static void send_error(gb_http_request *request, gb_event_stream *stream, const 
 bool gb_reply_events(gb_http_request *request, gb_event_producer *produce, gb_error *err)
 {
     static const gb_stream_format events = {GB_EVENT_STREAM, COMMENT, sizeof COMMENT - 1,
-                                            send_error};
+                                            .fail = send_error};
     return gb_reply_messages(request, &events, GB_NEVER, produce, err);
 }

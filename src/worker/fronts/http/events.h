@@ -23,6 +23,7 @@ typedef struct gb_stream_format {
     size_t keepalive_size;
     /* Sends the last message of a producer that has failed after its first. */
     void (*fail)(gb_http_request *request, gb_event_stream *stream, const gb_error *err);
+    int look_ms; /* how often to look for a deferred message; 0 if the producer defers none */
 } gb_stream_format;
 
 /* The same in any format. The producer's token also fires at `deadline`. */
@@ -39,5 +40,10 @@ bool gb_event_stream_send_json(gb_event_stream *stream, const char *event, const
 
 /* One whole message, as it is. */
 bool gb_event_stream_write(gb_event_stream *stream, const gb_buffer *message);
+
+/* Takes a message, which goes out soon after `due` unless it has been withdrawn. Withdraw it before
+ * writing or deferring another. That gives false if it has gone out. */
+void gb_event_stream_defer(gb_event_stream *stream, gb_buffer *message, int64_t due);
+bool gb_event_stream_withdraw(gb_event_stream *stream);
 
 #endif

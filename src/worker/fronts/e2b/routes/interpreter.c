@@ -16,6 +16,11 @@
 #define KEEPALIVE "{\"type\":\"keepalive\"}\n"
 #define CHARACTER_BYTES_MAX 4
 
+/* print() writes each of its arguments by itself, and frameworks put a newline between messages. So
+ * the start of a line waits for its end, up to this time and size. */
+#define LINE_WAIT_MS 250
+#define LINE_BYTES_MAX (16 * 1024)
+
 static const struct {
     const char *name, *language, *exit;
 } languages[] = {
@@ -149,9 +154,9 @@ static bool remove_context(gb_http_request *request, gb_error *err)
 }
 
 /* Takes `content`. */
-static bool send_line(gb_event_stream *stream, const char *type, json_t *content)
+static gb_buffer make_line(const char *type, json_t *content)
 {
-    GB_AUTO_BUFFER line = {0};
+    gb_buffer line = {0};
     json_object_set_new(content, "type", json_string(type));
     size_t size = json_dumpb(content, NULL, 0, JSON_COMPACT | JSON_ENSURE_ASCII);
     /* Python's client also takes some characters beyond ASCII for the end of a line. */
@@ -159,14 +164,29 @@ static bool send_line(gb_event_stream *stream, const char *type, json_t *content
                                        JSON_COMPACT | JSON_ENSURE_ASCII));
     gb_buffer_append_text(&line, "\n");
     json_decref(content);
+    return line;
+}
+
+/* Takes `content`. */
+static bool send_line(gb_event_stream *stream, const char *type, json_t *content)
+{
+    GB_AUTO_BUFFER line = make_line(type, content);
     return gb_event_stream_write(stream, &line);
+}
+
+static gb_buffer make_text(gb_stream which, const char *text, size_t size)
+{
+    return make_line(which == GB_STDOUT ? "stdout" : "stderr",
+                     json_pack("{s:o, s:I}", "text", gb_json_text(text, size), "timestamp",
+                               (json_int_t)gb_wall_ms() * 1000000));
 }
 
 static bool send_text(gb_event_stream *stream, gb_stream which, const char *text, size_t size)
 {
-    return !size || send_line(stream, which == GB_STDOUT ? "stdout" : "stderr",
-                              json_pack("{s:o, s:I}", "text", gb_json_text(text, size), "timestamp",
-                                        (json_int_t)gb_wall_ms() * 1000000));
+    if (!size)
+        return true;
+    GB_AUTO_BUFFER line = make_text(which, text, size);
+    return gb_event_stream_write(stream, &line);
 }
 
 static void send_error(gb_event_stream *stream, const char *name, const char *value)
@@ -176,9 +196,16 @@ static void send_error(gb_event_stream *stream, const char *name, const char *va
                         gb_json_text(value, strlen(value)), "traceback", ""));
 }
 
+/* What is held of stdout or of stderr: the start of a line, or only of a character. */
+typedef struct unfinished {
+    gb_buffer bytes;
+    size_t deferred; /* how many of them the stream's deferred message has */
+    int64_t due;
+} unfinished;
+
 typedef struct output {
     gb_event_stream *stream;
-    gb_buffer held[2]; /* the start of a character, of stdout and of stderr */
+    unfinished held[2];
 } output;
 
 static void start_output(void *context)
@@ -186,22 +213,71 @@ static void start_output(void *context)
     gb_event_stream_open(((output *)context)->stream);
 }
 
+static size_t whole_characters(const gb_buffer *text)
+{
+    size_t last = text->length - 1;
+    while (last && text->length - last < CHARACTER_BYTES_MAX && (text->data[last] & 0xc0) == 0x80)
+        last--;
+    bool is_open =
+        (text->data[last] & 0xc0) == 0xc0 && !gb_is_utf8(text->data + last, text->length - last);
+    return is_open ? last : text->length;
+}
+
+/* Forgets the deferred text if it has gone out by itself. */
+static void withdraw(output *self)
+{
+    if (gb_event_stream_withdraw(self->stream))
+        return;
+    for (unfinished *each = self->held; each < self->held + GB_COUNT(self->held); each++) {
+        if (each->deferred)
+            gb_buffer_consume(&each->bytes, each->deferred);
+        each->deferred = 0;
+    }
+}
+
+static bool send_held(output *self, gb_stream which, size_t size)
+{
+    unfinished *held = &self->held[which != GB_STDOUT];
+    if (!size)
+        return true;
+    bool sent = send_text(self->stream, which, held->bytes.data, size);
+    gb_buffer_consume(&held->bytes, size);
+    held->deferred = 0;
+    return sent;
+}
+
 static bool send_output(void *context, gb_stream which, const void *data, size_t size)
 {
     output *self = context;
-    gb_buffer *held = &self->held[which != GB_STDOUT];
+    unfinished *held = &self->held[which != GB_STDOUT], *other = &self->held[which == GB_STDOUT];
     if (!size)
         return true;
-    gb_buffer_append(held, data, size);
-    size_t last = held->length - 1;
-    while (last && held->length - last < CHARACTER_BYTES_MAX && (held->data[last] & 0xc0) == 0x80)
-        last--;
-    bool is_open =
-        (held->data[last] & 0xc0) == 0xc0 && !gb_is_utf8(held->data + last, held->length - last);
-    size_t whole = is_open ? last : held->length;
-    bool sent = send_text(self->stream, which, held->data, whole);
-    gb_buffer_consume(held, whole);
-    return sent;
+    withdraw(self);
+    gb_buffer_append(&held->bytes, data, size);
+    size_t whole = whole_characters(&held->bytes);
+    const char *newline = memrchr(held->bytes.data, '\n', whole);
+    size_t ready = newline ? (size_t)(newline + 1 - held->bytes.data) : 0;
+    if (ready || !held->deferred)
+        held->due = gb_now_ms() + LINE_WAIT_MS;
+    if (whole - ready > LINE_BYTES_MAX || gb_now_ms() >= held->due)
+        ready = whole;
+    if (!send_held(self, which == GB_STDOUT ? GB_STDERR : GB_STDOUT, other->deferred) ||
+        !send_held(self, which, ready))
+        return false;
+    if ((held->deferred = whole - ready)) {
+        gb_buffer line = make_text(which, held->bytes.data, held->deferred);
+        gb_event_stream_defer(self->stream, &line, held->due);
+    }
+    return true;
+}
+
+static void finish_output(output *self)
+{
+    withdraw(self);
+    for (size_t i = 0; i < GB_COUNT(self->held); i++) {
+        send_held(self, i ? GB_STDERR : GB_STDOUT, self->held[i].bytes.length);
+        gb_buffer_release(&self->held[i].bytes);
+    }
 }
 
 static bool read_artifact(const gb_http_request *request, const json_t *ref, gb_buffer *bytes,
@@ -312,10 +388,7 @@ static bool run_streamed(gb_http_request *request, const gb_caller *plain, gb_ev
                          json_pack("{s:O, s:O*}", "code", json_object_get(body, "code"), "env",
                                    json_object_get(body, "env_vars")),
                          &result, err);
-    for (size_t i = 0; i < GB_COUNT(self.held); i++) {
-        send_text(stream, i ? GB_STDERR : GB_STDOUT, self.held[i].data, self.held[i].length);
-        gb_buffer_release(&self.held[i]);
-    }
+    finish_output(&self);
     if (!done)
         return false;
     if (!send_results(request, stream, json_object_get(result, "results"), err))
@@ -333,7 +406,7 @@ static void send_failure(gb_http_request *request, gb_event_stream *stream, cons
 static bool execute(gb_http_request *request, gb_error *err)
 {
     static const gb_stream_format lines = {"application/x-ndjson", KEEPALIVE, sizeof KEEPALIVE - 1,
-                                           send_failure};
+                                           send_failure, LINE_WAIT_MS};
     return gb_reply_messages(request, &lines, GB_NEVER, run_streamed, err);
 }
 
