@@ -11,8 +11,9 @@ from harness.mechanism import WITH_ROOT
 from harness.waiting import wait_for
 
 MIB = 1 << 20
-# What a writable root takes of a new volume.
-OWN_BLOCKS, OWN_INODES = (9, 8) if WITH_ROOT else (0, 0)
+# What a writable root takes of a new volume. A directory takes a second block if overlayfs's
+# attributes do not fit in its inode, which differs between hosts.
+OWN_BLOCKS, OWN_INODES = (range(6, 13), 8) if WITH_ROOT else ([0], 0)
 KILL_TIMEOUT = 1  # in gb_kill_reason
 LIMITS = {"cpu_millicores": 1000, "memory_bytes": 384 * MIB, "pids_max": 32,
           "workspace_bytes": 32 * MIB, "inodes_max": 300}
@@ -50,10 +51,9 @@ def checked_run(server, limits):
         assert int(memory.read_text()) == limits["memory_bytes"]
         assert quota.read_text().split()[0] == "100000"
         assert int(run.host.cgroup_file("pids.max").read_text()) < 1000 + 4 * limits["pids_max"]
-        assert [int(number) for number in room] == [
-            limits["workspace_bytes"] // 4096 - 1 - OWN_BLOCKS,
-            limits["inodes_max"] - 1 - OWN_INODES,
-            limits["pids_max"] + 64]
+        blocks, inodes, tasks = map(int, room)
+        assert limits["workspace_bytes"] // 4096 - 1 - blocks in OWN_BLOCKS
+        assert (inodes, tasks) == (limits["inodes_max"] - 1 - OWN_INODES, limits["pids_max"] + 64)
         yield run
 
 
@@ -147,8 +147,8 @@ def test_a_full_volume_can_be_emptied(limited):
 
 def test_the_largest_volume_has_its_full_size(server):
     with server.api.start_run(limits={"workspace_bytes": 64 << 30, "inodes_max": 10**6}) as run:
-        assert run.sh("stat -fc '%a %d' .")["stdout"].split() == [
-            str((16 << 20) - OWN_BLOCKS), str(10**6 - OWN_INODES)]
+        blocks, inodes = map(int, run.sh("stat -fc '%a %d' .")["stdout"].split())
+        assert (16 << 20) - blocks in OWN_BLOCKS and inodes == 10**6 - OWN_INODES
 
 
 def test_background_processes_cannot_lock_commands_out(server):
