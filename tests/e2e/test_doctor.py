@@ -86,7 +86,9 @@ LACKS = {
     "ext4": (["setpriv", "--bounding-set=-sys_admin"], "CAP_SYS_ADMIN"),
     "erofs": (["setpriv", "--bounding-set=-sys_admin"], "modprobe erofs"),
     "fanotify": (["setpriv", "--bounding-set=-sys_admin"], "CAP_SYS_ADMIN"),
-    "user namespaces": (["unshare", "--map-root-user", "sh", "-ec",
+    # The setting is the new namespace's own, but a container's /proc/sys is read-only.
+    "user namespaces": ([*altered("mount -t proc proc /proc"),
+                         "unshare", "--map-root-user", "sh", "-ec",
                          'echo 0 >/proc/sys/user/max_user_namespaces; exec "$@"', "-"], "sysctl"),
     "runsc": (hiding("runsc"), "bookworm-backports"),
     "mke2fs": (hiding("mke2fs"), "e2fsprogs"),
