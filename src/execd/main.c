@@ -21,6 +21,7 @@
 #include "execd/startup.h"
 #include "execd/trial.h"
 
+#include <grp.h>
 #include <poll.h>
 #include <signal.h>
 #include <sys/socket.h>
@@ -105,6 +106,9 @@ static bool run(gb_daemon *daemon, gb_error *err)
     umask(022);
     if (!gb_daemon_claim(daemon, GB_EXECD_DIRECTORY, 0, 0, 0711, &state, err))
         return false;
+    /* runsc hands them on to a sandbox's kernel and gofer, and under sudo they include root's. */
+    if (setgroups(0, NULL) != 0)
+        return GB_FAIL_ERRNO(err, GB_CONFIGURATION, "cannot leave its supplementary groups");
     GB_CLEANUP(gb_host_close) gb_host host;
     const gb_config *config = daemon->config;
     return gb_host_open(&config->sandbox, state, &host, err) &&

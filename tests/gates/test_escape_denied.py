@@ -211,9 +211,10 @@ def test_a_command_has_no_privilege(run):
     assert [row[3][:2] for row in mounts if row[1] == "/"] == ["rw" if WITH_ROOT else "ro"]
 
 
-def test_nothing_of_a_sandbox_is_root_on_the_host(server, run):
+def test_nothing_of_a_sandbox_is_root_on_the_host(start_server):
+    server = start_server(prefix=["setpriv", "--groups=0,4"])  # sudo gives root's groups
     executor = Executor(server)
-    with server.api.start_run() as other:
+    with server.api.start_run() as run, server.api.start_run() as other:
         owners = []
         for each in (run, other):
             assert each.command("true")["exit_code"] == 0
