@@ -5,6 +5,7 @@ import os
 import random
 import re
 import secrets
+import shutil
 import signal
 import socket
 from pathlib import Path
@@ -12,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from harness.api import Run
+from harness.build import GLOVEBOX
 from harness.filters import assert_refuses
 from harness.host import glovebox
 from harness.ingress import (WEB, connect, exchange, head, listening, open_port, open_socket,
@@ -250,6 +252,8 @@ def test_a_worker_that_is_not_root_has_an_ingress_too():
     settings = {**FAKE, **listening(domain="Preview.Example.NET", https=True)}
     with contextlib.closing(Server(settings, prefix=prefix, role="worker")) as server:
         os.chown(server.directory, NOBODY, NOBODY)
+        # The checkout may lie where only root can go.
+        server.program = shutil.copytree(GLOVEBOX.parent, server.directory / "bin") / "glovebox"
         url = open_port(server.start().api.start_run())
         assert re.fullmatch(r"https://8000-\w+\.preview\.example\.net", url)
         assert visit(f"//{settings['ingress']['listen']}", head(url)).status == 502
