@@ -76,15 +76,32 @@ static bool run_tool(uid_t id, char **argv, gb_error *err)
     return GB_FAIL_ERRNO(err, GB_INTERNAL, "cannot start %s", argv[0]);
 }
 
+/* SIGTERM ends the tool, which this process then reaps. As an orphan it would fall to the host's
+ * process 1, and the sandbox could not end until that had reaped it, which a container's may never.
+ */
+static bool await_tool(pid_t tool, const sigset_t *signals, int *status)
+{
+    pid_t reaped;
+    while ((reaped = waitpid(tool, status, WNOHANG)) == 0)
+        if (sigwaitinfo(signals, NULL) == SIGTERM)
+            kill(tool, SIGKILL);
+    return reaped == tool;
+}
+
 int gb_join(char **arguments)
 {
     gb_error err = {.message = "cannot fork"};
     uid_t id = (uid_t)strtoul(arguments[0], NULL, 10);
+    sigset_t signals, before;
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGCHLD);
+    sigprocmask(SIG_BLOCK, &signals, &before);
     pid_t tool = id && enter(id, arguments[1], arguments[2], &err) ? fork() : -1;
     int status;
-    if (tool == 0)
+    if (tool == 0 && sigprocmask(SIG_SETMASK, &before, NULL) == 0)
         run_tool(id, arguments + 3, &err);
-    if (tool > 0 && waitpid(tool, &status, 0) == tool)
+    if (tool > 0 && await_tool(tool, &signals, &status))
         return WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
     fprintf(stderr, "glovebox-anchor: %s\n", err.message);
     return 1;

@@ -7,12 +7,14 @@
 
 #include <fcntl.h>
 #include <poll.h>
+#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
 #define LOOK_MS 50
+#define WINDING_UP_MS 5000
 
 bool gb_task_check_room(const gb_host *host, uint64_t bytes, gb_error *err)
 {
@@ -64,6 +66,11 @@ bool gb_task_run(gb_sandbox *sandbox, gb_spawn spawn, int *fds, int64_t deadline
     if (!started)
         return false;
     if (!gb_task_await(sandbox, child.fd, deadline, err)) {
+        /* With no namespace of its own to take its children along, it must end them itself. */
+        if (!(spawn.namespaces & CLONE_NEWPID)) {
+            gb_child_signal(&child, SIGTERM);
+            gb_child_wait(&child, gb_now_ms() + WINDING_UP_MS, NULL);
+        }
         gb_child_kill(&child, GB_NEVER);
         return false;
     }

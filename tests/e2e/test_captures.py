@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,7 +13,7 @@ from harness.build import ROOT
 from harness.captures import (IF_POSSIBLE, REQUIRED, WITHOUT_MEMORY, archive, file, provision,
                               restore, spec_of, with_header)
 from harness.docker import private_engine
-from harness.executor import LIMITS, STDOUT, Executor, Refused
+from harness.executor import LIMITS, STDOUT, Executor, Refused, read_or_empty
 from harness.mechanism import MICROVM
 from harness.server import Server
 from harness.small_disk import SmallDiskServer
@@ -376,3 +377,23 @@ def test_a_full_disk_leaves_the_sandbox_whole():
             sandbox.expect("counter", "2 after\n")
             with restore(executor, sandbox.snapshot()) as copy:
                 assert copy.sh("sha256sum large") == sandbox.sh("sha256sum large")
+
+
+@pytest.mark.long
+def test_a_sandbox_ends_during_a_checkpoint_where_nobody_reaps_orphans(start_server):
+    """As in a container whose process 1 only sleeps. Here the orphans fall to `glovebox serve`."""
+    adopt = ("import ctypes, os, sys; PR_SET_CHILD_SUBREAPER = 36\n"
+             "ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1)\n"
+             "os.execv(sys.argv[1], sys.argv[1:])")
+    server = start_server(SETTINGS, prefix=[sys.executable, "-c", adopt])
+    executor = Executor(server)
+
+    def checkpoints():
+        return [pid for pid in server.pids("runsc")
+                if "checkpoint" in read_or_empty(f"/proc/{pid}/cmdline")]
+    with ThreadPoolExecutor() as threads, provision(executor) as sandbox:
+        sandbox.spawn("large", "python3", "-uc", "x = b'x' * (200 << 20); print('full'); input()")
+        sandbox.expect("large", "full")
+        taken = threads.submit(sandbox.snapshot, REQUIRED)
+        os.kill(wait_for(checkpoints, "the checkpoint")[0], signal.SIGSTOP)
+    assert isinstance(taken.exception(), Refused) and executor.sandboxes() == []
