@@ -86,8 +86,10 @@ def start_file_server(work):
     mounts = "".join(f"mkdir {number}; mount --bind -o ro {shlex.quote(path)} {number}\n"
                      for number, path in enumerate(SHARED))
     program = next(path for path in VIRTIOFSD if Path(path).exists())
+    # It holds a descriptor for each file that the guest knows, and sudo allows only 1,024 at first.
+    script = f'{mounts}ulimit -n "$(ulimit -Hn)"; exec "$@"'
     return subprocess.Popen(
-        ["unshare", "--mount", "sh", "-ec", f'{mounts}exec "$@"', "-", program,
+        ["unshare", "--mount", "sh", "-ec", script, "-", program,
          "--socket-path=../fs.sock", "-o", f"source={share}", "-o", "cache=always"], cwd=share)
 
 
