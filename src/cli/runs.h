@@ -13,7 +13,7 @@ char *gb_run_file_target(const char *run_id, const char *path);
 /* Checks an id that the user typed. */
 bool gb_run_named(const char *given, char id[GB_ID_SIZE], gb_error *err);
 
-/* If the failure means that the run or its sandbox is gone, adds the command to use. Returns false. */
+/* If the failure means that the run or its sandbox is gone, names a command. Returns false. */
 bool gb_run_advise(gb_error *err);
 
 /* The id of a run as the server described it, checked and so safe to print. */
