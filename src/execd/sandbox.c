@@ -293,12 +293,13 @@ bool gb_sandbox_answer(gb_sandbox *sandbox, gb_error *err)
 
 bool gb_sandbox_tear_down(gb_sandbox *sandbox, bool *survivors, gb_error *err)
 {
+    /* A keeper that lived to see its sockets close would report that the executor has gone. */
+    gb_child_signal(&sandbox->keeper, SIGKILL);
+    gb_child_signal(&sandbox->proxy, SIGKILL);
     gb_close(&sandbox->first_channel);
     gb_close(&sandbox->restore.stream);
     gb_close(&sandbox->requests);
     gb_close(&sandbox->messages);
-    gb_child_signal(&sandbox->keeper, SIGKILL);
-    gb_child_signal(&sandbox->proxy, SIGKILL);
     if (!halt(sandbox, err))
         return false;
     int64_t deadline = gb_now_ms() + KILL_TIMEOUT_MS;
