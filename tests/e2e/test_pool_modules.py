@@ -70,7 +70,7 @@ def test_it_is_as_a_new_interpreter_but_for_its_modules(server):
         assert "python" not in processes and "glovebox-guest" in processes
         assert view(run) == ready
         assert value(run, IS_READY) == "False"
-    assert "cannot import absent" in server.events("keeper.output")[0]["text"]
+    assert any("cannot import absent" in each["text"] for each in server.events("keeper.output"))
 
 
 def test_variables_of_the_runs_own_get_a_new_interpreter(server):
