@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from harness.executor import STDOUT, Connection, Executor, Refused, executor_cgroups, frozen
-from harness.server import Server, open_files
+from harness.server import STATE, Server, open_files, stat_of
 from harness.waiting import wait_for
 
 CANCELLED, EXPIRED, SERVICE_SHUTDOWN = 6, 7, 8
@@ -180,6 +180,8 @@ def test_a_guest_that_does_not_answer_is_killed_from_the_host(executor, handle):
     with started(executor, handle) as command:
         kernel = executor.footprint(handle).kernel
         os.kill(kernel, signal.SIGSTOP)
+        # Its other threads run on, and could answer, until one has taken the signal.
+        wait_for(lambda: stat_of(kernel)[STATE] == b"T", "the kernel to stop")
         command.socket.sendall(bytes([0, 0, 0, 0, 0, 0, 0, 11]))
         assert command.reply()["killed_by"] == CANCELLED
     assert not Path(f"/proc/{kernel}").exists()
@@ -236,7 +238,8 @@ def test_a_surviving_process_raises_the_alert_and_is_killed(executor, handle):
 def test_a_destroy_that_keeps_failing_raises_an_alert_and_is_retried(start_server):
     settings = {"reaper_interval_seconds": 1, "destroy_failures_before_alert": 2, "pool": 0}
     executor = Executor(start_server({"sandbox": settings}))
-    with executor.server.api.start_run() as run:
+    # Without keep, so short an interval has the sandbox reaped if its worker stalls for 1.5 s.
+    with executor.server.api.start_run(keep="files") as run:
         run.command("true")
         handle = executor.handle_of(run)
         host = executor.footprint(handle)

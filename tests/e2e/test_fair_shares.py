@@ -125,6 +125,8 @@ def test_a_tenants_many_boots_queue_and_yield_and_anothers_one_does_neither(host
     with ThreadPoolExecutor(6) as threads:
         with frozen(executor.server):
             starts = [threads.submit(executor.provision, tenant_id="greedy") for _ in range(5)]
+            # A boot that is about to begin counts as queued too.
+            wait_for(lambda: len(weights(executor)) == 3, "two boots to begin")
             wait_for(lambda: executor.ask("status")["queued"] == 3, "three boots to queue")
             starts.append(threads.submit(executor.provision, tenant_id="quiet"))
             wait_for(lambda: weights(executor) == [usual // 8, usual, usual, usual],

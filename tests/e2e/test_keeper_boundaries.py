@@ -36,8 +36,10 @@ def footprint(server, run):
     assert run.command("true")["exit_code"] == 0
     executor = Executor(server)
     host = executor.footprint(executor.handle_of(run))
-    # From then on the keeper asks root for nothing, so an answer can only be the test's.
     wait_for(lambda: executor.handle_of(run)["frozen"], "the freeze")
+    # The keeper serves this only once it has read root's answer about the freeze. From then on it
+    # asks root for nothing, so an answer can only be the test's.
+    run.get("absent").error(404, "not_found")
     return host
 
 
