@@ -87,6 +87,12 @@ static bool admit(connection *self, const char *digest, const gb_run *run, gb_er
            GB_SET_STRING(self->run_id, run->id);
 }
 
+static void give_back_share(connection *self)
+{
+    GB_LOCKED(&self->server->lock);
+    *self->tenant_id = *self->run_id = '\0';
+}
+
 static bool find_port(gb_worker *worker, const char *digest, gb_run *run, uint16_t *port,
                       gb_error *err)
 {
@@ -136,6 +142,7 @@ static void serve(connection *self)
         return;
     gb_metric_add(metrics, &open_now, NULL, 1);
     gb_pump_run(&sandbox, fcntl(ingress->fd, F_DUPFD_CLOEXEC, 0), gb_cancel_fd(self->stop));
+    give_back_share(self); /* Whoever sees the gauge fall finds the room. */
     gb_metric_add(metrics, &open_now, NULL, -1);
 }
 
