@@ -151,13 +151,13 @@ def test_the_end_of_a_lease_ends_its_calls_and_its_sandbox(server, run, action):
 
 def test_the_deadline_bounds_a_command(start_server):
     server = start_server({"runs": {"deadline_floor_seconds": 1}})
-    server.api.start_run().command("true")
+    wait_for(lambda: server.api.request("GET", "/v1/status").ok()["executor"]["pooled"], "the pool")
     result = server.api.start_run(deadline_seconds=5).command("sleep", "600")
     assert (result["killed_by"], result["timed_out"]) == ("TIMEOUT", True)
 
 
 def test_a_lost_workspace_is_replaced_or_reported_as_the_run_asked(start_server):
-    api = start_server({"sandbox": {"hard_cap_seconds": 3, "reaper_interval_seconds": 1}}).api
+    api = start_server({"sandbox": {"hard_cap_seconds": 3, "reaper_interval_seconds": 2}}).api
     direct, indirect = api.start_run(), api.start_run()
     strict = api.start_run(on_workspace_loss="fail")
     for run in (direct, indirect, strict):

@@ -30,10 +30,13 @@ def start_after_a_loss(server, run):
 def test_a_loss_is_not_reported_again_by_a_command_that_waited(server, run):
     first = start_after_a_loss(server, run)
     with ThreadPoolExecutor(1) as pool:
-        second = pool.submit(run.command, "true")
+        # It ends only after the first has answered, since the loss goes to whichever answers first.
+        second = pool.submit(run.sh, "until [ -e go ]; do sleep 0.05; done")
         wait_for(lambda: outcomes(run).count(None) == 2, "the second command to wait")
         run.post("interrupt").ok()
-        assert first.result()["workspace_fresh"]
+        interrupted = first.result()
+        run.put("go", b"").ok()
+        assert interrupted["workspace_fresh"]
         assert not second.result()["workspace_fresh"]
 
 

@@ -45,11 +45,14 @@ def test_commands_run_in_order_of_arrival_at_the_keeper(server):
         assert_ran_in_order(run, submit_in_order(pool, run, lambda: len(sockets() - earlier)))
 
 
-def test_commands_that_arrive_during_the_boot_run_in_order(server):
-    # Limits of its own keep a run from the pool.
-    with ThreadPoolExecutor(8) as pool, server.api.start_run(limits={"pids_max": 77}) as run:
-        with frozen(server):
-            calls = submit_in_order(pool, run, lambda: in_flight(run))
+def test_commands_that_arrive_during_the_boot_run_in_order(start_server):
+    def count_waiting():
+        """The first is in the audit before it has its turn, but its boot begins after."""
+        return in_flight(run) if any(path.is_dir() for path in cgroup.iterdir()) else 0
+    server = start_server({"sandbox": {"pool": 0}})
+    with ThreadPoolExecutor(8) as pool, server.api.start_run() as run:
+        with frozen(server) as cgroup:
+            calls = submit_in_order(pool, run, count_waiting)
         assert_ran_in_order(run, calls)
 
 

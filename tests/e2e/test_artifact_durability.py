@@ -51,7 +51,7 @@ def test_killing_the_worker_loses_nothing_and_shows_nothing_partial(backend, kil
             if ref := upload_and_kill(server, rng, data, commit_seconds):
                 acknowledged.add(ref["artifact_id"])
             cut_off += not ref
-            wait_for(lambda: len(server.events("daemon.exited")) > seed, "the worker's end")
+            wait_for(lambda: len(server.events("daemon.restarted")) > seed, "the next worker")
             server.restart()
         shown = {item["artifact_id"]: item for item in listed(server.api)}
         print(f"{cut_off} cut off; {len(shown) - len(acknowledged)} committed without a reply")

@@ -82,8 +82,9 @@ def test_a_key_attaches_to_the_same_process_again(run):
 
 
 def test_a_reader_holds_the_lease_until_it_ends(server):
-    with server.api.start_run(lease_seconds=2) as run, Attached(run, start=CAT) as client:
-        time.sleep(4)
+    # The next lease is as short, and has to outlast the destruction of this one's sandbox.
+    with server.api.start_run(lease_seconds=5) as run, Attached(run, start=CAT) as client:
+        time.sleep(7)
         assert run.show()["state"] == "active"
         run.post("resume").ok()
         end = client.finish()

@@ -259,15 +259,22 @@ def test_a_client_that_leaves_half_way_starts_nothing(executor):
 
 
 def test_a_kept_sandbox_waits_frozen_for_its_worker(start_server):
-    executor = Executor(start_server({"sandbox": {"pool": 0, "reaper_interval_seconds": 1,
+    executor = Executor(start_server({"sandbox": {"pool": 0, "reaper_interval_seconds": 2,
                                                   "keep_grace_seconds": 3600}}))
 
     def freezer():
         footprint = executor.footprint(kept.handle)
         return footprint.cgroup_file("cgroup.freeze", "freezer.state").read_text().strip()
 
+    def vouch():
+        return executor.ask("vouch", current=[kept.handle["environment_id"]], stale=[])
+
     kept, plain = provision(executor, keep=True), provision(executor)
-    start_counter(kept)
+    with ThreadPoolExecutor(1) as pool:
+        # A request that is under way when the sandbox is frozen would wait with it.
+        starting = pool.submit(start_counter, kept)
+        wait_for(lambda: vouch() and starting.done(), "the counter", 90)
+        starting.result()
     wait_for(lambda: [row["run_id"] for row in executor.sandboxes()] == [kept.handle["run_id"]],
              "the reaper")
     wait_for(lambda: freezer() in ("1", "FROZEN"), "the freeze")
