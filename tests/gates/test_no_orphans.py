@@ -8,13 +8,16 @@ import pytest
 from harness.executor import Executor, Refused
 from harness.waiting import wait_for
 
-INTERVAL = 3
+
+@pytest.fixture
+def interval():
+    return 3
 
 
 @pytest.fixture
-def busy(start_server):
+def busy(start_server, interval):
     """A server with one run in the middle of a command and one idle."""
-    server = start_server({"sandbox": {"reaper_interval_seconds": INTERVAL, "pool": 0}})
+    server = start_server({"sandbox": {"reaper_interval_seconds": interval, "pool": 0}})
     executor = Executor(server)
     working, idle = server.api.start_run(), server.api.start_run()
     assert idle.sh("echo old >file")["exit_code"] == 0
@@ -70,10 +73,12 @@ def test_no_orphans_after_a_stop(busy):
     assert causes[footprints[1].id] in ("stale_epoch", "not_vouched_for")
 
 
-def test_only_an_unvouched_sandbox_is_reaped_and_within_two_intervals(busy):
+@pytest.mark.parametrize("interval", [6])
+def test_only_an_unvouched_sandbox_is_reaped_and_within_two_intervals(busy, interval):
+    """The reaper has half an interval to spare, which must outlast a stall of the host."""
     server, executor, idle, _ = busy
     orphan = executor.provision()
     (reaped,) = wait_for(lambda: server.events("sandbox.reaped"), "the reaper")
     assert reaped["environment"] == orphan["environment_id"]
-    assert INTERVAL * 1000 < reaped["unvouched_ms"] <= 2 * INTERVAL * 1000
+    assert interval * 1000 < reaped["unvouched_ms"] <= 2 * interval * 1000
     assert idle.command("cat", "file")["stdout"] == "old\n"

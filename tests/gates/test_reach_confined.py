@@ -23,6 +23,7 @@ PORT, UNOPENED_PORT = 8000, 8001
 START = {"command": ["python3", "-u", "/tmp/kept/canary.py"]}
 KEYED = {"Idempotency-Key": "canary"}
 # It prints the secret and serves it, and leaves a file in the inbox for an input or a signal.
+# A thread waits for that signal, since Python puts off a handler that is due just as a read begins.
 CANARY = f"""
 import pathlib, signal, socket, sys, threading
 secret, inbox = open("/tmp/kept/file", "rb").read(), pathlib.Path("/tmp/inbox")
@@ -36,9 +37,13 @@ def answer(client):
 def serve(server):
     while True:
         threading.Thread(target=answer, args=(server.accept()[0],)).start()
+def await_signal():
+    signal.sigwait([signal.SIGUSR1])
+    (inbox / "signalled").touch()
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+threading.Thread(target=await_signal).start()
 for port in ({PORT}, {UNOPENED_PORT}):
     threading.Thread(target=serve, args=(socket.create_server(("", port)),)).start()
-signal.signal(signal.SIGUSR1, lambda *_: (inbox / "signalled").touch())
 print(secret.decode() + "\\n", end="")
 for line in sys.stdin:
     (inbox / "typed").touch()

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import re
 import subprocess
 
 import pytest
@@ -22,6 +23,15 @@ PNG = b"\x89PNG\r\n\x1a\n" + bytes(range(256))
 SCENARIOS = ["server-initialize", "ping", "tools-list", "resources-list", "prompts-list",
              "logging-set-level", "completion-complete", "resources-subscribe",
              "resources-unsubscribe", "server-sse-multiple-streams", "dns-rebinding-protection"]
+LATE_PROGRESS = re.compile(
+    r"^client error: Received a progress notification for an unknown token: .*\n", re.M)
+
+
+class Client(Official):
+    def stderr(self):
+        """A client forgets a call as it cancels it, and then complains of any progress that the
+        server had sent before it heard."""
+        return LATE_PROGRESS.sub("", super().stderr())
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +52,7 @@ def client(request, network, server, tmp_path_factory):
              "env": {"GLOVEBOX_URL": server.url}}
     where = {"url": URL} if transport == "http" else {"stdio": stdio}
     options = {"versionNegotiation": {"mode": "auto"}} if major == "2" else {}
-    with Official(int(major), network.prefix, options=options, **where) as connected:
+    with Client(int(major), network.prefix, options=options, **where) as connected:
         assert major == "1" or connected.revision == STATELESS
         connected.tools = {tool["name"]: tool for tool in connected.ask("listTools")["tools"]}
         yield connected
