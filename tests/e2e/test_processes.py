@@ -32,7 +32,8 @@ def test_a_server_runs_beside_the_curl_that_tests_it(run):
                 working_directory="site")
     web.expect("Serving HTTP")
     assert output(run.command("curl", "-sS", "http://127.0.0.1:8000/")) == "served\n"
-    entry = web.listed()
+    # A list waits only a second for the guest to measure.
+    entry = wait_for(lambda: (found := web.listed())["usage"]["memory_bytes"] and found, "its size")
     assert (entry["pid"], entry["command"][0]) == (web.started["pid"], "python3")
     assert entry["usage"]["memory_bytes"] > MIB and entry["ended_at"] is None
     web.signal("TERM")

@@ -165,12 +165,13 @@ def test_a_fenced_holder_leaves_the_run_to_the_next(box):
 
 
 def test_heartbeats_keep_a_run_until_it_is_dropped(box):
+    earlier = set(threading.enumerate())  # Other tests' runs may still await the collector.
     with box.run(lease_seconds=3) as kept:
         dropped = box.run(lease_seconds=3).id
         wait_for(lambda: box.run_info(dropped).state == "suspended", "the lapse")
         assert box.run_info(kept.id).state == "active"
-    wait_for(lambda: all(thread.name != "glovebox-heartbeat" for thread in threading.enumerate()),
-             "the heartbeats to stop")
+    wait_for(lambda: all(thread.name != "glovebox-heartbeat" or thread in earlier
+                         for thread in threading.enumerate()), "the heartbeats to stop")
 
 
 def test_output_comes_as_it_is_written_and_leaving_kills(run):

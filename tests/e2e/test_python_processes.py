@@ -173,8 +173,10 @@ def test_detaching_kills_only_if_asked(run):
 
 
 def test_a_terminal_is_resized_and_signalled(run):
-    script = "trap 'exit 7' INT; while stty size; do read; done"
-    with run.start_attached(script, terminal=(80, 24)) as shell:
+    # It does not end in a read, where a shell would sit on a signal that came just before.
+    script = ("trap 'exit 7' INT; stty size; read line; stty size; read line; stty size; "
+              "while :; do sleep 0.1; done")
+    with run.start_attached(["sh", "-c", script], terminal=(80, 24)) as shell:
         read_until(shell, "24 80")
         shell.resize(100, 30)
         shell.write("\n")

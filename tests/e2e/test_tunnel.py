@@ -124,13 +124,17 @@ def test_refusals_are_ordinary_replies(small):
 
 
 def test_tunnels_leave_room_for_requests(small):
+    def take_a_place():
+        """Even a refused tunnel gives up its place only after its reply."""
+        return wait_for(lambda: isinstance(frames := tunnel(small.tcp, ECHO), Frames)
+                        and stack.enter_context(frames), "a place")
+
     with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(tunnel(small.tcp, ECHO)) for _ in range(4)]
+        held = [take_a_place() for _ in range(4)]
         assert "close one" in tunnel(small.tcp, ECHO).error(503, "execution_unavailable")
         assert small.tcp.show()["state"] == "active"
         held[0].close()
-        wait_for(lambda: isinstance(frames := tunnel(small.tcp, ECHO), Frames)
-                 and stack.enter_context(frames), "a place")
+        take_a_place()
 
 
 def last_error(frames):
