@@ -71,8 +71,13 @@ def open_files(pid):
     found = {}
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         for link in Path(f"/proc/{pid}/fd").iterdir():
-            with contextlib.suppress(FileNotFoundError):
+            try:
                 found[link] = os.readlink(link)
+            except FileNotFoundError:
+                pass
+            except PermissionError:  # Also the kernel's answer for one that has just been reaped.
+                if not has_ended(pid):
+                    raise
     return found
 
 
@@ -111,10 +116,14 @@ class Server:
 
     def start(self):
         with self.log_file.open("ab") as log:
+            earlier = len(self.events("serve.started"))
             self.process = subprocess.Popen(
                 [*self.prefix, self.program, "serve", *self.arguments], env=self.environment,
                 stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.wait_until_ready()
+        # A daemon answers before `serve` knows it has started, and is not restarted until then.
+        if self.program == GLOVEBOX:
+            wait_for(lambda: len(self.events("serve.started")) > earlier, "every daemon")
         return self
 
     def wait_until_ready(self):

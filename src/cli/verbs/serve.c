@@ -91,6 +91,7 @@ static void reload(gb_launcher *launcher)
 static bool supervise(gb_launcher *launcher, int stop, int hangup, gb_error *err)
 {
     restart plans[GB_ROLES] = {0};
+    GB_LOG(GB_INFO, "serve.started", GB_TEXT("version", GB_VERSION));
     do {
         await_event(launcher, plans, stop, hangup);
         for (gb_role role = 0; role < GB_ROLES; role++)
