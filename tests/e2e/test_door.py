@@ -309,7 +309,7 @@ def test_a_worker_needs_no_root():
         with server.start().api.start_run() as run:
             run.put("a", b"kept").ok()
             assert run.get("a").body == b"kept"
-        assert wait_for(lambda: server.events("worker.started"), "its record")[0]["uid"] == 65534
+        assert server.events("worker.started")[0]["uid"] == 65534
 
 
 @pytest.mark.long
