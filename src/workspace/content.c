@@ -199,10 +199,16 @@ bool gb_tracker_refresh(gb_tracker *tracker, int directory, const gb_name *name,
                         const struct stat *status)
 {
     gb_inode *inode = name->inode;
-    bool trusted =
-        !inode->doubt && inode->losses == tracker->losses && looks_unchanged(inode, status);
-    if (trusted || (inode->round == tracker->round && gb_content_exists(&inode->content)))
+    bool unchanged = looks_unchanged(inode, status);
+    bool checked = inode->round == tracker->round && gb_content_exists(&inode->content);
+    if (unchanged && (checked || (!inode->doubt && inode->losses == tracker->losses)))
         return true;
+    /* A round hashes a file once, however many names it has. But this may be a new file with the
+     * old one's number, of which mknod raises no event, so the next round must look again. */
+    if (checked && status->st_nlink > 1) {
+        gb_inode_doubt(inode, GB_OPENED);
+        return true;
+    }
     GB_AUTO_CLOSE int fd = gb_open_beneath(directory, name->text, O_RDONLY);
     if (fd >= 0 && check(tracker, fd, inode))
         return true;

@@ -9,6 +9,7 @@
 #include "workspace/tracker.h"
 
 #include <fcntl.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -107,32 +108,84 @@ static void untouched_bytes_are_not_read(void **state)
     assert_in_range(bytes_read() - before, 8 << 20, 10 << 20);
 }
 
-static int absorbs_until_stall;
-static char *mapping;
+static int absorbs_until_meddling;
+static void (*meddle)(void);
 
-/* The tracker reads its events just after it has found that a file has no writer. Here one comes
- * at that moment, and then the tracker loses its processor for a while. */
 __typeof__(gb_tracker_absorb) __real_gb_tracker_absorb, __wrap_gb_tracker_absorb;
 void __wrap_gb_tracker_absorb(gb_tracker *tracker)
 {
-    if (absorbs_until_stall && --absorbs_until_stall == 0) {
-        GB_AUTO_CLOSE int fd = open("a", O_RDWR);
-        mapping = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-        assert_ptr_not_equal(mapping, MAP_FAILED);
-        ++*mapping;
-        run_shell(": <a; sleep 0.2"); /* The tracker ignores what its own process opens. */
-    }
+    if (absorbs_until_meddling && --absorbs_until_meddling == 0)
+        meddle();
     __real_gb_tracker_absorb(tracker);
+}
+
+/* The tracker reads its events as a round begins, and again just after it has found out whether a
+ * file has a writer. `action` runs at that moment, for the next round's `nth` file. */
+static void meddle_at_file(int nth, void (*action)(void))
+{
+    absorbs_until_meddling = 1 + nth;
+    meddle = action;
+}
+
+static char *mapping;
+
+static void map_and_stall(void)
+{
+    GB_AUTO_CLOSE int fd = open("a", O_RDWR);
+    mapping = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    assert_ptr_not_equal(mapping, MAP_FAILED);
+    ++*mapping;
+    run_shell(": <a; sleep 0.2"); /* The tracker ignores what its own process opens. */
 }
 
 static void a_mapping_made_during_a_slow_look_is_followed(void **state)
 {
     (void)state;
-    absorbs_until_stall = 2; /* The first begins the round. */
+    meddle_at_file(1, map_and_stall);
     expect("echo 1 >a", "+a");
     ++*mapping;
     expect(":", "~a");
     munmap(mapping, 1);
+}
+
+/* Removes a, and gives its inode number to d/e/new. mknod raises no event on the file itself. */
+static void reuse_a_number(void)
+{
+    struct stat old, made = {0};
+    assert_int_equal(stat("a", &old), 0);
+    assert_int_equal(unlink("a"), 0);
+    for (int i = 0; made.st_ino != old.st_ino; i++) {
+        GB_AUTO_FREE char *path = gb_format("../tmp/%d", i);
+        assert_int_equal(mknod(path, S_IFREG | 0644, 0), 0);
+        assert_int_equal(stat(path, &made), 0);
+        assert_int_equal(rename(path, made.st_ino == old.st_ino ? "d/e/new" : path), 0);
+    }
+}
+
+static void a_reused_inode_number_brings_no_old_digest(void **state)
+{
+    (void)state;
+    run_shell("echo 1 >a; mkdir -p d/e; echo 2 >d/b");
+    meddle_at_file(2, reuse_a_number);
+    GB_AUTO(gb_result) *result = collect(10);
+    assert_int_equal(result->files_changed_count, 3);
+    assert_string_equal(result->files_changed[2].path, "d/e/new");
+    assert_int_equal(result->files_changed[2].size_bytes, 0);
+    expect(":", "-a");
+}
+
+static void reuse_a_number_and_link(void)
+{
+    reuse_a_number();
+    assert_int_equal(link("d/e/new", "../tmp/link"), 0);
+}
+
+static void a_reused_number_that_passes_for_a_link_is_corrected(void **state)
+{
+    (void)state;
+    meddle_at_file(2, reuse_a_number_and_link);
+    expect("echo 1 >a; mkdir -p d/e; echo 2 >d/b", "+a +d/b +d/e/new");
+    expect(":", "-a ~d/e/new");
 }
 
 static void a_cut_listing_prefers_shallow_and_visible_paths(void **state)
@@ -217,6 +270,8 @@ int main(int argc, char **argv)
         CASE(every_name_of_a_file_is_reported),
         CASE(untouched_bytes_are_not_read),
         CASE(a_mapping_made_during_a_slow_look_is_followed),
+        CASE(a_reused_inode_number_brings_no_old_digest),
+        CASE(a_reused_number_that_passes_for_a_link_is_corrected),
         CASE(a_cut_listing_prefers_shallow_and_visible_paths),
         CASE(huge_sparse_files_are_listed_without_a_digest),
         CASE(what_lies_too_deep_truncates_the_listing),
