@@ -46,8 +46,11 @@ class Process:
                 life.tenant.api.send("POST", path, body, key).close()
             try:
                 answers = [self.start(path, body, key)]
-            except Failed:
-                life.resume()  # The answer that nobody read might have held news.
+            except Failed as failure:
+                # The answer that nobody read might have held news. A lost lease is left to the
+                # lifecycle, which must first find the fault that explains it.
+                if failure.code != "lease_lost":
+                    life.resume()
                 raise
         else:
             answers = [self.start(path, body, key), self.start(path, body, key)]

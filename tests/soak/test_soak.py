@@ -228,7 +228,6 @@ def test_soak(soak, network):
     for tenant in soak.tenants:
         tenant.check_artifacts()
     print(summarize(soak, time.monotonic() - began, [memory, census.memory(server)]))
-    assert not soak.breaches
     check_commands(soak.tenants, network.site)
     await_baseline(server, baseline)
     # A sanitizer holds freed memory back, and reports leaks itself.
@@ -240,3 +239,4 @@ def test_soak(soak, network):
                for work in WORK + SLOW_WORK * bool(form.slow_steps))
     assert not server.events("sandbox.escape_suspected")
     assert len(server.events("daemon.exited")) == sum(soak.faults.counts[kind] for kind in DAEMONS)
+    assert not soak.breaches
