@@ -67,6 +67,11 @@ uint64_t gb_footprint_memory(const gb_sandbox *sandbox)
            read_counter(keeper, STATM_RESIDENT) * (uint64_t)getpagesize();
 }
 
+uint64_t gb_footprint_oom_kills(const gb_sandbox *sandbox)
+{
+    return read_cgroup(sandbox, GB_COUNTER_OOM_KILLS);
+}
+
 uint64_t gb_footprint_unwritten(const gb_sandbox *sandbox)
 {
     struct statfs volume;

@@ -125,6 +125,15 @@ static bool do_without_memory(gb_memory_wish wish, const char *verb, const char 
            GB_FAIL(err, GB_EXECUTION_REJECTED, "the sandbox's memory cannot be %s: %s", verb, why);
 }
 
+/* The same after a failed attempt. What is no fault of the memory itself keeps its own status. */
+static bool survive_failure(gb_memory_wish wish, const char *verb, char why[GB_REASON_SIZE],
+                            gb_error *err)
+{
+    return err->status != GB_WORKSPACE_LOST &&
+           (err->status != GB_EXECUTION_UNAVAILABLE || wish != GB_MEMORY_REQUIRED) &&
+           do_without_memory(wish, verb, err->message, why, err);
+}
+
 static bool check_mechanism(const gb_sandbox *sandbox, gb_memory_wish wish, const char *verb,
                             char why[GB_REASON_SIZE], gb_error *err)
 {
@@ -169,9 +178,7 @@ static bool take_paused(gb_sandbox *sandbox, const gb_capture_options *options, 
     }
     info->memory = table >= 0 && save_memory(sandbox, table, err);
     if (table >= 0 && !info->memory &&
-        (err->status == GB_WORKSPACE_LOST ||
-         (err->status == GB_EXECUTION_UNAVAILABLE && options->memory == GB_MEMORY_REQUIRED) ||
-         !do_without_memory(options->memory, "saved", err->message, info->why_no_memory, err)))
+        !survive_failure(options->memory, "saved", info->why_no_memory, err))
         return false;
     if (!gb_sandbox_stop(sandbox, err) ||
         (!options->for_copies && !mark_files(sandbox, info->mark, err)))
@@ -242,10 +249,9 @@ static bool load_memory(gb_sandbox *sandbox, gb_error *err)
 {
     gb_restore *restore = &sandbox->restore;
     restore->info.memory = sandbox->host->mechanism->memory->load(sandbox, err);
-    return restore->info.memory || (err->status != GB_WORKSPACE_LOST &&
-                                    do_without_memory(restore->wish, "restored", err->message,
-                                                      restore->info.why_no_memory, err) &&
-                                    gb_sandbox_boot(sandbox, err));
+    return restore->info.memory ||
+           (survive_failure(restore->wish, "restored", restore->info.why_no_memory, err) &&
+            gb_sandbox_boot(sandbox, err));
 }
 
 static bool tell_keeper(gb_sandbox *sandbox, gb_error *err)

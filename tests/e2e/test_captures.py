@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -14,6 +15,7 @@ from harness.captures import (IF_POSSIBLE, REQUIRED, WITHOUT_MEMORY, archive, fi
                               restore, spec_of, with_header)
 from harness.docker import private_engine
 from harness.executor import LIMITS, STDOUT, Executor, Refused, read_or_empty
+from harness.host import altered
 from harness.mechanism import MICROVM
 from harness.server import Server
 from harness.small_disk import SmallDiskServer
@@ -39,6 +41,13 @@ print("ready", flush=True)
 for count, line in enumerate(sys.stdin, 1):
     seen.write(line)
     print(count, line.strip(), flush=True)
+"""
+# It runs in a sandbox's own pid namespace, and before `create` there is no kernel to kill.
+KILLING_RUNSC = """#!/bin/sh
+case " $* " in *" $(cat /usr/local/sbin/fatal-verb) "*)
+    kill -KILL $(grep -las ^runsc-sandbox /proc/[0-9]*/cmdline | cut -d/ -f3) || exit
+esac
+exec {runsc} "$@"
 """
 
 
@@ -207,6 +216,33 @@ def test_a_state_that_cannot_be_saved_harms_nothing(executor, sandbox):
         assert (copy.info["memory"], copy.sh("ls")) == (False, "kept\n")
     sandbox.write("counter", "after\n")
     sandbox.expect("counter", "2 after\n")
+
+
+@pytest.mark.gvisor
+def test_a_kernel_that_dies_is_not_blamed_on_the_memory(start_server, tmp_path):
+    (tmp_path / "runsc").write_text(KILLING_RUNSC.format(runsc=shutil.which("runsc")))
+    (fatal := tmp_path / "fatal-verb").write_text("none")
+    for path in tmp_path, *tmp_path.iterdir():
+        path.chmod(0o755)
+    executor = Executor(start_server(
+        SETTINGS, prefix=altered(f"mount --bind {tmp_path} /usr/local/sbin")))
+    with provision(executor) as sandbox:
+        stream = sandbox.snapshot(REQUIRED)
+    for verb in "pause", "checkpoint":
+        fatal.write_text(verb)
+        with provision(executor) as sandbox:
+            assert f"execution_unavailable: runsc {verb}" in refusal(sandbox.snapshot, REQUIRED)
+    for verb in "create", "restore":
+        fatal.write_text(verb)
+        assert "execution_unavailable" in refusal(restore, executor, stream, REQUIRED)
+
+
+@pytest.mark.gvisor
+def test_memory_that_does_not_fit_names_the_limit(executor, sandbox):
+    sandbox.spawn("large", "python3", "-uc", "a = b'a' * (120 << 20); print('full'); input()")
+    sandbox.expect("large", "full")
+    words = refusal(restore, executor, sandbox.snapshot(REQUIRED), REQUIRED, memory_bytes=96 << 20)
+    assert "execution_rejected" in words and "memory_bytes" in words
 
 
 def test_memory_needs_the_same_runsc_and_processor(executor, sandbox):

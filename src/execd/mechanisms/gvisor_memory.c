@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/lock.h"
+#include "execd/footprint.h"
 #include "execd/mechanisms/gvisor.h"
 #include "execd/task.h"
 #include "process/tool.h"
@@ -19,6 +20,7 @@
 #define IMAGE_PATH "--image-path=" SCRATCH "/" GB_SCRATCH_DIRECTORY
 #define SLOWEST_BYTES_PER_MS (10 * 1024)
 #define TOOL_TIMEOUT_MS 60000
+#define RUNSC_FAILED 128 /* its exit status for every error that it reports */
 
 /* Since 2025 runsc refuses to restore under other host ids, unless this tells it not to compare. */
 #define VALIDATION_FLAG "-restore-spec-validation"
@@ -88,6 +90,14 @@ bool gb_gvisor_add_create(gb_strings *command, gb_error *err)
     return true;
 }
 
+/* Whether runsc never heard the kernel's answer, which only its words tell from a refusal. */
+static bool was_cut_off(const gb_task_outcome *outcome)
+{
+    return outcome->status != RUNSC_FAILED || strstr(outcome->words, "in state stopped") ||
+           strstr(outcome->words, "connecting to control server") ||
+           strstr(outcome->words, "urpc method");
+}
+
 /* `words` end in NULL, and start with runsc's verb. */
 static bool call(gb_sandbox *sandbox, const char *const *words, const char *advice, gb_error *err)
 {
@@ -115,14 +125,23 @@ static bool call(gb_sandbox *sandbox, const char *const *words, const char *advi
         ready &= (fds[spawn.fd_count++] = gb_cgroup_open_entrance(&sandbox->cgroup, i)) >= 0;
     int64_t deadline = gb_now_ms() + TOOL_TIMEOUT_MS +
                        (int64_t)(sandbox->limits.memory_bytes / SLOWEST_BYTES_PER_MS);
+    uint64_t oom_kills = gb_footprint_oom_kills(sandbox);
     gb_task_outcome outcome;
     bool ran = ready ? gb_task_run(sandbox, spawn, fds, deadline, &outcome, err)
                      : GB_FAIL(err, GB_INTERNAL, "cannot open the sandbox's cgroup");
     while (spawn.fd_count > GB_JOIN_CGROUPS_FD)
         gb_close(&fds[--spawn.fd_count]);
-    return ran &&
-           (outcome.status == 0 || GB_FAIL(err, GB_EXECUTION_REJECTED, "runsc %s failed%s: %s",
-                                           words[0], advice, outcome.words));
+    if (!ran || outcome.status == 0)
+        return ran;
+    if (gb_footprint_oom_kills(sandbox) > oom_kills)
+        return GB_FAIL(err, GB_EXECUTION_REJECTED, "runsc %s needed more than memory_bytes",
+                       words[0]);
+    if (was_cut_off(&outcome))
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE,
+                       "runsc %s lost the sandbox's kernel, and ended with status %d: %s", words[0],
+                       outcome.status, outcome.words);
+    return GB_FAIL(err, GB_EXECUTION_REJECTED, "runsc %s failed%s: %s", words[0], advice,
+                   outcome.words);
 }
 
 /* A checkpoint alone would let the processes go on before their files are packed. */
@@ -145,7 +164,7 @@ static bool load(gb_sandbox *sandbox, gb_error *err)
     static const char *const restore[] = {"restore", "--detach", ("--bundle=" GB_GVISOR_STAGE),
                                           (IMAGE_PATH), NULL};
     if (!gb_anchor_await_runtime(&sandbox->anchor, gb_now_ms() + GB_GVISOR_TIMEOUT_MS))
-        return GB_FAIL(err, GB_INTERNAL, "runsc create failed");
+        return GB_FAIL(err, GB_EXECUTION_UNAVAILABLE, "runsc create failed");
     return call(sandbox, restore, "", err);
 }
 
