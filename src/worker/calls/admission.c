@@ -63,8 +63,7 @@ static bool admit(gb_run_call *call, gb_error *err)
         !gb_lease_touch(call->worker->leases, &call->run, err))
         return false;
     call->caller.lease_epoch = call->run.lease_epoch;
-    GB_LOCKED(&call->worker->calls->lock);
-    call->admitted_epoch = call->run.lease_epoch;
+    gb_calls_admit(call->worker->calls, call);
     return true;
 }
 

@@ -62,6 +62,8 @@ typedef struct gb_run_call {
     /* The rest belongs to calls/, under the list's lock. */
     struct gb_run_call *next;
     uint64_t admitted_epoch;
+    uint64_t ended_epoch; /* the run's latest lease that ended before the call was admitted */
+    gb_kill_reason ended_as;
     unsigned turns, awaited_turn;
 } gb_run_call;
 

@@ -108,9 +108,24 @@ static gb_kill_reason reason_of(const gb_run *run)
 void gb_calls_cancel_lease(gb_calls *calls, const gb_run *run)
 {
     GB_LOCKED(&calls->lock);
-    for (gb_run_call *call = calls->first; call; call = call->next)
-        if (call->admitted_epoch <= run->lease_epoch && is_on_run(call, run->id))
+    for (gb_run_call *call = calls->first; call; call = call->next) {
+        if (call->admitted_epoch > run->lease_epoch || !is_on_run(call, run->id))
+            continue;
+        if (call->admitted_epoch) {
             cancel(calls, call, reason_of(run));
+        } else if (call->ended_epoch <= run->lease_epoch) { /* it may yet get a later lease */
+            call->ended_epoch = run->lease_epoch;
+            call->ended_as = reason_of(run);
+        }
+    }
+}
+
+void gb_calls_admit(gb_calls *calls, gb_run_call *call)
+{
+    GB_LOCKED(&calls->lock);
+    call->admitted_epoch = call->run.lease_epoch;
+    if (call->admitted_epoch <= call->ended_epoch)
+        cancel(calls, call, call->ended_as);
 }
 
 void gb_calls_cancel_outdated(gb_calls *calls, const gb_run *run)

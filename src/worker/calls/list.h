@@ -30,6 +30,9 @@ size_t gb_calls_count(gb_calls *calls);
 size_t gb_calls_count_tenant(gb_calls *calls, const char *tenant_id);
 bool gb_calls_contain(gb_calls *calls, const char *call_id);
 
+/* Binds a listed call to the lease that it has read. If that has ended since, it is cancelled. */
+void gb_calls_admit(gb_calls *calls, gb_run_call *call);
+
 /* For the files of this directory. They need the lock. */
 size_t gb_calls_count_tenant_locked(const gb_calls *calls, const char *tenant_id);
 bool gb_run_call_is_on_lease(const gb_run_call *call, const gb_run *run);
