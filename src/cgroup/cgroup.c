@@ -28,6 +28,14 @@ int gb_cgroup_open_counter(const gb_cgroup *cgroup, gb_counter counter, gb_count
     return open(path, O_RDONLY | O_CLOEXEC);
 }
 
+uint64_t gb_cgroup_read_counter(const gb_cgroup *cgroup, gb_counter counter)
+{
+    gb_counter_format format;
+    uint64_t value;
+    GB_AUTO_CLOSE int file = gb_cgroup_open_counter(cgroup, counter, &format);
+    return gb_counter_read(file, &format, &value) ? value : 0;
+}
+
 bool gb_cgroup_freeze(const gb_cgroup *cgroup, bool frozen, gb_error *err)
 {
     const gb_cgroup_version *version = cgroup->version;

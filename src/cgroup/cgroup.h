@@ -31,6 +31,9 @@ bool gb_cgroup_await_frozen(const gb_cgroup *cgroup, int64_t deadline);
 /* Opens a file for gb_counter_read. Sets errno. */
 int gb_cgroup_open_counter(const gb_cgroup *cgroup, gb_counter counter, gb_counter_format *format);
 
+/* Gives 0 if the counter cannot be read. */
+uint64_t gb_cgroup_read_counter(const gb_cgroup *cgroup, gb_counter counter);
+
 /* While it yields, it has an eighth of another sandbox's weight when both want a processor. */
 bool gb_cgroup_yield(const gb_cgroup *cgroup, bool yielding, gb_error *err);
 

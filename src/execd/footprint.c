@@ -26,14 +26,6 @@ static uint64_t read_counter(const char *path, size_t column)
     return number;
 }
 
-static uint64_t read_cgroup(const gb_sandbox *sandbox, gb_counter counter)
-{
-    gb_counter_format format;
-    uint64_t value;
-    GB_AUTO_CLOSE int file = gb_cgroup_open_counter(&sandbox->cgroup, counter, &format);
-    return gb_counter_read(file, &format, &value) ? value : 0;
-}
-
 void gb_footprint_resample(const gb_sandbox *sandbox, int64_t called_at,
                            gb_footprint_sample *sample)
 {
@@ -45,31 +37,27 @@ void gb_footprint_resample(const gb_sandbox *sandbox, int64_t called_at,
         sample->taken_ms = now;
         return;
     }
-    uint64_t cpu_us = read_cgroup(sandbox, GB_COUNTER_CPU_US);
+    uint64_t cpu_us = gb_cgroup_read_counter(&sandbox->cgroup, GB_COUNTER_CPU_US);
     uint64_t used_us = sample->taken_ms && cpu_us > sample->cpu_us ? cpu_us - sample->cpu_us : 0;
     uint64_t quota = sandbox->limits.workspace_bytes;
     struct statfs volume;
     uint64_t left = fstatfs(sandbox->disk.mount, &volume) == 0
                         ? volume.f_bavail * (uint64_t)volume.f_bsize
                         : quota;
-    *sample = (gb_footprint_sample){now,
-                                    now,
-                                    cpu_us,
-                                    read_cgroup(sandbox, GB_COUNTER_MEMORY_BYTES),
-                                    quota - GB_MIN(left, quota),
-                                    used_us / (uint64_t)(now - sample->taken_ms)};
+    *sample =
+        (gb_footprint_sample){now,
+                              now,
+                              cpu_us,
+                              gb_cgroup_read_counter(&sandbox->cgroup, GB_COUNTER_MEMORY_BYTES),
+                              quota - GB_MIN(left, quota),
+                              used_us / (uint64_t)(now - sample->taken_ms)};
 }
 
 uint64_t gb_footprint_memory(const gb_sandbox *sandbox)
 {
     GB_AUTO_FREE char *keeper = gb_format("/proc/%d/statm", sandbox->keeper.pid);
-    return read_cgroup(sandbox, GB_COUNTER_MEMORY_BYTES) +
+    return gb_cgroup_read_counter(&sandbox->cgroup, GB_COUNTER_MEMORY_BYTES) +
            read_counter(keeper, STATM_RESIDENT) * (uint64_t)getpagesize();
-}
-
-uint64_t gb_footprint_oom_kills(const gb_sandbox *sandbox)
-{
-    return read_cgroup(sandbox, GB_COUNTER_OOM_KILLS);
 }
 
 uint64_t gb_footprint_unwritten(const gb_sandbox *sandbox)

@@ -8,9 +8,6 @@
 /* Its cgroup's, and its keeper's, which grows with the names in the workspace. */
 uint64_t gb_footprint_memory(const gb_sandbox *sandbox);
 
-/* How many of its processes the host has killed for want of memory. */
-uint64_t gb_footprint_oom_kills(const gb_sandbox *sandbox);
-
 typedef struct gb_footprint_sample {
     int64_t taken_ms; /* 0 before the first */
     int64_t read_ms;  /* earlier, if the figures were carried forward */

@@ -245,15 +245,6 @@ static bool confine(running *run, gb_error *err)
     return gb_confine(buildah->scratch, &confinement, execute, run, err);
 }
 
-static bool ran_out_of_memory(const gb_buildah *buildah)
-{
-    gb_counter_format format;
-    uint64_t kills = 0;
-    GB_AUTO_CLOSE int counter =
-        gb_cgroup_open_counter(&buildah->cgroup, GB_COUNTER_OOM_KILLS, &format);
-    return gb_counter_read(counter, &format, &kills) && kills > 0;
-}
-
 /* The cause comes last, after the whole text of the step. */
 static bool fail_as_buildah(gb_buffer *said, gb_error *err)
 {
@@ -273,7 +264,7 @@ bool gb_buildah_run(gb_buildah *buildah, gb_buildah_call call, gb_error *err)
     GB_CLEANUP(running_release) running run = {buildah, &call, .out = {-1, -1}, .errors = {-1, -1}};
     if (confine(&run, err))
         return true;
-    if (ran_out_of_memory(buildah))
+    if (gb_cgroup_read_counter(&buildah->cgroup, GB_COUNTER_OOM_KILLS))
         return GB_FAIL(err, GB_EXECUTION_REJECTED,
                        "the build needed more than %" PRIu64 " MiB of memory: raise --memory",
                        buildah->options->limits.memory_bytes >> 20);

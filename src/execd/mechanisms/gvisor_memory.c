@@ -5,7 +5,6 @@
 #include "base/error.h"
 #include "base/fd.h"
 #include "base/lock.h"
-#include "execd/footprint.h"
 #include "execd/mechanisms/gvisor.h"
 #include "execd/task.h"
 #include "process/tool.h"
@@ -125,7 +124,7 @@ static bool call(gb_sandbox *sandbox, const char *const *words, const char *advi
         ready &= (fds[spawn.fd_count++] = gb_cgroup_open_entrance(&sandbox->cgroup, i)) >= 0;
     int64_t deadline = gb_now_ms() + TOOL_TIMEOUT_MS +
                        (int64_t)(sandbox->limits.memory_bytes / SLOWEST_BYTES_PER_MS);
-    uint64_t oom_kills = gb_footprint_oom_kills(sandbox);
+    uint64_t oom_kills = gb_cgroup_read_counter(&sandbox->cgroup, GB_COUNTER_OOM_KILLS);
     gb_task_outcome outcome;
     bool ran = ready ? gb_task_run(sandbox, spawn, fds, deadline, &outcome, err)
                      : GB_FAIL(err, GB_INTERNAL, "cannot open the sandbox's cgroup");
@@ -133,7 +132,7 @@ static bool call(gb_sandbox *sandbox, const char *const *words, const char *advi
         gb_close(&fds[--spawn.fd_count]);
     if (!ran || outcome.status == 0)
         return ran;
-    if (gb_footprint_oom_kills(sandbox) > oom_kills)
+    if (gb_cgroup_read_counter(&sandbox->cgroup, GB_COUNTER_OOM_KILLS) > oom_kills)
         return GB_FAIL(err, GB_EXECUTION_REJECTED, "runsc %s needed more than memory_bytes",
                        words[0]);
     if (was_cut_off(&outcome))
