@@ -18,7 +18,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-/* From here to run_child, the code runs in a copy of a threaded process: system calls only. */
+/* From here to run_child, the code runs in a copy of a threaded process: system calls only.
+ * ThreadSanitizer does not know that the copy has descriptors of its own. It would take the C
+ * library's dup2 or read for a race with the thread that last had that number. */
 
 static int out_of_the_way(int fd)
 {
@@ -34,7 +36,7 @@ static bool arrange_descriptors(const gb_spawn *spawn)
         copies[i] =
             out_of_the_way(i < spawn->fd_count && spawn->fds[i] >= 0 ? spawn->fds[i] : null);
     for (size_t i = 0; i < count; i++)
-        if (copies[i] < 0 || dup2(copies[i], (int)i) < 0)
+        if (copies[i] < 0 || syscall(SYS_dup3, copies[i], i, 0) < 0)
             return false;
     return close_range((unsigned)count, UINT_MAX, CLOSE_RANGE_CLOEXEC) == 0;
 }
@@ -42,7 +44,7 @@ static bool arrange_descriptors(const gb_spawn *spawn)
 static bool become_mapped_root(int parent)
 {
     char go;
-    return read(parent, &go, 1) == 1 && syscall(SYS_setgroups, 0, NULL) == 0 &&
+    return syscall(SYS_read, parent, &go, 1) == 1 && syscall(SYS_setgroups, 0, NULL) == 0 &&
            syscall(SYS_setresgid, 0, 0, 0) == 0 && syscall(SYS_setresuid, 0, 0, 0) == 0;
 }
 
