@@ -16,10 +16,9 @@ static char *part_of(CURLU *handle, CURLUPart part)
 {
     char *found = NULL;
     unsigned flags = CURLU_PUNYCODE | (part == CURLUPART_PORT ? CURLU_DEFAULT_PORT : 0);
-    if (curl_url_get(handle, part, &found, flags) != CURLUE_OK)
-        return NULL;
-    char *copy = gb_copy_string(found);
-    curl_free(found);
+    bool has_part = curl_url_get(handle, part, &found, flags) == CURLUE_OK;
+    char *copy = has_part ? gb_copy_string(found) : NULL;
+    curl_free(found); /* libcurl also leaves a host here that it failed to turn into punycode */
     return copy;
 }
 
