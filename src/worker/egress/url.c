@@ -38,13 +38,17 @@ bool gb_url_read(const gb_url *base, const char *text, gb_url *url, gb_error *er
     GB_AUTO_FREE char *sent = gb_copy_bytes(text, strcspn(text, "#"));
     if (code == CURLUE_OK && (*sent || !base))
         code = curl_url_set(handle, CURLUPART_URL, sent, CURLU_ALLOW_SPACE | CURLU_URLENCODE);
+    GB_AUTO_FREE char *whole = code == CURLUE_OK ? part_of(handle, CURLUPART_URL) : NULL;
+    /* The parts come from the text that is sent: libcurl sees an escaped number as an address only
+     * at a second reading. */
+    if (whole)
+        code = curl_url_set(handle, CURLUPART_URL, whole, CURLU_ALLOW_SPACE);
     if (code != CURLUE_OK)
         return refuse(curl_url_strerror(code), err);
     GB_AUTO_FREE char *scheme = part_of(handle, CURLUPART_SCHEME);
     GB_AUTO_FREE char *user = part_of(handle, CURLUPART_USER);
     GB_AUTO_FREE char *host = part_of(handle, CURLUPART_HOST);
     GB_AUTO_FREE char *port = part_of(handle, CURLUPART_PORT);
-    GB_AUTO_FREE char *whole = part_of(handle, CURLUPART_URL);
     gb_url read = {.https = scheme && strcmp(scheme, "https") == 0};
     if (!scheme || (!read.https && strcmp(scheme, "http") != 0))
         return refuse("only http and https are fetched", err);
