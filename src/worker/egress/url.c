@@ -39,8 +39,8 @@ bool gb_url_read(const gb_url *base, const char *text, gb_url *url, gb_error *er
     if (code == CURLUE_OK && (*sent || !base))
         code = curl_url_set(handle, CURLUPART_URL, sent, CURLU_ALLOW_SPACE | CURLU_URLENCODE);
     GB_AUTO_FREE char *whole = code == CURLUE_OK ? part_of(handle, CURLUPART_URL) : NULL;
-    /* The parts come from the text that is sent: libcurl sees an escaped number as an address only
-     * at a second reading. */
+    GB_AUTO_FREE char *first_host = whole ? part_of(handle, CURLUPART_HOST) : NULL;
+    /* The parts come from the text that is sent, which libcurl reads anew. */
     if (whole)
         code = curl_url_set(handle, CURLUPART_URL, whole, CURLU_ALLOW_SPACE);
     if (code != CURLUE_OK)
@@ -54,8 +54,11 @@ bool gb_url_read(const gb_url *base, const char *text, gb_url *url, gb_error *er
         return refuse("only http and https are fetched", err);
     if (user)
         return refuse("a user and password go in a header", err);
-    if (!whole || !host || !port || !gb_port_read(port, strlen(port), &read.port))
+    if (!first_host || !host || !port || !gb_port_read(port, strlen(port), &read.port))
         return refuse("its host or port is malformed", err);
+    /* Each reading undoes one layer of escapes, and may then find an address or another name. */
+    if (strcmp(first_host, host) != 0)
+        return refuse("its host can be read in two ways", err);
     gb_host_read(host, strlen(host), read.host);
     read.text = GB_TAKE(whole);
     *url = read;
