@@ -2,7 +2,7 @@
 
 The seed, GLOVEBOX_SOAK_SEED, fixes each lifecycle's work and the order of the faults. It cannot fix
 what a fault interrupts. GLOVEBOX_SOAK_LIFECYCLES sets the length of the whole form. With -s,
-pytest shows the figures.
+pytest shows the progress and the figures.
 """
 
 import contextlib
@@ -35,6 +35,7 @@ pytest_plugins = ["harness.sealed_fixture"]
 SEED = os.environ.get("GLOVEBOX_SOAK_SEED", "1")
 TENANTS, POOL, DATABASE_CONNECTIONS = 8, 2, 16
 BREACHES_MAX = 20
+FAULTS_PER_REPORT = 100
 LIFECYCLES = int(os.environ.get("GLOVEBOX_SOAK_LIFECYCLES", 20000))
 Form = namedtuple("Form", "lifecycles faults disk_bytes slow_steps")
 SHORT = Form(32, len(KINDS), 256 << 20, {})
@@ -114,12 +115,17 @@ class Soak:
 
     def run(self, plan, lifecycles):
         """Spreads the plan's faults over that many lifecycles."""
+        began = time.monotonic()
         with ThreadPoolExecutor(TENANTS) as threads:
             workers = [threads.submit(self.work, index) for index in range(TENANTS)]
             try:
                 for done, fault in enumerate(plan, 1):
                     self.await_lifecycles(lifecycles * done // (len(plan) + 1), workers)
                     self.faults.inject(*fault)
+                    if done % FAULTS_PER_REPORT == 0:
+                        print(f"{self.lifecycles():,} of {lifecycles:,} lifecycles and "
+                              f"{len(self.breaches)} breaches after "
+                              f"{time.monotonic() - began:,.0f} s", flush=True)
                 self.await_lifecycles(lifecycles, workers)
             finally:
                 self.over.set()
