@@ -22,6 +22,15 @@ OUTAGES = ["database stop", "database crash", "full disk", "growing sandbox"]
 KINDS = [*DAEMONS, *PARTS, *OUTAGES]
 
 
+def is_reaped(process):
+    """Asks by descriptor, since a daemon's successor can get the same id."""
+    try:
+        signal.pidfd_send_signal(process.fileno(), 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
 class Faults:
     def __init__(self, server, postgres, random, grow):
         self.server, self.postgres, self.random, self.grow = server, postgres, random, grow
@@ -109,7 +118,7 @@ class Faults:
                 signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
                 self.victims.append(open(os.dup(process.fileno()), "rb"))
                 if program in DAEMONS.values():
-                    wait_for(lambda: pid not in descendants(self.server.process.pid), "its end")
+                    wait_for(lambda: is_reaped(process), f"the end of {program}")
         except ProcessLookupError:
             return False
         return True
